@@ -1,0 +1,142 @@
+"""Kaldi tables, Lhotse Shar sets and WebDataset shards behind one specifier.
+
+The names in `__all__`, `kaldi_shar.features` and `kaldi_shar.torch` are public. All other modules are internal.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from kaldi_shar.corpus.cut import Cut
+    from kaldi_shar.corpus.shar_reader import SharReader
+    from kaldi_shar.corpus.shar_writer import SharWriter
+    from kaldi_shar.errors import KaldiSharError, KaldiSharWarning
+    from kaldi_shar.samples.reader import SampleReader
+    from kaldi_shar.samples.writer import SampleWriter
+    from kaldi_shar.tables.classes import (
+        CompressedMatrixWriter,
+        DoubleMatrixWriter,
+        DoubleVectorWriter,
+        FloatWriter,
+        IntVectorVectorWriter,
+        IntVectorWriter,
+        IntWriter,
+        MatrixWriter,
+        PosteriorWriter,
+        RandomAccessDoubleMatrixReader,
+        RandomAccessDoubleVectorReader,
+        RandomAccessFloatReader,
+        RandomAccessIntReader,
+        RandomAccessIntVectorReader,
+        RandomAccessIntVectorVectorReader,
+        RandomAccessMatrixReader,
+        RandomAccessPosteriorReader,
+        RandomAccessTokenReader,
+        RandomAccessTokenVectorReader,
+        RandomAccessVectorReader,
+        RandomAccessWaveReader,
+        SequentialDoubleMatrixReader,
+        SequentialDoubleVectorReader,
+        SequentialFloatReader,
+        SequentialIntReader,
+        SequentialIntVectorReader,
+        SequentialIntVectorVectorReader,
+        SequentialMatrixReader,
+        SequentialPosteriorReader,
+        SequentialTokenReader,
+        SequentialTokenVectorReader,
+        SequentialVectorReader,
+        SequentialWaveReader,
+        TokenVectorWriter,
+        TokenWriter,
+        VectorWriter,
+        WaveWriter,
+    )
+    from kaldi_shar.tables.objects import read_mat, read_vec, write_mat, write_vec
+    from kaldi_shar.values import DoubleMatrix, DoubleVector, FloatMatrix, FloatVector, Wave
+
+__version__ = "0.1.0"
+__all__ = [
+    "CompressedMatrixWriter",
+    "Cut",
+    "DoubleMatrix",
+    "DoubleMatrixWriter",
+    "DoubleVector",
+    "DoubleVectorWriter",
+    "FloatMatrix",
+    "FloatVector",
+    "FloatWriter",
+    "IntVectorVectorWriter",
+    "IntVectorWriter",
+    "IntWriter",
+    "KaldiSharError",
+    "KaldiSharWarning",
+    "MatrixWriter",
+    "PosteriorWriter",
+    "RandomAccessDoubleMatrixReader",
+    "RandomAccessDoubleVectorReader",
+    "RandomAccessFloatReader",
+    "RandomAccessIntReader",
+    "RandomAccessIntVectorReader",
+    "RandomAccessIntVectorVectorReader",
+    "RandomAccessMatrixReader",
+    "RandomAccessPosteriorReader",
+    "RandomAccessTokenReader",
+    "RandomAccessTokenVectorReader",
+    "RandomAccessVectorReader",
+    "RandomAccessWaveReader",
+    "SampleReader",
+    "SampleWriter",
+    "SequentialDoubleMatrixReader",
+    "SequentialDoubleVectorReader",
+    "SequentialFloatReader",
+    "SequentialIntReader",
+    "SequentialIntVectorReader",
+    "SequentialIntVectorVectorReader",
+    "SequentialMatrixReader",
+    "SequentialPosteriorReader",
+    "SequentialTokenReader",
+    "SequentialTokenVectorReader",
+    "SequentialVectorReader",
+    "SequentialWaveReader",
+    "SharReader",
+    "SharWriter",
+    "TokenVectorWriter",
+    "TokenWriter",
+    "VectorWriter",
+    "Wave",
+    "WaveWriter",
+    "read_mat",
+    "read_vec",
+    "write_mat",
+    "write_vec",
+]
+
+# Where each name lives, if not among the table classes. Nothing is imported until it is used.
+_HOMES = {
+    "errors": ("KaldiSharError", "KaldiSharWarning"),
+    "tables.objects": ("read_mat", "read_vec", "write_mat", "write_vec"),
+    "values": ("DoubleMatrix", "DoubleVector", "FloatMatrix", "FloatVector", "Wave"),
+    "corpus.cut": ("Cut",),
+    "corpus.shar_reader": ("SharReader",),
+    "corpus.shar_writer": ("SharWriter",),
+    "samples.reader": ("SampleReader",),
+    "samples.writer": ("SampleWriter",),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in ("features", "torch"):
+            return importlib.import_module(f"{__name__}.{name}")
+        if name not in __all__:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        home = next((module for module, names in _HOMES.items() if name in names), "tables.classes")
+        globals()[name] = found = getattr(importlib.import_module(f"{__name__}.{home}"), name)
+        return found
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

@@ -1,0 +1,3 @@
+from kaldi_shar.cli.main import main
+
+main()

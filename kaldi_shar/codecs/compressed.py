@@ -1,0 +1,144 @@
+"""Kaldi's compressed matrices: CM, CM2 and CM3.
+
+The order and the width of every operation here decide the last bit, so none can be simplified.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import TYPE_CHECKING, Any
+
+from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.streams.files import Buffer
+from kaldi_shar.support import log
+from kaldi_shar.support.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+HEADER = struct.Struct("<ffii")  # Lowest value, range, rows, columns.
+_FIXED_RANGES = {4: (-32768, 65535), 6: (0, 255), 7: (0, 1)}
+_PIECES = ((0, 64), (64, 128), (192, 63))  # The first code and the steps between each pair of CM's anchors.
+
+
+def check_method(method: int) -> int:
+    if method not in range(1, 8):
+        raise UsageError(f"{method} is not a compression method; choose from 1 to 7, where 1 suits features")
+    return method
+
+
+def body_size(token: bytes, rows: int, cols: int) -> int:
+    return {b"CM": cols * (8 + rows), b"CM2": 2 * rows * cols, b"CM3": rows * cols}[token]
+
+
+def compress(key: str, matrix: NDArray[Any], method: int) -> tuple[Buffer, ...]:
+    """A float32 matrix as a binary object, without the marker."""
+    rows, cols = matrix.shape
+    if not matrix.size:
+        return (b"CM " + bytes(HEADER.size),)
+    if method == 1:
+        method = 2 if rows > 8 else 3
+    low, high = matrix.min(), matrix.max()
+    if not (np.isfinite(low) and np.isfinite(high)):
+        raise DataError("NaN or inf cannot be compressed; mend the values, or write them uncompressed")
+    if method in _FIXED_RANGES:
+        start, width = _FIXED_RANGES[method]
+        if low < start or high > start + width:
+            log.warn(f"key {key}: compression method {method} clips values to {start}..{start + width}")
+        low, span = np.float32(start), np.float32(width)
+    else:
+        low, span = _range_of(matrix, low, high)
+    header = HEADER.pack(low, span, rows, cols)
+    with np.errstate(all="ignore"):
+        if method == 2:
+            return (b"CM " + header, *_by_anchors(matrix, low, span))
+        if method <= 4:
+            return b"CM2 " + header, _quantize(matrix, low, span, 65535).astype("<u2").tobytes()
+        return b"CM3 " + header, _quantize(matrix, low, span, 255).astype(np.uint8).tobytes()
+
+
+def _range_of(matrix: NDArray[Any], low: Any, high: Any) -> tuple[Any, Any]:
+    if low == 0:  # Of 0 and -0, Kaldi keeps the one that comes first.
+        low = matrix.flat[int(np.argmax(matrix == 0))]
+    with np.errstate(over="ignore"):
+        if high == low:
+            high = np.float32(float(low) + (1 + abs(float(low))))
+        span = high - low
+    if not np.isfinite(span):
+        raise DataError("the values are too far apart to be compressed; write them uncompressed")
+    return low, span
+
+
+def _quantize(numbers: NDArray[Any], low: Any, span: Any, steps: int) -> NDArray[Any]:
+    scaled = np.clip((numbers - low) / span, 0, 1) * np.float32(steps)
+    return (scaled.astype(np.float64) + 0.499).astype(np.int32)
+
+
+def _anchor_values(anchors: NDArray[Any], low: Any, span: Any) -> NDArray[Any]:
+    return np.asarray(low + (span * np.float32(1 / 65535)) * anchors.astype(np.float32))
+
+
+def _by_anchors(matrix: NDArray[Any], low: Any, span: Any) -> tuple[bytes, bytes]:
+    rows, cols = matrix.shape
+    columns = np.ascontiguousarray(matrix.T)
+    quarter = rows // 4
+    ranks = [0, quarter, 3 * quarter, rows - 1] if rows >= 5 else list(range(rows))
+    anchors = np.zeros((cols, 4), np.int32)
+    anchors[:, : len(ranks)] = _quantize(np.sort(columns)[:, ranks], low, span, 65535)
+    steps = np.arange(4, dtype=np.int32)  # Each anchor must exceed the one before, and leave room for the rest.
+    anchors = np.minimum(np.maximum.accumulate(anchors - steps, axis=1), 65532) + steps
+    points = _anchor_values(anchors, low, span)
+    widths = np.diff(points)
+    distinct = bool((widths > 0).all())
+
+    pieces = []
+    work = np.empty_like(columns)
+    for at, (_, count) in enumerate(_PIECES):
+        np.subtract(columns, points[:, at, None], out=work)
+        work /= widths[:, at, None]
+        work *= np.float32(count)
+        work += np.float32(0.49999997)  # Truncates as adding 0.5 in float64 does.
+        if not distinct:
+            work[~(work < 2**31)] = 0  # C's conversion of NaN or inf ends up as the lowest code.
+        pieces.append(work.clip(0, count, out=work).astype(np.uint8))
+    if distinct:  # The pieces below a value's own are full and those above are empty, so they add up.
+        codes = pieces[0] + pieces[1] + pieces[2]
+    else:
+        upper = np.where(columns < points[:, 2, None], pieces[1] + 64, pieces[2] + 192)
+        codes = np.where(columns < points[:, 1, None], pieces[0], upper)
+    return anchors.astype("<u2").tobytes(), codes.tobytes()
+
+
+def decompress(token: bytes, data: Buffer) -> NDArray[Any]:
+    """`data` is what follows the token and its space."""
+    low, span, rows, cols = HEADER.unpack_from(data)
+    if not rows * cols:
+        return np.zeros((0, 0), np.float32)
+    with np.errstate(all="ignore"):
+        if token == b"CM":
+            return _from_anchors(data, np.float32(low), np.float32(span), rows, cols)
+        dtype, steps = ("<u2", 65535) if token == b"CM2" else ("u1", 255)
+        matrix = np.frombuffer(data, dtype, rows * cols, HEADER.size).reshape(rows, cols).astype(np.float32)
+        matrix *= np.float32(span * (1.0 / steps))
+        matrix += np.float32(low)
+        return matrix
+
+
+def _from_anchors(data: Buffer, low: Any, span: Any, rows: int, cols: int) -> NDArray[Any]:
+    points = _anchor_values(np.frombuffer(data, "<u2", 4 * cols, HEADER.size).reshape(cols, 4), low, span).T
+    codes = np.frombuffer(data, np.uint8, rows * cols, HEADER.size + 8 * cols).reshape(cols, rows).T
+    widths = np.diff(points, axis=0)
+    if rows < 64:  # Too few values to repay a table.
+        piece = (codes > 64).astype(np.intp) + (codes > 192)
+        first, count = np.array(_PIECES).T[:, piece]
+        rise = np.take_along_axis(widths, piece, 0) * (codes - first).astype(np.float32)
+        exact = np.take_along_axis(points, piece, 0) + rise.astype(np.float64) * (1.0 / count)
+        return np.ascontiguousarray(exact, np.float32)
+    table = np.empty((256, cols), np.float32)
+    for at, (first, count) in reversed(list(enumerate(_PIECES))):  # A code on a border belongs to the lower piece.
+        rise = np.arange(count + 1, dtype=np.float32)[:, None] * widths[at]
+        table[first : first + count + 1] = points[at] + rise.astype(np.float64) * (1.0 / count)
+    places = np.empty((rows, cols), np.intp)
+    np.multiply(np.ascontiguousarray(codes), cols, out=places, dtype=np.intp)
+    places += np.arange(cols)
+    return table.take(places, mode="wrap")

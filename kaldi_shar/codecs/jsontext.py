@@ -1,0 +1,61 @@
+"""JSON through orjson, with the standard library for what orjson would refuse or change."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING, Any
+
+from kaldi_shar.errors import DataError, ValueTypeError
+from kaldi_shar.streams import lines
+from kaldi_shar.streams.files import Buffer
+from kaldi_shar.support.lazy import lazy_module
+
+if TYPE_CHECKING:
+    import json
+
+    import orjson
+else:
+    json, orjson = lazy_module("json"), lazy_module("orjson")
+
+_AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
+_HUGE_INTEGER = re.compile(rb"(?<![.0])0{19}")
+
+
+def loads(data: Buffer) -> Any:
+    data = bytes(data)
+    shape = data.translate(_AS_ZEROS)
+    if b"0" * 19 not in shape or not _HUGE_INTEGER.search(shape):  # orjson would make such a number a float.
+        try:
+            return orjson.loads(data)
+        except ValueError:
+            pass
+    text = lines.utf8(data.removeprefix(lines.BOM))
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise DataError(f"this is not valid JSON ({error}); mend or restore the file") from None
+
+
+def dumps(value: Any) -> bytes:
+    try:
+        data = orjson.dumps(value, default=_plain)
+        if b"null" not in data:  # orjson writes NaN as null, so any null gets a second look.
+            return data
+    except TypeError:
+        pass
+    try:
+        return json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain).encode()
+    except UnicodeEncodeError:
+        raise DataError("the text is not UTF-8; convert its file, as in: iconv -f LATIN1 -t UTF-8") from None
+    except ValueError:
+        raise DataError("JSON cannot hold NaN or inf; replace the value, or store it as an array") from None
+    except TypeError as error:
+        raise ValueTypeError(f"{error}; convert it, or store it as another field type") from None
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return list(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    raise TypeError(f"JSON cannot hold a {type(value).__name__}")

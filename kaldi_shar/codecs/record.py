@@ -1,0 +1,88 @@
+"""What passes between containers and codecs."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from kaldi_shar.streams.files import Payload, Span
+
+VALUE = "value"
+
+_BY_EXTENSION = {
+    **dict.fromkeys(("wav", "flac", "opus", "mp3", "ogg", "sph", "aif", "aiff", "au", "original"), "audio"),
+    **dict.fromkeys(("txt", "text", "cls"), "text"),
+    **{name: name for name in ("npy", "llc", "json", "kaldi")},
+}
+
+
+class Record:
+    """A key and its payload, not yet decoded.
+
+    `encoding` is "kaldi" (binary or text), "text", "npy", "llc", "audio", "json", "htk", "sphinx" or "bytes".
+    It is VALUE where `data` is already a Python value. `info` is what a manifest says of the payload.
+    """
+
+    __slots__ = ("data", "encoding", "info", "key", "line", "origin")
+
+    def __init__(self, key: str, encoding: str, data: Any, origin: str, line: int = 0, info: Any = None) -> None:
+        self.key = key
+        self.encoding = encoding
+        self.data = data
+        self.origin = origin
+        self.line = line
+        self.info = info
+
+    @property
+    def place(self) -> str:
+        return place(self.origin, self.key, self.line)
+
+    def size(self) -> int:
+        """Roughly the bytes held, for bounding queues. An unread payload counts for the open file it holds too."""
+        if isinstance(self.data, Span):
+            return max(self.data.size, 1 << 16)
+        if self.encoding != VALUE:
+            return len(self.data)
+        return int(getattr(self.data, "nbytes", 4096))
+
+
+def place(origin: str, key: str, line: int = 0) -> str:
+    shown = key if len(key) <= 200 else key[:200] + "..."
+    return origin + (f", line {line}" if line else "") + (f", key {shown}" if key else "")
+
+
+class AudioInfo(NamedTuple):
+    rate: int
+    channels: int
+    samples: int
+
+
+class ArrayInfo(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: str  # As in an npy header, such as "<f4".
+
+
+class Form(NamedTuple):
+    """How a value is to be stored. `text` and `method`, the compression method, go with the codec "kaldi"."""
+
+    codec: str
+    text: bool = False
+    method: int = 0
+    tick_power: int = -5
+
+
+KALDI_BINARY = Form("kaldi")
+KALDI_TEXT = Form("kaldi", text=True)
+
+
+class Encoded(NamedTuple):
+    """A payload ready to be written, in pieces so that no large one has to be copied."""
+
+    key: str
+    extension: str
+    parts: tuple[Payload, ...]
+    info: Any = None
+
+
+def encoding_of(name: str) -> str:
+    """The encoding that a file name or a field name stands for."""
+    return _BY_EXTENSION.get(name.rpartition(".")[2].lower(), "bytes")

@@ -1,0 +1,144 @@
+"""RIFF wave headers, including those that a program wrote before it knew the length."""
+
+from __future__ import annotations
+
+import re
+import struct
+from collections.abc import Callable
+from typing import NamedTuple
+
+from kaldi_shar.codecs.record import AudioInfo
+from kaldi_shar.errors import DataError
+from kaldi_shar.streams.files import Payload, head, load
+from kaldi_shar.streams.reader import Reader, cut_short
+from kaldi_shar.support import log
+
+MAGICS = (b"RIFF", b"RIFX")
+PCM, IEEE_FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
+_PLAIN_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
+_LONGEST_HEADER = 1 << 24
+_NEXT_RECORD = re.compile(rb" RIF[FX]....WAVE", re.S)
+_CHUNK_NAME = re.compile(rb"[A-Za-z0-9_ ]{4}")
+
+
+class Layout(NamedTuple):
+    order: str
+    format: int
+    channels: int
+    rate: int
+    bits: int
+    frame_size: int
+    riff_size: int
+    offset: int  # Of the samples.
+    size: int  # Of the samples, as declared.
+
+    @property
+    def streamed(self) -> bool:
+        """sox rounds its placeholder 0x7FFFF000 down to whole frames, and ffmpeg writes 0xFFFFFFFF."""
+        placeholder = 0 <= 0x7FFFF000 - self.size < self.frame_size or self.size in (0, 0x7FFFFFFF, 0xFFFFFFFF)
+        return placeholder or self.riff_size in (0, 0xFFFFFFFF)
+
+    @property
+    def plain(self) -> bool:
+        """Whether the samples are little-endian int16."""
+        return (self.order, self.format, self.bits, self.frame_size) == ("<", PCM, 16, 2 * self.channels)
+
+    @property
+    def info(self) -> AudioInfo:
+        return AudioInfo(self.rate, self.channels, self.size // self.frame_size)
+
+
+def parse(peek: Callable[[int], bytes]) -> Layout:
+    """`peek(n)` gives the file's first n bytes."""
+    data = peek(44)
+
+    def need(size: int) -> None:
+        nonlocal data
+        if size > _LONGEST_HEADER:
+            raise DataError("the wave header is damaged: no data chunk follows; restore the file")
+        if len(data) < size and len(data := peek(max(size, 2 * len(data)))) < size:
+            raise cut_short()
+
+    need(12)
+    order = "<" if data.startswith(b"RIFF") else ">"
+    if data[8:12] != b"WAVE":
+        raise DataError("this RIFF file is not a wave; check the file")
+    at, found = 12, None
+    while True:
+        need(at + 8)
+        name, size = struct.unpack_from(order + "4sI", data, at)
+        at += 8
+        if name == b"data":
+            break
+        need(at + size + 1)
+        if name == b"fmt " and size >= 16:
+            tag, channels, rate, _, frame_size, bits = struct.unpack_from(order + "HHIIHH", data, at)
+            if tag == _EXTENSIBLE and size >= 26:
+                tag = struct.unpack_from(order + "H", data, at + 24)[0]
+            found = tag, channels, rate, bits, frame_size
+        at += size + (size % 2 and data[at + size] == 0)  # Some writers leave out the pad byte.
+    if not found or not (found[1] and 0 < found[2] < 2**31 and found[4]):
+        raise DataError("the wave header is damaged: it gives no format; restore the file")
+    return Layout(order, *found, struct.unpack_from(order + "I", data, 4)[0], at, size)
+
+
+def take(reader: Reader, whole: bool) -> Payload:
+    """One wave from a stream, with true sizes in its header. With `whole`, nothing else is in the stream."""
+    layout = parse(reader.peek)
+    end = layout.offset + layout.size
+    if whole or layout.streamed:
+        payload = reader.rest()
+        if not whole and _NEXT_RECORD.search(load(payload)):
+            raise DataError(
+                "this wave's header gives no length, so it would swallow the records after it; "
+                "make the archive with wav-copy"
+            )
+        return settled(payload, layout, reader.name if reader.piped else None)
+    trailing = layout.riff_size + 8 - end
+    if 0 < trailing < _LONGEST_HEADER and _is_chunk_tail(reader.peek(end + trailing)[end:], trailing, layout):
+        end += trailing
+    return reader.take(end)
+
+
+def _is_chunk_tail(tail: bytes, size: int, layout: Layout) -> bool:
+    """Whether the bytes after the samples belong to this wave, and are not the next key."""
+    at = 1 if layout.size % 2 and tail[:1] == b"\0" else 0
+    while at + 8 <= len(tail) and _CHUNK_NAME.match(tail, at):
+        length = struct.unpack_from(layout.order + "I", tail, at + 4)[0]
+        at += 8 + length + (length % 2 and at + 8 + length < size)
+    return at == size == len(tail)
+
+
+def settled(payload: Payload, layout: Layout, pipe: str | None = None) -> Payload:
+    """A whole file with true sizes. One that is short is an error, unless it came from the pipe named."""
+    held = len(payload) - layout.offset
+    if not layout.streamed:
+        if held >= layout.size:
+            return payload
+        sizes = f"the wave header promises {layout.size} bytes of samples but {held} follow"
+        if pipe is None:
+            raise DataError(f"{sizes}; restore the file, or take what is there by reading it as 'cat FILE |'")
+        log.warn(f"{pipe}: {sizes}; those are kept")
+    size = held - held % layout.frame_size
+    header = bytearray(head(payload, layout.offset))
+    struct.pack_into(layout.order + "I", header, 4, _checked_size(layout.offset - 8 + size))
+    struct.pack_into(layout.order + "I", header, layout.offset - 4, size)
+    return b"".join((header, memoryview(load(payload))[layout.offset : layout.offset + size]))
+
+
+def header_for(info: AudioInfo, bits: int = 16, tag: int = PCM) -> bytes:
+    """The plain 44-byte header."""
+    frame_size = info.channels * bits // 8
+    size = info.samples * frame_size
+    if frame_size > 0xFFFF:
+        raise DataError(f"a wave cannot have {info.channels} channels; the data must be channels by samples")
+    return _PLAIN_HEADER.pack(
+        *(b"RIFF", _checked_size(36 + size + size % 2), b"WAVE", b"fmt ", 16, tag, info.channels, info.rate),
+        *(_checked_size(info.rate * frame_size), frame_size, bits, b"data", size),
+    )
+
+
+def _checked_size(size: int) -> int:
+    if size >= 0xFFFFFFFF:
+        raise DataError("a wave cannot be larger than 4 GiB; cut the recording into segments, or use codec=flac")
+    return size

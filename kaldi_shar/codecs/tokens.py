@@ -1,0 +1,95 @@
+"""Tokens, such as speaker ids, and vectors of them, such as transcripts. Both are always text."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from kaldi_shar.codecs import jsontext
+from kaldi_shar.codecs.kind import Kind
+from kaldi_shar.codecs.record import Encoded, Form
+from kaldi_shar.codecs.scalars import only_word
+from kaldi_shar.errors import DataError, ValueTypeError
+from kaldi_shar.streams import lines
+from kaldi_shar.streams.files import Payload
+from kaldi_shar.streams.reader import Reader
+from kaldi_shar.support import log
+
+# Only ASCII whitespace parts words. A no-break space, for one, is part of a word.
+_WORD = re.compile(r"[^ \t\r\n\f\v]+")
+_VALID = re.compile(r"[^\x00-\x20\x7f\udcff]+")
+
+
+def check_token(token: Any, noun: str = "token") -> str:
+    if not isinstance(token, str):
+        raise ValueTypeError(f"a {noun} is a str, not a {type(token).__name__}; convert it with str()")
+    if not _VALID.fullmatch(token):
+        raise DataError(f"the {noun} {token[:80]!r} is empty or has a space or a control character; remove it")
+    return token
+
+
+def words(text: str) -> list[str]:
+    return _WORD.findall(text)
+
+
+def _encoded(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise DataError("the text is not valid Unicode; decode its file with the right encoding") from None
+
+
+class _Token(Kind):
+    noun = "a token"
+
+    def check(self, value: Any) -> str:
+        return check_token(value)
+
+    def frame_espnet(self, reader: Reader) -> None:
+        return None
+
+    def from_kaldi(self, data: bytes) -> str:
+        return lines.utf8(only_word(data.removeprefix(lines.BOM), self.noun))
+
+    def to_kaldi(self, value: Any, text: bool) -> bytes:
+        return _encoded(value) + b"\n"
+
+
+class _TokenVector(Kind):
+    noun = "text"
+    field = "text"
+
+    def check(self, value: Any) -> list[str]:
+        if isinstance(value, str | bytes | dict) or not hasattr(value, "__iter__"):
+            raise ValueTypeError(f"a token vector is a list of str, not a {type(value).__name__}; use text.split()")
+        return [check_token(token) for token in value]
+
+    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+        if reader.peek(1):
+            return super().frame(reader)
+        if not whole:
+            log.warn(f"{reader.name} ends in a key with no newline, which is read as an empty transcript")
+        return "kaldi", b""
+
+    def from_kaldi(self, data: bytes) -> list[str]:
+        return words(lines.utf8(data.removeprefix(lines.BOM)))
+
+    def to_kaldi(self, value: Any, text: bool) -> bytes:
+        return _encoded(" ".join([*value, "\n"]))
+
+    def from_json(self, value: Any) -> list[str]:
+        if isinstance(value, int | float):
+            return [jsontext.dumps(value).decode()]
+        return words(value) if isinstance(value, str) else list(super().from_json(value))
+
+    def to_json(self, value: Any) -> str:
+        return " ".join(value)
+
+    def encode(self, key: str, value: Any, form: Form) -> Encoded:
+        if form.codec == "txt":
+            return Encoded(key, "txt", (_encoded(" ".join(value)),))
+        return super().encode(key, value, form)
+
+
+TOKEN = _Token()
+TOKEN_VECTOR = _TokenVector()

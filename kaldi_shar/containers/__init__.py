@@ -1,0 +1,1 @@
+"""Keyed records of bytes: archives and scripts, tar shards, and Shar sets."""

@@ -1,0 +1,222 @@
+"""Specifiers: `options:name`, cut at the first colon. docs/specifiers.md has the grammar."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from kaldi_shar.errors import UsageError, ValueTypeError
+
+CONTAINERS = ("ark", "scp", "shar", "tar")
+ARRAY_CODECS = ("numpy", "lilcom")
+AUDIO_CODECS = ("flac", "wav", "opus", "mp3", "original")
+
+
+class Specifier(NamedTuple):
+    source: str  # The whole specifier, as typed.
+    container: str
+    name: str
+    scp: str | None = None  # The script that a writer makes beside its table.
+    text: bool = False
+    flush: bool = False
+    permissive: bool = False
+    sorted: bool = False
+    called_sorted: bool = False
+    once: bool = False
+    background: bool = False
+    field: str | None = None
+    codec: str | None = None
+    mode: str | None = None
+    tick_power: int = -5
+    shard_size: int = 1000
+    frame_shift: float | None = None
+    sampling_rate: int | None = None
+    missing: str = "none"
+    split: str = "first"
+    job: tuple[int, int] | None = None
+
+
+class Source(NamedTuple):
+    """One item of a `shar:` or `tar:` name. Backslashes are still in `name`, unless it is a command."""
+
+    name: str
+    prefix: str = ""
+
+
+def _on_off(attribute: str, on: str, off: str) -> dict[str, tuple[str, bool]]:
+    return {on: (attribute, True), off: (attribute, False)}
+
+
+_READ_FLAGS = {
+    **_on_off("text", "t", "b"),
+    **_on_off("permissive", "p", "np"),
+    **_on_off("sorted", "s", "ns"),
+    **_on_off("called_sorted", "cs", "ncs"),
+    **_on_off("once", "o", "no"),
+    "bg": ("background", True),
+}
+_WRITE_FLAGS = {**_on_off("text", "t", "b"), **_on_off("flush", "f", "nf"), "p": ("permissive", True)}
+
+
+def _choice(*choices: str) -> tuple[Callable[[str], Any], str]:
+    return (lambda text: text if text in choices else None), "one of " + ", ".join(choices)
+
+
+def _between(convert: Callable[[str], Any], low: float, high: float) -> Callable[[str], Any]:
+    return lambda text: convert(text) if low <= convert(text) <= high else None
+
+
+def parse_job(text: str) -> tuple[int, int] | None:
+    match = re.fullmatch(r"([0-9]+)/([0-9]+)", text)
+    return (int(match[1]), int(match[2])) if match and 1 <= int(match[1]) <= int(match[2]) else None
+
+
+# Each option's parser, which gives None for a bad value, and what it wants.
+_VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
+    "field": (lambda text: text or None, "a field name"),
+    "codec": _choice(*ARRAY_CODECS, *AUDIO_CODECS, "jsonl", "kaldi"),
+    "mode": _choice("replace", "update"),
+    "tick-power": (_between(int, -20, 20), "a whole number from -20 to 20"),
+    "shard-size": (_between(int, 0, 2**31), "a count of items, or 0 for one shard"),
+    "frame-shift": (_between(float, 1e-6, 9.99), "a time in seconds, such as 0.01"),
+    "sampling-rate": (_between(int, 2, 2**31 - 1), "a whole number of Hz"),
+    "missing": _choice("none", "skip", "error"),
+    "split": _choice("first", "last"),
+    "job": (parse_job, "I/N with I from 1 to N, such as 3/8"),
+}
+_READ_VALUES = {"ark": "", "scp": "job", "shar": "field missing job", "tar": "field missing split job"}
+_WRITE_VALUES = {
+    "ark": "",
+    "scp": "",
+    "shar": "field codec mode tick-power shard-size frame-shift sampling-rate job",
+    "tar": "field codec mode tick-power shard-size split",
+}
+
+
+def is_specifier(text: str) -> bool:
+    """Whether `text` is meant as a table and not as one file. It may still have a mistake."""
+    options, colon, _ = text.partition(":")
+    return bool(colon) and "|" not in options and any(word in CONTAINERS for word in _words(options)[:12])
+
+
+def _words(options: str) -> list[str]:
+    words = re.split("[, ]", options)
+    # A command such as "tar -xOf a.tar b:c |" is not a list of options.
+    return [] if " " in options and not all(re.fullmatch(r"[a-z]*|[a-z][-_a-z]*=.*", w) for w in words) else words
+
+
+def parse_rspecifier(text: str) -> Specifier:
+    return _parse(text, writing=False)
+
+
+def parse_wspecifier(text: str) -> Specifier:
+    spec = _parse(text, writing=True)
+    if spec.text and spec.container in ("shar", "tar") and spec.codec != "kaldi":
+        raise UsageError(f"{text}: {spec.container}: has no text form; drop t, or write to ark,t:")
+    return spec
+
+
+def _parse(text: str, writing: bool) -> Specifier:
+    role = "wspecifier" if writing else "rspecifier"
+    if not isinstance(text, str):
+        raise ValueTypeError(f"an {role} is a str such as 'ark:{text}', not a {type(text).__name__}")
+    if not is_specifier(text):
+        raise UsageError(f"'{text}' is not a valid {role}; start it with ark:, scp:, shar: or tar:")
+    if text != text.rstrip(" \t\r\n\f\v"):
+        raise UsageError(f"the {role} '{text}' ends in whitespace; remove it")
+    options, _, name = text.partition(":")
+    words = _words(options)
+    kinds = [word for word in words if word in CONTAINERS]
+    with_scp = writing and len(kinds) == 2 and kinds[0] != "scp" and kinds[1] == "scp"
+    if len(kinds) > 1 and not with_scp:
+        allowed = "one of ark, scp, shar and tar" + (", or ark,scp, shar,scp or tar,scp in that order" * writing)
+        raise UsageError(f"{text}: an {role} has {allowed}".replace("an w", "a w"))
+    container = kinds[0]
+    flags = _WRITE_FLAGS if writing else _READ_FLAGS
+    valued = (_WRITE_VALUES if writing else _READ_VALUES)[container].split()
+    found: dict[str, Any] = {}
+    for word in words:
+        option, equals, value = word.partition("=")
+        option = option.replace("_", "-")
+        if word in flags:
+            found[flags[word][0]] = flags[word][1]
+        elif equals and option in valued:
+            found[option.replace("-", "_")] = _value(text, option, value)
+        elif word not in CONTAINERS:
+            choices = ", ".join([*flags, *(f"{option}=" for option in valued)])
+            action = "writing" if writing else "reading"
+            raise UsageError(f"{text}: '{word}' is not an option for {action} {container}:; the options are {choices}")
+    if with_scp:
+        name, found["scp"] = _split_script(text, container, name)
+    if not name and container == "shar":
+        raise UsageError(f"{text} names no folder; write shar:DIR")
+    return Specifier(text, container, name, **found)
+
+
+def _value(text: str, option: str, value: str) -> Any:
+    parse, wanted = _VALUES[option]
+    try:
+        result = parse(value)
+    except ValueError:
+        result = None
+    if result is None:
+        raise UsageError(f"{text}: {option}= takes {wanted}, not '{value}'")
+    return result
+
+
+def _split_script(text: str, container: str, name: str) -> tuple[str, str]:
+    if container == "ark":
+        match = re.fullmatch(r"([^,]*),(.*)", name, re.S)
+    else:
+        match = re.fullmatch(r"(.*?[^\\]),(\|.*|(?:\\.|[^,\\])*)", name, re.S)
+    if not match:
+        raise UsageError(f"{text} needs two names, as in {container},scp:TABLE,SCRIPT")
+    return match[1], match[2] if container == "ark" or match[2].startswith("|") else unescape(match[2])
+
+
+_PREFIX = r"(?:(?P<prefix>[A-Za-z0-9_]+)=)?"
+_PLAIN = r"(?:\\.|\{[^{}]*\}|(?!::)[^,])*"
+_END = r"(?P<end>::|,|\Z)"
+_ITEM_FORMS = (
+    r"(?P<name>\|.*)(?P<prefix>)" + _END,
+    _PREFIX + r"(?P<name>pipe:.*?)(?P<end>(?:::|,)(?=(?:\w+=)?pipe:)|\Z)",
+    # A command's first word has no separator in it, which tells `base/,cat a.tar |` from `cut -f1,2 |`.
+    _PREFIX + r"(?P<name>\s*(?:(?!::)[^,\s|])+(?:\s.*?)??\|)" + _END,
+    _PREFIX + f"(?P<name>{_PLAIN})" + _END,
+)
+
+
+def split_sources(name: str) -> list[list[Source]]:
+    """A `shar:` or `tar:` name as a chain (split at `::`) of joins (split at commas)."""
+    chain: list[list[Source]] = [[]]
+    at = 0
+    while True:
+        match = next(m for form in _ITEM_FORMS if (m := re.compile(form, re.S).match(name, at)))
+        alone = not chain[-1] and match["end"] != ","
+        if alone:  # NAME= belongs to joins; here it is part of a path, or sets a command's variable.
+            chain[-1].append(Source(name[at : match.end("name")]))
+        else:
+            chain[-1].append(Source(match["name"], f"{match['prefix']}." if match["prefix"] else ""))
+        if not chain[-1][-1].name and name:
+            raise UsageError(f"'{name}' has an empty item; remove the extra separator, or put \\ before it")
+        if not match["end"]:
+            return chain
+        if match["end"] == "::":
+            chain.append([])
+        at = match.end()
+
+
+def unescape(name: str) -> str:
+    return re.sub(r"\\(.)", r"\1", name, flags=re.S)
+
+
+def escape(path: str) -> str:
+    """A path as an item of a `shar:` or `tar:` name."""
+    return re.sub(r"([\\,{}*?\[\]=|]|:(?!//))", r"\\\1", path)
+
+
+def job_range(job: tuple[int, int] | None, count: int) -> range:
+    """Which of `count` positions belong to job I of N."""
+    part, parts = job or (1, 1)
+    return range((part - 1) * count // parts, part * count // parts)

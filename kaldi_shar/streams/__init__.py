@@ -1,0 +1,1 @@
+"""Bytes in and out: files, offsets, pipes, URLs and atomic output."""

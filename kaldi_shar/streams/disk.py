@@ -1,0 +1,96 @@
+"""Locks and syncs on a local or shared file system."""
+
+from __future__ import annotations
+
+import errno
+import fcntl
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import cache
+from itertools import count
+from typing import Any
+
+from kaldi_shar.errors import stream_error
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+
+
+@contextmanager
+def doing(action: str) -> Iterator[None]:
+    """Turn system errors into ours. `action` completes "cannot ..."."""
+    try:
+        yield
+    except OSError as error:
+        raise stream_error(error, action) from None
+
+
+def lock(path: str, wait: bool, create: bool = True) -> int | None:
+    """Open and lock a file, or return None if a living process holds it. Closing the descriptor unlocks it.
+
+    The kernel drops a dead process's lock. On a file system without locks, every attempt succeeds.
+    """
+    while True:
+        descriptor = os.open(path, os.O_RDWR | os.O_NOFOLLOW | (os.O_CREAT if create else 0), 0o666)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        except BaseException as error:
+            if not (isinstance(error, OSError) and error.errno in _NO_LOCKS):
+                os.close(descriptor)
+                if isinstance(error, BlockingIOError):
+                    return None
+                raise
+        with suppress(FileNotFoundError):
+            if os.path.samestat(os.stat(path), os.fstat(descriptor)):
+                return descriptor
+        os.close(descriptor)  # The holder renamed or removed it while we waited.
+
+
+def claim_partial(target: str) -> tuple[str, int]:
+    """A new, locked file beside `target`, and its descriptor. A dead writer's file is removed on the way."""
+    folder, base = os.path.split(target)
+    stem = os.path.join(folder, "." + os.fsdecode(os.fsencode(base)[:200]) + ".partial")
+    for attempt in count():
+        path = stem + (f"{attempt}" if attempt else "")
+        with suppress(FileNotFoundError, PermissionError):
+            if (dead := lock(path, wait=False, create=False)) is not None:
+                try:
+                    os.unlink(path)
+                finally:
+                    os.close(dead)
+        if not os.path.lexists(path) and (descriptor := lock(path, wait=False)) is not None:
+            break
+    return path, descriptor
+
+
+def sync_folder(path: str) -> None:
+    """Make the renames in a folder last through a power cut."""
+    descriptor = os.open(path or ".", os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    except OSError as error:
+        if error.errno not in (errno.EINVAL, errno.EOPNOTSUPP):  # Some file systems cannot sync a folder.
+            raise
+    finally:
+        os.close(descriptor)
+
+
+def start_write_back(descriptor: int, offset: int, size: int) -> None:
+    """Ask Linux to start writing a range out now, so that the final sync has little left to wait for."""
+    if call := _sync_file_range():
+        call(descriptor, offset, size, 2)  # SYNC_FILE_RANGE_WRITE
+
+
+@cache
+def _sync_file_range() -> Any:
+    if sys.platform != "linux":
+        return None
+    try:
+        import ctypes
+
+        call = ctypes.CDLL(None).sync_file_range
+    except (ImportError, OSError, AttributeError):
+        return None
+    call.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
+    return call

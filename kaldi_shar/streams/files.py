@@ -1,0 +1,169 @@
+"""Files that can be read at any offset, and pieces of them that are read only when needed."""
+
+from __future__ import annotations
+
+import os
+import stat
+import threading
+from collections import OrderedDict
+from typing import Any
+
+from kaldi_shar.errors import DataError, stream_error
+from kaldi_shar.streams.names import is_url
+from kaldi_shar.support import settings
+from kaldi_shar.support.checksum import crc32
+
+Buffer = bytes | bytearray | memoryview
+MOST_OPEN = 32
+
+
+class File:
+    """A regular file. It keeps no position, so threads and forked children can share it.
+
+    It closes when the last reference goes, so a Span stays valid after its reader has moved on.
+    """
+
+    descriptor = -1  # Stays negative for a file that is not local.
+
+    def __init__(self, path: str) -> None:
+        self.name = path
+        self.notes: dict[str, Any] = {}  # What upper layers have learnt of this file, such as a tar's footer.
+        try:
+            self.descriptor = os.open(path, os.O_RDONLY)
+            status = os.fstat(self.descriptor)
+        except OSError as error:
+            raise stream_error(error, f"read {path}") from None
+        self.size = status.st_size
+        self.identity: object = identity(status)
+
+    def __del__(self, close: Any = os.close) -> None:
+        if self.descriptor >= 0:
+            close(self.descriptor)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return open_file, (self.name,)
+
+    def read(self, offset: int, size: int) -> bytes:
+        """Up to `size` bytes; fewer only at the end of the file."""
+        try:
+            data = os.pread(self.descriptor, size, offset)
+            while len(data) < size and (more := os.pread(self.descriptor, size - len(data), offset + len(data))):
+                data += more
+        except OSError as error:
+            raise stream_error(error, f"read {self.name}") from None
+        return data
+
+    def read_into(self, offset: int, target: memoryview) -> int:
+        done = 0
+        try:
+            while done < len(target) and (count := os.preadv(self.descriptor, [target[done:]], offset + done)):
+                done += count
+        except OSError as error:
+            raise stream_error(error, f"read {self.name}") from None
+        return done
+
+
+def identity(status: os.stat_result) -> object:
+    """What changes when a file is replaced or rewritten, and not when it is renamed."""
+    return status.st_ino, status.st_size, status.st_mtime_ns
+
+
+def open_file(path: str, sequential: bool = False) -> File:
+    """`sequential` says that reads will mostly move forward, which lets a URL be streamed."""
+    if is_url(path):
+        from kaldi_shar.streams import remote
+
+        return remote.RemoteFile(path, sequential)
+    return File(path)
+
+
+def is_seekable(path: str) -> bool:
+    """False for a FIFO or a device. A missing path counts as a file, so that opening it gives the error."""
+    try:
+        return is_url(path) or stat.S_ISREG(os.stat(path).st_mode)
+    except OSError:
+        return True
+
+
+class Recent(OrderedDict[Any, Any]):
+    """A cache of the `most` entries last used. It pickles as an empty one."""
+
+    def __init__(self, most: int = MOST_OPEN) -> None:
+        super().__init__()
+        self._most = most
+        self._guard = threading.Lock()
+        self._owner = os.getpid()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Recent, (self._most,)
+
+    def fetch(self, key: Any, load: Any) -> Any:
+        try:
+            self.move_to_end(key)
+            return self[key]
+        except KeyError:
+            value = load(key)
+        if self._owner != os.getpid():  # The fork may have come while another thread held the lock.
+            self._guard, self._owner = threading.Lock(), os.getpid()
+        with self._guard:
+            self[key] = value
+            if len(self) > self._most:
+                self.popitem(last=False)
+        return value
+
+
+class Span:
+    """Bytes of a file that have not been read yet. With a `crc`, reading them all checks it."""
+
+    __slots__ = ("crc", "file", "offset", "size")
+
+    def __init__(self, file: File, offset: int, size: int, crc: int | None = None) -> None:
+        self.file = file
+        self.offset = offset
+        self.size = size
+        self.crc = crc
+
+    def __len__(self) -> int:
+        return self.size
+
+    def read(self) -> bytes:
+        settings.check_size("RECORD", self.size)
+        data = self.file.read(self.offset, self.size)
+        self._check(len(data), crc32(data) if self.crc is not None else 0)
+        return data
+
+    def read_into(self, target: memoryview, skipped: bytes) -> None:
+        """Fill `target` with all but the first bytes, which the caller has already read as `skipped`."""
+        count = self.file.read_into(self.offset + len(skipped), target)
+        self._check(len(skipped) + count, crc32(target, crc32(skipped)) if self.crc is not None else 0)
+
+    def _check(self, size: int, crc: int) -> None:
+        if size != self.size:
+            raise DataError(f"{self.file.name} ends {self.size - size} bytes early; it was cut short, so restore it")
+        if self.crc is not None and crc != self.crc:
+            raise damaged_payload()
+
+
+Payload = Buffer | Span
+
+
+def damaged_payload() -> DataError:
+    return DataError("the payload fails its CRC-32 check; restore the shard, or skip the item with the p option")
+
+
+def load(payload: Payload) -> Buffer:
+    return payload.read() if isinstance(payload, Span) else payload
+
+
+def head(payload: Payload, size: int) -> bytes:
+    """The first bytes of a payload, unchecked."""
+    if isinstance(payload, Span):
+        return payload.file.read(payload.offset, min(size, payload.size))
+    return bytes(payload[:size])
+
+
+def part(payload: Payload, start: int, size: int) -> Payload:
+    """A piece of a payload, left unread unless there is a checksum to verify."""
+    if isinstance(payload, Span) and payload.crc is None:
+        return Span(payload.file, payload.offset + start, size)
+    return memoryview(load(payload))[start : start + size]

@@ -1,0 +1,296 @@
+"""Output that is all or nothing: a file is written under another name and renamed when it is whole."""
+
+from __future__ import annotations
+
+import fcntl
+import io
+import os
+import stat
+import sys
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Any
+
+from kaldi_shar.errors import AccessError, MissingFileError, StreamError, stream_error
+from kaldi_shar.streams import disk
+from kaldi_shar.streams.files import Buffer, Payload, Span, load
+from kaldi_shar.streams.names import is_url, parse_wxfilename
+
+_BUFFER = 1 << 18
+_WORTH_OWN_CALL = 1 << 15
+_WRITE_BACK_STEP = 1 << 23
+
+
+class Output:
+    """Writes in place. `finish` gets every byte out, `publish` makes the result visible, `abort` gives up.
+
+    The buffer is our own, so a forked child never writes its copy of it.
+    """
+
+    has_offsets = False  # Whether an scp can point into the result.
+    atomic = False
+
+    def __init__(self, name: str, descriptor: int) -> None:
+        self.name = name
+        self.size = 0
+        self._descriptor = descriptor
+        self._pending = bytearray()
+        self._open = True
+        self._can_splice = False
+
+    def __enter__(self) -> Output:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *rest: object) -> None:
+        if failure:
+            self.abort()
+        else:
+            commit([self])
+
+    def write(self, data: Payload) -> None:
+        size = len(data)
+        if isinstance(data, Span):
+            self._copy(data)
+        elif size >= _WORTH_OWN_CALL:
+            self._send(data)
+        else:
+            self._pending += data
+            if len(self._pending) >= _BUFFER:
+                self._send()
+        self.size += size
+
+    def flush(self) -> None:
+        self._send()
+
+    def _copy(self, span: Span) -> None:
+        if self._can_splice and span.crc is None and span.file.descriptor >= 0:
+            self._send()
+            offset, end = span.offset, span.offset + span.size
+            with suppress(OSError):  # Not on this file system. A real fault comes again in the plain write.
+                while offset < end and (
+                    count := os.copy_file_range(span.file.descriptor, self._descriptor, end - offset, offset)
+                ):
+                    offset += count
+                    self._wrote(count)
+            if offset == end:
+                return
+            self._can_splice = False
+            span = Span(span.file, offset, end - offset)
+        self._send(load(span))
+
+    def _send(self, data: Buffer = b"") -> None:
+        pending, self._pending = self._pending, bytearray()
+        pieces = [memoryview(piece) for piece in (pending, data) if len(piece)]
+        try:
+            while pieces:
+                count = self._write(pieces)
+                self._wrote(count)
+                while pieces and count >= len(pieces[0]):
+                    count -= len(pieces.pop(0))
+                if count:
+                    pieces[0] = pieces[0][count:]
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def _write(self, pieces: list[memoryview]) -> int:
+        return os.writev(self._descriptor, pieces)
+
+    def _wrote(self, count: int) -> None:
+        pass
+
+    def _failure(self, error: OSError) -> StreamError:
+        return stream_error(error, f"write {self.name}")
+
+    def _close(self) -> None:
+        os.close(self._descriptor)
+
+    def finish(self) -> None:
+        self._send()
+        self._open = False
+        try:
+            self._close()
+        except OSError as error:
+            raise self._failure(error) from None
+
+    def withdraw(self) -> None:
+        """Remove what `publish` is going to replace."""
+
+    def publish(self) -> None:
+        pass
+
+    def abort(self, last_words: bytes = b"") -> None:
+        """What was written in place cannot be taken back, so the rest of it is sent, and then `last_words`."""
+        if self._open:
+            self._open = False
+            with suppress(OSError):
+                self._send(last_words)
+            with suppress(OSError):
+                self._close()
+
+
+class _StandardOutput(Output):
+    def __init__(self) -> None:
+        self._stream = sys.stdout
+        widen_pipe(self._stream)
+        try:
+            descriptor = self._stream.fileno()
+        except (io.UnsupportedOperation, AttributeError):
+            descriptor = -1
+        super().__init__("standard output", descriptor)
+
+    def _write(self, pieces: list[memoryview]) -> int:
+        self._stream.flush()
+        if self._descriptor >= 0:
+            return super()._write(pieces)
+        if hasattr(self._stream, "buffer"):
+            self._stream.buffer.write(pieces[0])
+        else:
+            self._stream.write(str(pieces[0], "utf-8", "surrogateescape"))
+        return len(pieces[0])
+
+    def _close(self) -> None:
+        self._stream.flush()
+
+
+class FileOutput(Output):
+    """A file written in place. With `sync`, it is on the disk when `finish` returns."""
+
+    def __init__(self, path: str, sync: bool = False, descriptor: int | None = None) -> None:
+        try:
+            if descriptor is None:
+                append = os.O_APPEND if _is_descriptor(path) else os.O_TRUNC
+                descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | append, 0o666)
+            regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
+        except OSError as error:
+            raise _creation_error(error, path) from None
+        super().__init__(path, descriptor)
+        self.has_offsets = (regular and not _is_descriptor(path)) or path == os.devnull
+        self._can_splice = regular and hasattr(os, "copy_file_range")
+        self._sync = sync and regular
+        self._written = self._started = 0
+
+    def _wrote(self, count: int) -> None:
+        self._written += count
+        if self._sync and self._written - self._started >= _WRITE_BACK_STEP:
+            disk.start_write_back(self._descriptor, self._started, self._written - self._started)
+            self._started = self._written
+
+    def finish(self) -> None:
+        self._send()
+        if self._sync:
+            with disk.doing(f"write {self.name}"):
+                os.fsync(self._descriptor)
+        super().finish()
+
+
+class _AtomicFile(FileOutput):
+    """Written as `.NAME.partial` beside the target. The next writer takes over a dead writer's file."""
+
+    atomic = True
+
+    def __init__(self, path: str, old: os.stat_result | None, sync: bool) -> None:
+        self._target = os.path.realpath(path)
+        if old and not os.access(self._target, os.W_OK):
+            raise AccessError(f"cannot write {path}: it is read-only; remove it or change its permissions")
+        try:
+            self._partial, self._claim = disk.claim_partial(self._target)
+            if old:
+                os.fchmod(self._claim, stat.S_IMODE(old.st_mode))
+            descriptor = os.dup(self._claim)
+        except OSError as error:
+            raise _creation_error(error, path) from None
+        super().__init__(path, sync or old is not None, descriptor)
+
+    def withdraw(self) -> None:
+        with disk.doing(f"replace {self.name}"), suppress(FileNotFoundError):
+            os.unlink(self._target)
+
+    def publish(self) -> None:
+        with disk.doing(f"write {self.name}"):
+            os.replace(self._partial, self._target)
+            self._release()
+            if self._sync:
+                disk.sync_folder(os.path.dirname(self._target))
+
+    def abort(self, last_words: bytes = b"") -> None:
+        self._pending.clear()
+        super().abort()
+        if self._claim >= 0:
+            with suppress(OSError):
+                os.unlink(self._partial)
+            self._release()
+
+    def _release(self) -> None:
+        claim, self._claim = self._claim, -1
+        os.close(claim)
+
+
+def _is_descriptor(path: str) -> bool:
+    return path.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
+
+
+def _creation_error(error: OSError, path: str) -> StreamError:
+    if isinstance(error, FileNotFoundError):
+        return MissingFileError(f"cannot write {path}: its folder does not exist; create the folder first")
+    return stream_error(error, f"write {path}")
+
+
+def open_output(wxfilename: str, in_place: bool = False) -> Output:
+    kind, target, _ = parse_wxfilename(wxfilename)
+    if kind == "standard":
+        return _StandardOutput()
+    if kind == "command":
+        from kaldi_shar.streams.pipes import Consumer
+
+        return Consumer(target)
+    return create(target, in_place)
+
+
+def create(path: str, in_place: bool = False, sync: bool = False) -> Output:
+    """Write a file or a URL. Symlinks are written through, and FIFOs and devices in place.
+
+    A file that replaces another is always synced before it does.
+    """
+    if is_url(path):
+        from kaldi_shar.streams import remote
+
+        return remote.RemoteOutput(path)
+    try:
+        old = os.stat(path)
+    except FileNotFoundError:
+        old = None
+    except OSError as error:
+        raise _creation_error(error, path) from None
+    if in_place or _is_descriptor(path) or path.endswith("/") or (old and not stat.S_ISREG(old.st_mode)):
+        return FileOutput(path)
+    return _AtomicFile(path, old, sync)
+
+
+def write_file(path: str, data: bytes, sync: bool = False) -> None:
+    with create(path, sync=sync) as output:
+        output.write(data)
+
+
+def commit(outputs: Iterable[Output]) -> None:
+    """Publish a table and the scripts that point into it, in that order, or abort them all.
+
+    Old scripts go first, so that a kill never leaves one pointing into the new table.
+    """
+    outputs = list(outputs)
+    try:
+        for output in outputs:
+            output.finish()
+        for output in outputs[1:]:
+            output.withdraw()
+        for output in outputs:
+            output.publish()
+    except BaseException:
+        for output in outputs:
+            output.abort()
+        raise
+
+
+def widen_pipe(stream: Any) -> None:
+    """Fewer switches between the two processes. Only Linux can, and only for a pipe."""
+    with suppress(OSError, AttributeError, ValueError):
+        fcntl.fcntl(stream.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)

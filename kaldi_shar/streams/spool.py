@@ -1,0 +1,43 @@
+"""Payloads parked in a nameless temporary file, so that memory does not grow with them."""
+
+from __future__ import annotations
+
+import os
+
+from kaldi_shar.streams import disk
+from kaldi_shar.streams.files import File, Payload, Span, load
+
+
+class _Nameless(File):
+    def __init__(self, folder: str | None) -> None:
+        import tempfile
+
+        self.name = f"a temporary file in {folder or tempfile.gettempdir()}"
+        self.notes = {}
+        self.size = 0
+        with disk.doing(f"create {self.name}"), tempfile.TemporaryFile(dir=folder) as file:
+            self.descriptor = os.dup(file.fileno())
+
+
+class Spool:
+    """The file is made on first use, in `folder` or else in TMPDIR, and goes with the last Span into it."""
+
+    def __init__(self, folder: str | None = None) -> None:
+        self._folder = folder
+        self._file: File | None = None
+
+    @property
+    def file(self) -> File:
+        if self._file is None:
+            self._file = _Nameless(self._folder)
+        return self._file
+
+    def add(self, payload: Payload) -> Span:
+        file, data = self.file, memoryview(load(payload))
+        span = Span(file, file.size, len(data))
+        with disk.doing(f"write {file.name}"):
+            while data:
+                count = os.pwrite(file.descriptor, data, file.size)
+                data = data[count:]
+                file.size += count
+        return span

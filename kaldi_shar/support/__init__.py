@@ -1,0 +1,1 @@
+"""Small tools that every layer uses and that know nothing of speech."""

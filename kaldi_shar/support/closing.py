@@ -1,0 +1,117 @@
+"""How readers and writers end: closed, left by an exception, or just dropped."""
+
+from __future__ import annotations
+
+import os
+import sys
+import weakref
+from collections.abc import Callable
+from typing import TypeVar
+
+from kaldi_shar.errors import KaldiSharError, UsageError
+
+_C = TypeVar("_C", bound="Closing")
+_W = TypeVar("_W", bound="Writer")
+
+
+class Closing:
+    """A `with` block calls `close`, or `abort` if an exception leaves it."""
+
+    def close(self) -> None:
+        raise NotImplementedError
+
+    def abort(self) -> None:
+        self.close()
+
+    def __enter__(self: _C) -> _C:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *rest: object) -> None:
+        if failure:
+            self.abort()
+        else:
+            self.close()
+
+
+class Writer:
+    """The life of a public writer. One that is dropped saves its work, unless the program is failing."""
+
+    def __init__(self, name: str, work: Closing) -> None:
+        self._name = name
+        self._work = work
+        self._owner = os.getpid()
+        self._failure: BaseException | None = None
+        self._finalizer = weakref.finalize(self, _dropped, name, work, self._owner, _last_uncaught())
+
+    def _attempt(self, step: Callable[[], None]) -> None:
+        """Run a step that may leave the output half written, in which case the output is given up."""
+        try:
+            step()
+        except BaseException as error:
+            if not getattr(error, "_harmless", False):
+                self._failure = error
+                self._end(self._work.abort)
+            raise
+
+    def _check_open(self) -> None:
+        if self._owner != os.getpid():
+            raise UsageError(f"{self._name} was opened before a fork; give each process a writer of its own")
+        if not self._finalizer.alive:
+            why = f"was given up after an error ({self._failure})" if self._failure else "is closed"
+            raise UsageError(f"the writer of {self._name} {why}; open a new one")
+
+    def _end(self, how: Callable[[], None]) -> None:
+        if self._owner == os.getpid() and self._finalizer.detach():
+            how()
+
+    def close(self) -> None:
+        """Publish what was written. Until now, whatever was there before stays as it was."""
+        if self._failure:
+            self._check_open()
+        self._end(self._work.close)
+
+    def __enter__(self: _W) -> _W:
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *rest: object) -> None:
+        if failure:
+            self._end(self._work.abort)
+        else:
+            self.close()
+
+
+_E = TypeVar("_E", bound=KaldiSharError)
+
+
+def harmless(error: _E) -> _E:
+    """Mark the refusal of one item, raised before anything of it was written, so that the writer can go on."""
+    error._harmless = True  # type: ignore[attr-defined]
+    return error
+
+
+def _last_uncaught() -> object:
+    # At a prompt, this records an error that the program survived.
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+def _in_failing_worker() -> bool:
+    """A thread's or a child process's locals are released by its start-up code only after an uncaught exception."""
+    frame = sys._getframe()
+    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "weakref"):
+        frame = frame.f_back
+    return (frame.f_globals.get("__name__"), frame.f_code.co_name) in (
+        ("threading", "_bootstrap_inner"),
+        ("multiprocessing.process", "_bootstrap"),
+    )
+
+
+def _dropped(name: str, work: Closing, owner: int, uncaught: object) -> None:
+    if owner != os.getpid():
+        return
+    if _last_uncaught() not in (uncaught, None) or _in_failing_worker():
+        work.abort()
+        return
+    try:
+        work.close()
+    except KaldiSharError as error:
+        sys.stderr.write(f"ERROR (kaldi-shar) {name} was not saved: {error}\n")

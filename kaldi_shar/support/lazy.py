@@ -1,0 +1,33 @@
+"""Modules that are imported on first use, so that a command which only moves bytes starts fast."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__all__ = ["lazy_module", "np", "values"]
+
+
+class _LazyModule:
+    def __init__(self, name: str) -> None:
+        self._lazy_name = name
+
+    def __getattr__(self, attribute: str) -> Any:
+        if attribute.startswith("__"):
+            raise AttributeError(attribute)
+        found = getattr(importlib.import_module(self._lazy_name), attribute)
+        setattr(self, attribute, found)
+        return found
+
+
+def lazy_module(name: str) -> Any:
+    return _LazyModule(name)
+
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from kaldi_shar import values
+else:
+    np = lazy_module("numpy")
+    values = lazy_module("kaldi_shar.values")

@@ -1,0 +1,178 @@
+"""Ordered, bounded maps over threads and processes."""
+
+from __future__ import annotations
+
+import os
+import signal
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
+from typing import Any, TypeVar
+
+from kaldi_shar.errors import StreamError
+from kaldi_shar.support import log, settings
+
+_T = TypeVar("_T")
+_R = TypeVar("_R")
+
+_BATCH_BYTES = 1 << 20
+_BATCH_ITEMS = 1024
+_BATCHES_BEFORE_POOL = 4
+_MOST_THREADS = 8
+
+
+def map_batches(
+    function: Callable[[_T], _R], items: Iterable[_T], size: Callable[[_T], int], processes: bool = False
+) -> Generator[_R, None, None]:
+    """`map(function, items)`, spread over the cores once the input proves large.
+
+    Results and errors arrive in the order of the items. With `processes`, for work that holds the GIL,
+    the function, the items and the results must pickle.
+    """
+    workers = min(settings.cores(), _MOST_THREADS)
+    items = iter(items)
+    if workers == 1:
+        yield from map(function, items)
+        return
+    done = 0
+    for item in items:
+        done += size(item)
+        yield function(item)
+        if done > _BATCH_BYTES * _BATCHES_BEFORE_POOL:
+            break
+    else:
+        return
+    failure: list[Exception] = []
+    batches = ((function, batch) for batch in _batches(items, size, failure))
+    with process_pool(workers) if processes else _thread_pool(workers) as submit:
+        for results, error in in_order(submit, _run_batch, batches, 2 * workers):
+            yield from results
+            if error:
+                raise error
+    if failure:
+        raise failure[0]
+
+
+def _batches(items: Iterator[_T], size: Callable[[_T], int], failure: list[Exception]) -> Iterator[list[_T]]:
+    batch: list[_T] = []
+    held = 0
+    try:
+        for item in items:
+            batch.append(item)
+            held += size(item)
+            if held >= _BATCH_BYTES or len(batch) >= _BATCH_ITEMS:
+                yield batch
+                batch, held = [], 0
+    except Exception as error:  # Raised by the caller, after the results that precede it.
+        failure.append(error)
+    if batch:
+        yield batch
+
+
+def _run_batch(job: tuple[Callable[[_T], _R], list[_T]]) -> tuple[list[_R], Exception | None]:
+    function, batch = job
+    results = []
+    try:
+        for item in batch:
+            results.append(function(item))  # noqa: PERF401 - the results before an error are kept
+    except Exception as error:
+        return results, error
+    return results, None
+
+
+Submit = Callable[[Callable[[Any], Any], Any], Callable[[], Any]]
+"""Starts `function(argument)` somewhere, and returns a call that waits for the result."""
+
+
+def in_order(submit: Submit, function: Callable[[_T], _R], items: Iterable[_T], ahead: int) -> Iterator[_R]:
+    items = iter(items)
+    waiting = deque(submit(function, item) for item in islice(items, ahead))
+    while waiting:
+        result = waiting.popleft()()
+        waiting.extend(submit(function, item) for item in islice(items, 1))
+        yield result
+
+
+@contextmanager
+def _thread_pool(workers: int) -> Iterator[Submit]:
+    from concurrent.futures import ThreadPoolExecutor
+
+    pool = ThreadPoolExecutor(workers, "kaldi-shar")
+    owner = os.getpid()
+
+    def submit(function: Callable[[Any], Any], argument: Any) -> Callable[[], Any]:
+        future = pool.submit(function, argument) if os.getpid() == owner else None
+        # A forked child has none of the threads, so it does the work itself.
+        return lambda: future.result() if future and os.getpid() == owner else function(argument)
+
+    try:
+        yield submit
+    finally:
+        if os.getpid() == owner:
+            pool.shutdown(cancel_futures=True)
+
+
+@contextmanager
+def process_pool(workers: int) -> Iterator[Submit]:
+    """Worker processes that end with us, however we end, and take the commands they started along."""
+    import multiprocessing
+    import sys
+    from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
+
+    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
+    pool = ProcessPoolExecutor(workers, context, initializer=_start_worker, initargs=(os.getpid(),))
+
+    def submit(function: Callable[[Any], Any], argument: Any) -> Callable[[], Any]:
+        future = pool.submit(run_collecting, function, argument)
+        return lambda: replay(future.result())
+
+    try:
+        yield submit
+    except BaseException as error:
+        for process in list((pool._processes or {}).values()):
+            _kill_group(process.pid)
+            process.kill()
+        if isinstance(error, BrokenProcessPool):
+            raise StreamError(
+                "a worker process died, perhaps killed for lack of memory; run again with fewer jobs"
+            ) from None
+        raise
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def run_collecting(function: Callable[[_T], _R], argument: _T) -> tuple[_R, list[tuple[str, str]]]:
+    """Run a task in a worker. The parent passes what this returns to `replay`."""
+    with log.collecting() as messages:
+        return function(argument), messages
+
+
+def replay(outcome: tuple[_R, list[tuple[str, str]]]) -> _R:
+    result, messages = outcome
+    for level, text in messages:
+        log.emit(level, text)
+    return result
+
+
+def _kill_group(leader: int | None) -> None:
+    try:
+        if leader:
+            os.killpg(leader, signal.SIGKILL)
+    except (ProcessLookupError, PermissionError):
+        pass
+
+
+def _start_worker(parent: int) -> None:
+    import threading
+    import time
+
+    def follow_parent() -> None:
+        while os.getppid() == parent:
+            time.sleep(0.1)
+        _kill_group(os.getpid())
+
+    os.setpgid(0, 0)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.signal(signal.SIGTTOU, signal.SIG_IGN)
+    threading.Thread(target=follow_parent, daemon=True).start()

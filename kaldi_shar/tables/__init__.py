@@ -1,0 +1,1 @@
+"""One value per key: the Sequential, RandomAccess and Writer classes."""
