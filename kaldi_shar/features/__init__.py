@@ -1,0 +1,1 @@
+"""Feature arithmetic as plain numpy functions."""
