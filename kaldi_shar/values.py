@@ -22,7 +22,7 @@ class _KaldiArray(np.ndarray[Any, np.dtype[Any]]):
 
     def __new__(cls: type[_A], *shape_or_data: Any) -> _A:
         if len(shape_or_data) == 1 and np.ndim(shape_or_data[0]):
-            array = np.array(shape_or_data[0], cls._DTYPE)
+            array: NDArray[Any] = np.array(shape_or_data[0], cls._DTYPE)
         else:
             array = np.zeros(shape_or_data or (0,) * cls._NDIM, cls._DTYPE)
         if array.ndim != cls._NDIM:

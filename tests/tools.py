@@ -1,10 +1,12 @@
 """Running our commands and the real peers. `make peers` installs the peers into .peers/."""
 
 import importlib
+import io
 import os
 import shutil
 import subprocess
 import sys
+from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import pytest
@@ -59,6 +61,22 @@ def ours(name, *arguments, **options):
     return run([ROOT / "bin" / name, *arguments], **options)
 
 
+def call(name, *arguments, check=True):
+    """As `ours`, but in this process, which is much faster. It has no standard input."""
+    from kaldi_shar.cli.main import load
+    from kaldi_shar.support import log
+
+    stdout, stderr = io.TextIOWrapper(io.BytesIO()), io.StringIO()
+    try:
+        with redirect_stdout(stdout), redirect_stderr(stderr):
+            status = load(name).run([str(word) for word in arguments])
+    finally:
+        log.speak_as(None)
+    stdout.flush()
+    assert status == 0 or not check, stderr.getvalue()
+    return subprocess.CompletedProcess(name, status, stdout.buffer.getvalue(), stderr.getvalue())
+
+
 def kaldi(name, *arguments, **options):
     return run([program(name), *arguments], **options)
 
@@ -79,9 +97,9 @@ def lhotse2(code, **options):
     return python(code, env={"PYTHONPATH": f"{PEERS / 'lhotse2'}{os.pathsep}{ROOT}"}, **options)
 
 
-def error_of(name, *arguments, **options):
+def error_of(name, *arguments, runner=ours, **options):
     """Run a command that must fail with one ERROR line and no traceback, and return that line."""
-    result = ours(name, *arguments, check=False, **options)
+    result = runner(name, *arguments, check=False, **options)
     errors = [line for line in result.stderr.splitlines() if line.startswith("ERROR")]
     assert result.returncode != 0 and len(errors) == 1 and "Traceback" not in result.stderr, result.stderr
     return errors[0]

@@ -93,7 +93,9 @@ class Command(click.Command):
 
     def _split(self, arguments: Sequence[str]) -> tuple[list[tuple[str, str]], list[str]]:
         """The options with their values, and the positional arguments."""
-        options, positional, waiting = [], [], list(arguments)
+        options: list[tuple[str, str]] = []
+        positional: list[str] = []
+        waiting = list(arguments)
         while waiting:
             word = waiting.pop(0)
             if word == "--":

@@ -70,7 +70,7 @@ def _range_of(matrix: NDArray[Any], low: Any, high: Any) -> tuple[Any, Any]:
 
 
 def _quantize(numbers: NDArray[Any], low: Any, span: Any, steps: int) -> NDArray[Any]:
-    scaled = np.clip((numbers - low) / span, 0, 1) * np.float32(steps)
+    scaled: NDArray[Any] = np.clip((numbers - low) / span, 0, 1) * np.float32(steps)
     return (scaled.astype(np.float64) + 0.499).astype(np.int32)
 
 

@@ -61,7 +61,8 @@ def _parse(data: bytes) -> Header:
             raise DataError("this npy holds a pickle, which could run code when loaded; save plain numbers instead")
         if min(shape, default=0) < 0 or not dtype.itemsize or dtype.subdtype:
             raise _damaged()
-        info, width = ArrayInfo(shape, dtype.descr if dtype.names else dtype.str), dtype.itemsize
+        description: Any = dtype.descr if dtype.names else dtype.str
+        info, width = ArrayInfo(shape, description), dtype.itemsize
     if math.prod(size or 1 for size in shape) * width >= 2**62 or len(shape) > 32:
         raise _damaged()
     return Header(data, info, fortran, math.prod(shape) * width)

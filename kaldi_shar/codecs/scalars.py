@@ -27,7 +27,7 @@ class _Int(Kind):
     noun = "an int"
 
     def check(self, value: Any) -> int:
-        if not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+        if not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
             raise ValueTypeError(f"expected an int, not a {type(value).__name__}; convert it with int()")
         number = int(operator.index(value))
         if number not in numbers.INT32_RANGE:
@@ -52,7 +52,7 @@ class _Float(Kind):
     noun = "a float"
 
     def check(self, value: Any) -> float:
-        if not hasattr(value, "__float__") or getattr(value, "ndim", 0):
+        if not hasattr(value, "__float__") or getattr(value, "ndim", 0) > 0:
             raise ValueTypeError(f"expected a float, not a {type(value).__name__}; convert it with float()")
         return numbers.to_float32(value)
 

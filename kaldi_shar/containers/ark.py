@@ -13,7 +13,7 @@ from kaldi_shar.containers.scp import ScriptOutput
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, ValueTypeError
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import Span
+from kaldi_shar.streams.files import Span, load
 from kaldi_shar.streams.output import commit, open_output
 from kaldi_shar.streams.reader import Reader, from_file, open_input
 from kaldi_shar.streams.spool import Spool
@@ -81,7 +81,7 @@ def scan(reader: Reader, kind: Kind, skips: Skips) -> Iterator[tuple[int, Record
                 line = 0
             yield offset, Record(key, encoding, data, name, line)
             if line:
-                line += data.count(b"\n")  # type: ignore[union-attr]
+                line += bytes(load(data)).count(b"\n")
     except KaldiSharError as error:
         after = f", after key {before[:200]}" if key is None and before else ""
         error._at(place(name, key or "", line if before or key is None else 0) + after)

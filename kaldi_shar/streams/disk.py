@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from functools import cache
-from itertools import count
 from typing import Any
 
 from kaldi_shar.errors import stream_error
@@ -51,7 +50,8 @@ def claim_partial(target: str) -> tuple[str, int]:
     """A new, locked file beside `target`, and its descriptor. A dead writer's file is removed on the way."""
     folder, base = os.path.split(target)
     stem = os.path.join(folder, "." + os.fsdecode(os.fsencode(base)[:200]) + ".partial")
-    for attempt in count():
+    attempt = 0
+    while True:
         path = stem + (f"{attempt}" if attempt else "")
         with suppress(FileNotFoundError, PermissionError):
             if (dead := lock(path, wait=False, create=False)) is not None:
@@ -60,8 +60,8 @@ def claim_partial(target: str) -> tuple[str, int]:
                 finally:
                     os.close(dead)
         if not os.path.lexists(path) and (descriptor := lock(path, wait=False)) is not None:
-            break
-    return path, descriptor
+            return path, descriptor
+        attempt += 1
 
 
 def sync_folder(path: str) -> None:

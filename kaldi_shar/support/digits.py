@@ -42,7 +42,8 @@ def _rows_text(matrix: NDArray[Any], row_start: bytes) -> bytes:
                 for row in zip(matrix.tolist(), signs.tolist(), strict=True)
             ]
             return b"".join(row_start + b"".join(row) for row in words)
-        return (row_start + b"%.7g " * cols) * rows % tuple(matrix.ravel().tolist())
+        pattern: bytes = (row_start + b"%.7g " * cols) * rows
+        return pattern % tuple(matrix.ravel().tolist())
     step = max(1, 32768 // cols)  # Pieces that stay in the processor's cache.
     return b"".join(_float32_rows(matrix[at : at + step], row_start) for at in range(0, rows, step))
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypeVar, overload
+from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from kaldi_shar.codecs import arrays, compressed, ints, posterior, scalars, tokens, wave
 from kaldi_shar.tables.access import RandomAccessReader, SequentialReader, TableWriter
 
 if TYPE_CHECKING:
+    from typing import Any  # noqa: F401 - named in quoted base classes
+
     import numpy as np
     from numpy.typing import NDArray
 

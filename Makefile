@@ -1,0 +1,60 @@
+# Each target first makes what it needs. Only Python 3.10 or newer and make must be there.
+PYTHON ?= python3
+VENV ?= .venv
+PEERS ?= .peers
+PYTEST_ARGS ?= -n 2
+FUZZ_SECONDS ?= 600
+
+BIN := $(abspath $(VENV))/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
+CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
+
+.PHONY: demo test lint bench fuzz peers
+
+demo: $(VENV)/.product
+	cd egs/demo && KALDI_SHAR_PYTHON=$(BIN)/python ./run.sh
+
+test: $(VENV)/.test
+	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+lint: $(VENV)/.lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: peers
+	$(BIN)/python egs/benchmark/run.py
+
+fuzz: $(VENV)/.fuzz
+	$(BIN)/python tests/fuzz/run.py --seconds $(FUZZ_SECONDS)
+
+# The real programs that the tests compare us with. This also needs micromamba.
+peers: $(VENV)/.peers $(PEERS)/kaldi/bin/copy-feats $(PEERS)/seaweedfs/bin/weed $(PEERS)/lhotse2/lhotse
+	@for tool in sox ffmpeg espeak-ng; do \
+	  command -v $$tool >/dev/null || echo "$$tool is missing: install it with your system's package manager"; \
+	done
+
+$(VENV)/pyvenv.cfg:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.product: pyproject.toml | $(VENV)/pyvenv.cfg
+	$(INSTALL) --editable .
+	touch $@
+
+$(VENV)/.test $(VENV)/.lint $(VENV)/.fuzz: $(VENV)/.%: $(VENV)/.product
+	$(INSTALL) --editable '.[$*]'
+	touch $@
+
+$(VENV)/.peers: tests/peers.txt $(VENV)/.test
+	$(INSTALL) torch==2.13.0
+	$(INSTALL) --editable '.[all]' --requirement tests/peers.txt
+	touch $@
+
+$(PEERS)/kaldi/bin/copy-feats:
+	$(CONDA) $(abspath $(PEERS))/kaldi 'kaldi=5.5.1172=cpu*'
+
+$(PEERS)/seaweedfs/bin/weed:
+	$(CONDA) $(abspath $(PEERS))/seaweedfs seaweedfs
+
+$(PEERS)/lhotse2/lhotse: | $(VENV)/pyvenv.cfg
+	$(INSTALL) --no-deps --target $(PEERS)/lhotse2 lhotse==2.0.0a7
