@@ -1,0 +1,160 @@
+"""Servers on loopback: a real S3 store, and a web server that can misbehave."""
+
+import os
+import re
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from contextlib import ExitStack, contextmanager, suppress
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import pytest
+import tools
+
+
+def free_ports(count):
+    with ExitStack() as stack:
+        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [held.getsockname()[1] for held in sockets]
+
+
+def s3_environment(endpoint):
+    """Dummy credentials, and nothing that would send a client anywhere but to `endpoint`."""
+    return {
+        "AWS_ENDPOINT_URL": endpoint,
+        "AWS_ENDPOINT_URL_S3": endpoint,
+        "AWS_ACCESS_KEY_ID": "dummy",
+        "AWS_SECRET_ACCESS_KEY": "dummy-secret",
+        "AWS_DEFAULT_REGION": "us-east-1",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        "NO_PROXY": "127.0.0.1",
+        "no_proxy": "127.0.0.1",
+    }
+
+
+@contextmanager
+def seaweedfs(folder, patch):
+    """Yields the endpoint of an S3 server that has the bucket `data`."""
+    weed, s3fs = tools.program("weed"), tools.peer("s3fs")
+    ports = free_ports(8)
+    names = [f"{part}.port{kind}" for part in ("s3", "master", "volume", "filer") for kind in ("", ".grpc")]
+    endpoint = f"http://127.0.0.1:{ports[0]}"
+    command = [
+        *(weed, "server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-master.telemetry=false", f"-dir={folder}"),
+        *("-s3.port.iceberg=0", "-master.volumeSizeLimitMB=200", "-volume.max=40", "-volume.minFreeSpace=10MiB"),
+        *("-filer.localSocket=filer.sock", "-s3.localSocket=s3.sock"),
+        *(f"-{name}={port}" for name, port in zip(names, ports, strict=True)),
+    ]
+    for name, value in s3_environment(endpoint).items():
+        patch.setenv(name, value)
+    log = Path(folder) / "log"
+    with log.open("wb") as output:
+        server = subprocess.Popen(command, cwd=folder, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + 120
+        while not listens(ports[0]):
+            assert server.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.1)
+        client = s3fs.S3FileSystem(key="dummy", secret="dummy-secret", endpoint_url=endpoint)
+        client.call_s3("create_bucket", Bucket="data")
+        yield endpoint
+    finally:
+        server.kill()
+        server.wait()
+
+
+def listens(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+class WebServer(ThreadingHTTPServer):
+    """Serves a folder and notes each request. Set the attributes below to make it misbehave."""
+
+    ranges = True
+    listings = True
+    lengths = True
+    drop_after = None  # Bytes of each reply.
+    hold_at = None  # An offset at which replies wait for `go_on`.
+    request_queue_size = 64
+
+    def __init__(self, folder):
+        super().__init__(("127.0.0.1", 0), lambda *given: _Handler(*given, directory=str(folder)))
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.statuses = []  # Answers to give before any file.
+        self.requests = []  # The path and the first offset of each.
+        self.sent = 0
+        self.go_on = threading.Event()
+        threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
+
+    def __exit__(self, *exception):
+        self.go_on.set()
+        self.shutdown()
+        self.socket.close()
+
+
+class _Handler(SimpleHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def log_message(self, *message):
+        pass
+
+    def handle(self):
+        with suppress(ConnectionError):
+            super().handle()
+
+    def list_directory(self, path):
+        return super().list_directory(path) if self.server.listings else self.send_error(403)
+
+    def do_GET(self):
+        server, path = self.server, Path(self.translate_path(self.path))
+        span = server.ranges and re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers.get("Range", ""))
+        start = int(span[1]) if span else 0
+        server.requests.append((self.path, start))
+        if server.statuses:
+            return self.send_error(server.statuses.pop(0))
+        if not path.is_file():
+            return super().do_GET()
+        data = path.read_bytes()
+        stop = min(len(data), int(span[2]) + 1) if span and span[2] else len(data)
+        if span and start >= len(data):
+            return self.send_error(416)
+        self.send_response(206 if span else 200)
+        if span:
+            self.send_header("Content-Range", f"bytes {start}-{stop - 1}/{len(data)}")
+        self.send_header(*(("Content-Length", str(stop - start)) if server.lengths else ("Connection", "close")))
+        self.send_header("ETag", f'"{path.stat().st_mtime_ns}"')
+        self.end_headers()
+        if server.drop_after is not None and start + server.drop_after < stop:
+            stop, self.close_connection = start + server.drop_after, True
+        for offset in range(start, stop, 1 << 16):
+            piece = data[offset : min(offset + (1 << 16), stop)]
+            if server.hold_at is not None and offset <= server.hold_at < offset + len(piece):
+                server.go_on.wait(20)
+            server.sent += len(piece)
+            self.wfile.write(piece)
+
+
+@pytest.fixture
+def web(tmp_path):
+    tools.peer("aiohttp")
+    with WebServer(tmp_path) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def s3_endpoint(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch, seaweedfs(tmp_path_factory.mktemp("s3"), patch) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def s3(s3_endpoint):
+    """The URL of a new folder."""
+    return f"s3://data/{uuid.uuid4().hex}"
