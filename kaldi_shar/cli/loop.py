@@ -2,23 +2,163 @@
 
 from __future__ import annotations
 
+import warnings
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing
-from functools import partial
-from typing import Any
+from contextlib import ExitStack, closing, contextmanager
+from functools import lru_cache, partial
+from typing import Any, TypeVar
 
 from kaldi_shar.cli.command import Unsuccessful
+from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
 from kaldi_shar.codecs.scalars import INT32
-from kaldi_shar.errors import KaldiSharError, UsageError
+from kaldi_shar.codecs.tokens import TOKEN
+from kaldi_shar.containers.base import Wanted
+from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.specifier import is_specifier
 from kaldi_shar.streams.files import load
+from kaldi_shar.streams.lines import key_text, numbered_lines
+from kaldi_shar.streams.output import Output, open_output
+from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support import log, parallel
 from kaldi_shar.tables import objects
 from kaldi_shar.tables.records import RecordReader, RecordWriter
 
 Change = Callable[[Any], Any]
+_T = TypeVar("_T")
+
+
+class Skip(Exception):
+    """Raised by a step to leave its item out with a warning, where Kaldi's program does so."""
+
+
+@contextmanager
+def skipping() -> Iterator[None]:
+    """Within this, data that does not fit is a reason to skip the item and not to stop."""
+    try:
+        yield
+    except DataError as error:
+        raise Skip(error) from None
+
+
+class Loop:
+    """One run of a command: its tables, its counts, and how it ends.
+
+    `summary` is the last log line, with {done} and {skipped}. Output is published only once every input has closed
+    without a fault, and some item is done or `may_be_empty`.
+    """
+
+    def __init__(self, summary: str = "", may_be_empty: bool = False) -> None:
+        self.done = self.skipped = 0
+        self._summary, self._may_be_empty = summary, may_be_empty
+        self._inputs, self._outputs = ExitStack(), ExitStack()
+        self._why_empty = "the input has no items to use; check it"
+
+    def __enter__(self) -> Loop:
+        # NaN and inf go through the arithmetic as they do in Kaldi, without numpy's remarks.
+        self._outputs.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", RuntimeWarning)
+        return self
+
+    def __exit__(self, *failure: Any) -> None:
+        if failure[0]:
+            self._outputs.push(self._inputs)
+            self._outputs.__exit__(*failure)
+            return
+        with self._outputs:
+            self._inputs.close()
+            if not (self.done or self._may_be_empty):
+                self._report()
+                raise Unsuccessful(f"nothing was written: {self._why_empty}")
+        self._report()
+
+    def _report(self) -> None:
+        if self._summary:
+            log.info(self._summary.format(done=self.done, skipped=self.skipped))
+
+    def open(self, rspecifier: str, kind: Kind) -> RecordReader:
+        return self._inputs.enter_context(RecordReader(rspecifier, kind))
+
+    def create(self, wspecifier: str, kind: Kind, method: int = 0) -> RecordWriter:
+        return self._outputs.enter_context(RecordWriter(wspecifier, kind, method))
+
+    def create_file(self, wxfilename: str) -> Output:
+        return self._outputs.enter_context(open_output(wxfilename))
+
+    def records(self, rspecifier: str, kind: Kind = MATRIX, wanted: Wanted = None) -> Iterable[Record]:
+        self._why_empty = f"{rspecifier} has no items to use; check the input"
+        return read_all(self.open(rspecifier, kind), wanted)
+
+    def lines(self, rxfilename: str) -> Iterable[Record]:
+        """A record for each line of a text file. Its data is all of the line's words."""
+        self._why_empty = f"{rxfilename} has no lines; check the input"
+        reader = self._inputs.enter_context(open_input(rxfilename))
+        rows = ((number, [key_text(word) for word in line.split()]) for number, line in numbered_lines(reader))
+        return log.progress(Record(words[0], VALUE, words, reader.name, number) for number, words in rows)
+
+    def lookup(self, rspecifier: str, kind: Kind, noun: str, utt2spk: str = "") -> Callable[[str], Any]:
+        """A function from a key to its value, or to its speaker's, that skips the item if there is none.
+
+        The last value is kept, since neighbours tend to share a speaker or a recording. Do not change it.
+        """
+        table = self.open(rspecifier, kind)
+        speakers = self.open(utt2spk, TOKEN) if utt2spk else None
+        get = lru_cache(maxsize=1)(table.get)
+
+        def find(key: str) -> Any:
+            if speakers and (key := speakers.get(key)) is None:
+                raise MissingKeyError(f"{utt2spk} gives no speaker for this utterance; add its line")
+            if (value := get(key)) is None:
+                raise Skip(f"{rspecifier} has no {noun} for {'the speaker ' if speakers else ''}{key}")
+            return value
+
+        return find
+
+    def table_or_file(self, name: str, kind: Kind, noun: str, utt2spk: str) -> Callable[[str], Any]:
+        """As `lookup`, but `name` may also be one object that serves for all keys."""
+        if is_specifier(name):
+            return self.lookup(name, kind, noun, utt2spk)
+        value = objects.read_object(name, kind)
+        return lambda key: value
+
+    def each(self, records: Iterable[Record], step: Callable[[Record], _T]) -> Iterator[_T]:
+        """The results of the step, which are counted. Its errors and skips get the record's place."""
+        for record in records:
+            try:
+                result = step(record)
+            except Skip as skip:
+                log.warn(f"skipped: {record.place}: {skip}")
+                if not self.skipped:
+                    self._why_empty = f"every item was skipped, first {record.place}: {skip}"
+                self.skipped += 1
+            except KaldiSharError as error:
+                raise error._at(record.place) from None
+            else:
+                self.done += 1
+                yield result
+
+    def write(self, target: str, kind: Kind, records: Iterable[Record]) -> None:
+        deque(write_all(self.create(target, kind), records), maxlen=0)
+
+    def derive(self, records: Iterable[Record], step: Callable[[Record], Any], target: str, kind: Kind) -> None:
+        """Write the value that the step makes of each record, under the same key."""
+        self.write(target, kind, self.each(records, lambda record: with_value(record, step(record))))
+
+    def map(self, source: str, target: str, step: Callable[[str, Any], Any], kind: Kind = MATRIX) -> None:
+        """The usual command: `step(key, matrix)` gives a value of `kind`."""
+        self.derive(self.records(source), lambda record: step(record.key, MATRIX.decode(record)), target, kind)
+
+
+def with_value(record: Record, value: Any) -> Record:
+    return Record(record.key, VALUE, value, record.origin, record.line)
+
+
+def nonempty(matrix: Any) -> Any:
+    if not len(matrix):
+        raise Skip("the matrix is empty")
+    return matrix
 
 
 def are_tables(*names: str) -> bool:
@@ -54,32 +194,26 @@ def copy(
         objects.write_object(target, kind, kind.decode(record), binary, method)
         log.info(f"Copied {kind.noun} from {source} to {target}")
         return
-    with ExitStack() as stack:
-        reader = stack.enter_context(RecordReader(source, kind))
-        counter = stack.enter_context(RecordWriter(lengths, INT32)) if lengths else None
-        writer = stack.enter_context(RecordWriter(target, kind, method))
-        count = 0
-        for item in write_all(writer, map(partial(_changed, kind, change), read_all(reader))):
-            count += 1
+    with Loop(summary.format("{done}")) as loop:
+        records = loop.records(source, kind)
+        counter = loop.create(lengths, INT32) if lengths else None
+        for item in write_all(loop.create(target, kind, method), loop.each(records, partial(_changed, kind, change))):
             if counter:
                 counter.write(item.key, item.info.shape[0])
-        if not count:
-            log.info(summary.format(0))
-            raise Unsuccessful(f"nothing was copied from {source}, so {target} was not written; check the input")
-    log.info(summary.format(count))
 
 
 def _changed(kind: Kind, change: Change | None, record: Record) -> Record:
     if change is None:
         return record
     try:
-        return Record(record.key, VALUE, change(kind.decode(record)), record.origin, record.line)
+        return with_value(record, change(kind.decode(record)))
     except KaldiSharError as error:
         raise error._at(record.place) from None
 
 
-def read_all(reader: RecordReader) -> Iterable[Record]:
-    return log.progress(reader.records(), reader.table.estimate() if log.shows_progress() else None)
+def read_all(reader: RecordReader, wanted: Wanted = None) -> Iterable[Record]:
+    total = reader.table.estimate() if log.shows_progress() and wanted is None else None
+    return log.progress(reader.records(wanted), total)
 
 
 def write_all(writer: RecordWriter, records: Iterable[Record]) -> Iterator[Encoded]:

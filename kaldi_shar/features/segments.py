@@ -1,7 +1,8 @@
-"""A line of a `segments` file, and the samples that it stands for. A DataError says why one cannot be used."""
+"""A line of a `segments` file, and its samples or frames. A DataError says why a line cannot be used."""
 
 from __future__ import annotations
 
+import math
 import re
 import struct
 from collections.abc import Sequence
@@ -10,7 +11,7 @@ from typing import NamedTuple
 from kaldi_shar.errors import DataError
 
 TO_THE_END = -1.0
-_TIME = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_TIME = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _CHANNEL = re.compile(r"\+?[0-9]{1,9}")
 
 
@@ -27,7 +28,7 @@ def parse_segment(words: Sequence[str]) -> Segment:
     if len(words) not in (4, 5):
         raise DataError(f"the line has {len(words)} fields; write UTTERANCE RECORDING START END, and maybe a channel")
     for word in words[2:4]:
-        if not _TIME.fullmatch(word):
+        if not _TIME.fullmatch(word) or abs(float(word)) > 1e100:
             raise DataError(f"'{word}' is not a time; write it in seconds")
     start, end = float(words[2]), float(words[3])
     if start < 0 or (end <= start and end != TO_THE_END):
@@ -55,6 +56,27 @@ def sample_range(
     if end - segment.start < _float32(min_length):
         raise DataError(f"it lasts only {end - segment.start:g} s; lower --min-segment-length to keep it")
     return min(sample_at(segment.start, rate), samples), min(sample_at(end, rate), samples)
+
+
+def frame_range(
+    segment: Segment, frames: int, shift: int, snipped: int, max_overshoot: float, min_length: float
+) -> tuple[int, int]:
+    """As `sample_range`, for frames that are `shift` milliseconds apart. The last `snipped` are left out."""
+
+    def frame_at(seconds: float) -> int:
+        return math.floor(seconds * 1000 / shift + 0.5)
+
+    if segment.end == TO_THE_END:
+        raise DataError("an end of -1 serves only for audio; give the time")
+    first, last = frame_at(segment.start), frame_at(segment.end) - snipped
+    if first >= frames:
+        raise DataError(f"it starts at frame {first}, but {segment.recording} has {frames}; mend the times")
+    if last > frames and last >= frames + frame_at(_float32(max_overshoot)):
+        raise DataError(f"it ends at frame {last}, but {segment.recording} has {frames}; see --max-overshoot")
+    last = min(last, frames)
+    if last - first <= max(frame_at(_float32(min_length)), 0):
+        raise DataError(f"it has only {max(last - first, 0)} frames; see --min-segment-length")
+    return first, last
 
 
 def _float32(number: float) -> float:

@@ -1,0 +1,54 @@
+import math
+from typing import Any
+
+import click
+
+from kaldi_shar.cli.command import kaldi_command, option
+from kaldi_shar.cli.loop import Loop, skipping
+from kaldi_shar.codecs.arrays import MATRIX
+from kaldi_shar.codecs.record import Record
+from kaldi_shar.features import segments
+from kaldi_shar.support import log
+
+_SECONDS = click.FloatRange(0, 1e9)
+
+
+@kaldi_command("extract-feature-segments", "scp:long/feats.scp data/segments shar:short/")
+@option("--min-segment-length", 0.1, "Skip a segment that has no more seconds than this.", type=_SECONDS)
+@option("--max-overshoot", 0.0, "A segment that ends less than this many seconds late is cut short.", type=_SECONDS)
+@option("--frame-length", 25, "Milliseconds in a frame.", type=click.IntRange(0))
+@option("--frame-shift", 10, "Milliseconds from one frame to the next.", type=click.IntRange(1))
+@option("--snip-edges", True, "Drop the last frames, whose windows reach past the segment's end.")
+@click.argument("source")
+@click.argument("listing", metavar="SEGMENTS")
+@click.argument("target")
+def command(
+    source: str,
+    listing: str,
+    target: str,
+    min_segment_length: float,
+    max_overshoot: float,
+    frame_length: int,
+    frame_shift: int,
+    snip_edges: bool,
+) -> None:
+    """Cut utterances out of the features of recordings.
+
+    A line of SEGMENTS is UTTERANCE RECORDING START END in seconds. One that cannot be used is skipped with a warning.
+    """
+    snipped = math.ceil(frame_length / frame_shift) - 1 if snip_edges else 0
+
+    def cut(line: Record) -> Any:
+        with skipping():
+            segment = segments.parse_segment(line.data)
+        matrix = recordings(segment.recording)
+        with skipping():
+            first, last = segments.frame_range(
+                segment, len(matrix), frame_shift, snipped, max_overshoot, min_segment_length
+            )
+        return matrix[first:last].copy()
+
+    with Loop() as loop:
+        recordings = loop.lookup(source, MATRIX, "features")
+        loop.derive(loop.lines(listing), cut, target, MATRIX)
+        log.info(f"Successfully processed {loop.done} lines out of {loop.done + loop.skipped} in the segments file.")

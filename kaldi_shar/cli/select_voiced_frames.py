@@ -1,0 +1,32 @@
+from typing import Any
+
+import click
+
+from kaldi_shar.cli.command import kaldi_command
+from kaldi_shar.cli.loop import Loop, Skip, nonempty
+from kaldi_shar.codecs.arrays import VECTOR
+
+
+@kaldi_command(
+    "select-voiced-frames", "scp:data/feats.scp scp:data/vad.scp ark:-", "shar:out/ shar,field=vad:out/ ark:-"
+)
+@click.argument("source")
+@click.argument("vad")
+@click.argument("target")
+def command(source: str, vad: str, target: str) -> None:
+    """Keep the frames that have speech.
+
+    VAD is a table of float vectors, with 1 for each frame to keep and 0 for each to drop.
+    """
+
+    def select(key: str, matrix: Any) -> Any:
+        frames, voiced = len(nonempty(matrix)), decisions(key)
+        if len(voiced) != frames:
+            raise Skip(f"it has {frames} frames, but {vad} has {len(voiced)} decisions")
+        if not voiced.any():
+            raise Skip("no frame is voiced")
+        return matrix[voiced != 0]
+
+    with Loop("Done selecting voiced frames; processed {done} utterances, {skipped} had errors.") as loop:
+        decisions = loop.lookup(vad, VECTOR, "decisions")
+        loop.map(source, target, select)
