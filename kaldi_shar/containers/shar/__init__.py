@@ -1,0 +1,1 @@
+"""Lhotse Shar sets: a cuts manifest and one run of shards per field. docs/format.md describes the files."""

@@ -1,0 +1,68 @@
+"""A file that maps keys to positions, in sorted blocks, so that one look-up reads little of it."""
+
+from __future__ import annotations
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from kaldi_shar.codecs import jsontext
+from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.streams.files import File, Recent, Span, open_file
+from kaldi_shar.streams.output import Output
+from kaldi_shar.support.checksum import crc32
+
+VERSION = 1
+_MAGIC = b"KSHARKEY"
+_END = struct.Struct("<QI8s")  # The size of the directory, its CRC-32, magic.
+_BLOCK_KEYS = 1024
+
+
+def write(output: Output, positions: Mapping[str, int], about: Any) -> None:
+    """`about` is any JSON value that says what was indexed."""
+    keys = sorted(positions)
+    blocks = []
+    for at in range(0, len(keys), _BLOCK_KEYS):
+        data = jsontext.dumps({key: positions[key] for key in keys[at : at + _BLOCK_KEYS]})
+        blocks.append((keys[at], output.size, len(data), crc32(data)))
+        output.write(data)
+    directory = jsontext.dumps({"version": VERSION, "about": about, "blocks": blocks})
+    output.write(directory + _END.pack(len(directory), crc32(directory), _MAGIC))
+
+
+class KeyIndex:
+    """A damaged block raises DataError when it is first needed."""
+
+    def __init__(self, file: File, directory: dict[str, Any]) -> None:
+        self.about = directory["about"]
+        self._file = file
+        self._blocks = [Span(file, *place) for _, *place in directory["blocks"]]
+        self._firsts = [block[0] for block in directory["blocks"]]
+        self._recent = Recent(256)
+
+    def _load(self, at: int) -> dict[str, int]:
+        block: dict[str, int] = jsontext.loads(self._blocks[at].read())
+        return block
+
+    def get(self, key: str) -> int | None:
+        at = bisect_right(self._firsts, key) - 1
+        return None if at < 0 else self._recent.fetch(at, self._load).get(key)  # type: ignore[no-any-return]
+
+    def items(self) -> Iterator[tuple[str, int]]:
+        """In sorted key order."""
+        for at in range(len(self._blocks)):
+            yield from self._load(at).items()
+
+
+def read(path: str) -> KeyIndex | None:
+    """None if the index is absent, damaged or of another version. It can always be made again."""
+    try:
+        file = open_file(path)
+        size, crc, magic = _END.unpack(file.read(max(0, file.size - _END.size), _END.size))
+        if magic != _MAGIC or size > file.size - _END.size:
+            raise DataError
+        directory = jsontext.loads(Span(file, file.size - _END.size - size, size, crc).read())
+        return KeyIndex(file, directory) if directory["version"] == VERSION else None
+    except (KaldiSharError, struct.error, LookupError, TypeError):
+        return None

@@ -1,0 +1,233 @@
+"""Which files make up a set, seen as one state even while a writer is replacing some."""
+
+from __future__ import annotations
+
+import os
+import re
+import stat
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from kaldi_shar.codecs import jsontext
+from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError, StreamError, UsageError
+from kaldi_shar.specifier import split_sources, unescape
+from kaldi_shar.streams import disk
+from kaldi_shar.streams.files import File, identity, open_file
+from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.reader import Reader, from_file, open_command
+from kaldi_shar.support import log
+
+VERSION = 1
+PRIVATE = "cuts/kaldi_shar"  # Lhotse takes any other entry of the folder for a shard.
+INDEX, JOURNAL, PARTS, KEPT, WORK = (f"{PRIVATE}/{name}" for name in ("index", "journal", "parts", "kept", "work"))
+STAGED = ".new"  # Ends the name of an unpublished shard, since Energon would find one that ends in .tar.
+_SHARD = re.compile(r"(?P<field>[^.]+)(?P<tag>(?:\..*?)??)\.(?P<ending>tar|tar\.gz|tgz|jsonl|jsonl\.gz)", re.I)
+
+
+class ShardFile(NamedTuple):
+    path: str
+    tag: str = ""  # What stands between the field and the ending, such as ".000003".
+    storage: str = "tar"  # Or "jsonl".
+    identity: Any = None
+    staged: str | None = None  # Where it lies until an interrupted publication is completed.
+    size: int | None = None
+
+    @property
+    def name(self) -> str:
+        return os.path.basename(self.path)
+
+    def open(self, sequential: bool = False, strict: bool = True) -> File:
+        """With `strict`, a file that was replaced since the listing is an error, so that states never mix."""
+        file = None
+        if self.staged:
+            with suppress(MissingFileError):
+                file = open_file(self.staged, sequential)
+        file = file or open_file(self.path, sequential)
+        if strict and self.identity not in (None, file.identity):
+            raise StreamError(f"{self.path} was replaced while the set was being read; open the set again")
+        return file
+
+    def read(self, strict: bool = True) -> Reader:
+        if self.path.startswith("pipe:"):
+            return open_command(self.path.removeprefix("pipe:"))
+        return from_file(self.open(True, strict))
+
+
+class Layout(NamedTuple):
+    """One set: the cuts of its first folder, and the fields of all its folders."""
+
+    folders: list[str]
+    cuts: list[ShardFile]
+    fields: dict[str, list[ShardFile]]
+
+    @property
+    def name(self) -> str:
+        return ",".join(self.folders) or self.cuts[0].path
+
+    def files_of(self, field: str) -> list[ShardFile]:
+        """The field's shards, checked to pair up with those of the cuts."""
+        files = self.fields[field]
+        ours, theirs = [file.tag for file in files], [file.tag for file in self.cuts]
+        if ours != theirs:
+            lacking = [f"{field}{tag}" for tag in theirs if tag not in ours]
+            lacking += [f"cuts{tag}" for tag in ours if tag not in theirs]
+            fault = f"missing: {log.examples(lacking, len(lacking))}" if lacking else "a shard is there twice"
+            raise DataError(
+                f"{self.name}: the shards of {field} do not pair up with those of the cuts ({fault}); "
+                "restore the set, or write the field again with mode=replace"
+            )
+        return files
+
+
+def folders_of(name: str) -> list[list[str]]:
+    """The sets that a `shar:` name chains with `::`, each as its folders."""
+    chain = split_sources(name)
+    if any(source.prefix or source.name.endswith("|") for join in chain for source in join):
+        raise UsageError(f"shar:{name} must name folders; put \\ before an = or | that is part of a path")
+    return [[unescape(source.name).rstrip("/") or "/" for source in join] for join in chain]
+
+
+def shard_file(path: str, **known: Any) -> tuple[str, ShardFile] | None:
+    """The field and the file, if the name is that of a shard."""
+    match = _SHARD.fullmatch(os.path.basename(path))
+    if not match:
+        return None
+    storage = "jsonl" if match["ending"].lower().startswith("jsonl") else "tar"
+    if (match["field"], storage) == ("cuts", "tar"):
+        return None
+    return match["field"], ShardFile(path, match["tag"], storage, **known)
+
+
+def read_state(path: str) -> dict[str, Any] | None:
+    """One of our small JSON files, or None if it is absent."""
+    try:
+        file = open_file(path)
+        state = jsontext.loads(file.read(0, file.size))
+    except MissingFileError:
+        return None
+    except DataError as error:
+        raise error._at(path) from None
+    if not isinstance(state, dict) or state.get("version") != VERSION:
+        raise DataError(f"{path} is not of format version {VERSION}; finish this work with the release that began it")
+    return state
+
+
+def read_journal(folder: str) -> dict[str, Any] | None:
+    """The publication under way, if any. It came with the data, so its paths must stay within the set."""
+    path = os.path.join(folder, JOURNAL)
+    journal = read_state(path) if os.path.isfile(path) else None
+    if journal:
+        try:
+            inside = [*journal["moves"].values(), *journal["spent"]]
+            names = [*journal["moves"], *journal["deletes"]]
+            real = os.path.realpath(os.path.join(folder, PRIVATE)) + os.sep
+            sound = all(os.path.realpath(os.path.join(folder, name)).startswith(real) for name in inside)
+            sound = sound and all(name == INDEX or "/" not in name for name in names)
+        except (KeyError, TypeError, AttributeError, ValueError):
+            sound = False
+        if not sound:
+            raise DataError(f"{path} is damaged; delete it, then check the set with shar-verify")
+    return journal
+
+
+def _entries(folder: str) -> dict[str, dict[str, Any]]:
+    journal = read_journal(folder) or {"moves": {}, "deletes": []}
+    entries = {}
+    for name in {*os.listdir(folder), *journal["moves"]} - {INDEX, *journal["deletes"]}:
+        staged = journal["moves"].get(name) and os.path.join(folder, journal["moves"][name])
+        entries[name] = {}
+        for path in filter(None, (staged, os.path.join(folder, name))):
+            with suppress(FileNotFoundError):
+                status = os.stat(path)
+                entries[name] = {"identity": identity(status), "size": status.st_size, "staged": staged}
+                if stat.S_ISDIR(status.st_mode):
+                    del entries[name]
+                break
+    return entries
+
+
+def list_shards(folder: str) -> dict[str, list[ShardFile]]:
+    """The shards of each field in one folder, and of "cuts". A folder that is not there has none."""
+    if is_url(folder):
+        from kaldi_shar.streams import remote
+
+        entries = {name: {"size": size} for name, size in (remote.list_folder(folder) or {}).items()}
+    elif not os.path.exists(folder):
+        entries = {}
+    elif not os.path.isdir(folder):
+        raise UsageError(f"{folder} is a file, but a Shar set is a folder; read one tar with tar:")
+    else:
+        with disk.doing(f"list {folder}"):
+            entries = _entries(folder)
+            while entries != (again := _entries(folder)):  # A publication came in between.
+                entries = again
+    fields: dict[str, list[ShardFile]] = {}
+    for name in sorted(entries):
+        if found := shard_file(f"{folder}/{name}", **entries[name]):
+            fields.setdefault(found[0], []).append(found[1])
+    return fields
+
+
+def pending(folder: str, place: str) -> list[str]:
+    """The names of the PARTS, the KEPT work or the WORK in a folder."""
+    try:
+        return sorted(os.listdir(os.path.join(folder, place)))
+    except OSError:
+        return []
+
+
+def advice_on_pending(folder: str) -> str | None:
+    if pending(folder, PARTS) or pending(folder, KEPT):
+        return f"it has work that is not yet published; run: shar-commit {folder}"
+    if "pack" in pending(folder, WORK):
+        return "its packing has not finished; run the same shar-pack again with --resume"
+    return "a writer has not finished; wait for it, or run it again" if pending(folder, WORK) else None
+
+
+def _no_shards(folder: str, shards: Mapping[str, Any]) -> KaldiSharError:
+    if not is_url(folder) and not os.path.exists(folder):
+        return MissingFileError(f"the Shar set {folder} does not exist; check the path")
+    advice = advice_on_pending(folder)
+    if not advice and shards:
+        advice = f"if it adds fields to another set, name both, as in shar:BASE,{folder}; read plain tars with tar:"
+    return DataError(f"{folder} is not a whole Shar set, as it has no cuts: {advice or 'check the path'}")
+
+
+def read_layout(folders: Sequence[str], writing: bool = False) -> Layout:
+    """With `writing`, the last of several folders need not exist yet."""
+    fields = list_shards(folders[0])
+    if "cuts" not in fields:
+        raise _no_shards(folders[0], fields)
+    cuts = fields.pop("cuts")
+    for folder in folders[1:]:
+        more = list_shards(folder)
+        if not more and not (writing and folder == folders[-1]):
+            raise _no_shards(folder, more)
+        fields.update((field, files) for field, files in more.items() if field != "cuts")
+    return Layout(list(folders), cuts, fields)
+
+
+def staged_layout(path: str) -> Layout:
+    """The unpublished shards in a work folder, in the order of their numbers."""
+    fields: dict[str, list[ShardFile]] = {}
+    for name in sorted(os.listdir(path), key=lambda name: (len(name), name)):
+        if name.endswith(STAGED) and (found := shard_file(name.removesuffix(STAGED))):
+            fields.setdefault(found[0], []).append(found[1]._replace(path=os.path.join(path, name)))
+    return Layout([], fields.pop("cuts", []), fields)
+
+
+def given_layout(files: Mapping[str, Sequence[Any]]) -> Layout:
+    """Shards listed by field, as Lhotse's `fields=` takes them. They pair up by position."""
+    if not files.get("cuts"):
+        raise UsageError("fields= must list the shards of 'cuts' too")
+    fields = {}
+    for field, paths in files.items():
+        names = [os.fspath(path) for path in ([paths] if isinstance(paths, str | os.PathLike) else paths)]
+        fields[field] = [
+            ShardFile(
+                name, f" shard {at}", "jsonl" if field == "cuts" or ".jsonl" in name.rpartition("/")[2] else "tar"
+            )
+            for at, name in enumerate(names)
+        ]
+    return Layout([], fields.pop("cuts"), fields)
