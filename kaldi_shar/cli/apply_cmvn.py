@@ -7,8 +7,26 @@ from kaldi_shar import features
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop
 from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, MATRIX
+from kaldi_shar.codecs.record import KALDI_BINARY, Encoded, Record
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import is_specifier
+from kaldi_shar.streams.files import head
+
+
+def _copy(source: str, target: str) -> None:
+    """Unlike copy-feats, Kaldi's program leaves a compressed matrix compressed."""
+
+    def unchanged(record: Record) -> Encoded:
+        if writer.sink.form == KALDI_BINARY and record.encoding == "kaldi" and head(record.data, 4) == b"\0BCM":
+            info = MATRIX.describe(record)
+            if all(info.shape):
+                return Encoded(record.key, "kaldi", (record.data,), info)
+        return MATRIX.convert(record, writer.sink.form)
+
+    with Loop("Copied {done} utterances.") as loop:
+        records, writer = loop.records(source), loop.create(target, MATRIX)
+        for item in loop.each(records, unchanged):
+            writer.put(item)
 
 
 @kaldi_command(
@@ -34,8 +52,7 @@ def command(
     if not norm_means:
         if norm_vars:
             raise UsageError("variances cannot be normalised without means; drop --norm-means=false or --norm-vars")
-        with Loop("Copied {done} utterances.") as loop:
-            loop.write(target, MATRIX, loop.each(loop.records(source), lambda record: record))
+        _copy(source, target)
         return
     if not re.fullmatch(r"([0-9]{1,9}(:[0-9]{1,9})*)?", skip_dims):
         raise UsageError(f"--skip-dims={skip_dims} is no list of columns; write it as in 13:14:15")

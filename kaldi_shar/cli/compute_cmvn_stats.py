@@ -76,3 +76,4 @@ def command(source: str, target: str, binary: bool, spk2utt: str, weights: str) 
             if total is not None:
                 for part in DOUBLE_MATRIX.encode_file(total, Form("kaldi", not binary)).parts:
                     output.write(part)
+                log.info(f"Wrote global CMVN stats to {output.name}")

@@ -54,6 +54,7 @@ class Loop:
         self.done = self.skipped = 0
         self._summary, self._may_be_empty = summary, may_be_empty
         self._inputs, self._outputs = ExitStack(), ExitStack()
+        self._writes_part = False
         self._why_empty = "the input has no items to use; check it"
 
     def __enter__(self) -> Loop:
@@ -69,7 +70,8 @@ class Loop:
             return
         with self._outputs:
             self._inputs.close()
-            if not (self.done or self._may_be_empty):
+            # With more jobs than keys some parts are empty, and the set waits for those too.
+            if not (self.done or self._may_be_empty or (self._writes_part and not self.skipped)):
                 self._report()
                 raise Unsuccessful(f"nothing was written: {self._why_empty}")
         self._report()
@@ -82,7 +84,9 @@ class Loop:
         return self._inputs.enter_context(RecordReader(rspecifier, kind))
 
     def create(self, wspecifier: str, kind: Kind, method: int = 0) -> RecordWriter:
-        return self._outputs.enter_context(RecordWriter(wspecifier, kind, method))
+        writer = self._outputs.enter_context(RecordWriter(wspecifier, kind, method))
+        self._writes_part |= bool(writer.spec.job)
+        return writer
 
     def create_file(self, wxfilename: str) -> Output:
         return self._outputs.enter_context(open_output(wxfilename))

@@ -31,4 +31,5 @@ def command(source: str, target: str, read_entire_file: bool) -> None:
 
     with Loop("Printed duration for {done} audio files.") as loop:
         loop.derive(loop.records(source, WAVE), duration, target, FLOAT)
-    log.info(f"Mean duration was {total / loop.done:g}, min and max durations were {least:g}, {most:g}")
+    if loop.done:
+        log.info(f"Mean duration was {total / loop.done:g}, min and max durations were {least:g}, {most:g}")
