@@ -6,6 +6,7 @@ import click
 from kaldi_shar import features
 from kaldi_shar.cli.command import binary_option, kaldi_command, option
 from kaldi_shar.cli.loop import Loop, skipping, with_value
+from kaldi_shar.codecs import numbers
 from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, MATRIX, VECTOR
 from kaldi_shar.codecs.record import VALUE, Form, Record
 from kaldi_shar.codecs.tokens import TOKEN_VECTOR
@@ -74,6 +75,7 @@ def command(source: str, target: str, binary: bool, spk2utt: str, weights: str) 
             records, output = loop.records(source), loop.create_file(target)
             total = _total(loop.each(records, lambda one: (one, stats_of(one.key, MATRIX.decode(one)))))
             if total is not None:
-                for part in DOUBLE_MATRIX.encode_file(total, Form("kaldi", not binary)).parts:
+                single = numbers.narrowed(total, "<f4")  # As Kaldi writes it, though its tables hold doubles.
+                for part in MATRIX.encode_file(single, Form("kaldi", not binary)).parts:
                     output.write(part)
                 log.info(f"Wrote global CMVN stats to {output.name}")
