@@ -197,3 +197,10 @@ def fit_to_frames(cut: Manifest, features: Manifest) -> int:
                 _set_custom(item, UNCLIPPED, item["duration"])
                 item["duration"] = round(end - start, 12) if start else end
     return surplus
+
+
+def is_stub(manifest: Manifest) -> bool:
+    """Whether a manifest stands for data in a shard, and not in a file outside the set."""
+    if "sources" in manifest:
+        return any(source.get("type") in ("shar", "shar_ptr") for source in manifest["sources"])
+    return str(manifest.get("array", manifest).get("storage_type")).startswith("shar")

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -77,6 +77,7 @@ class Work(Closing):
         self.folder = folder = folder.rstrip("/") or "/"
         self._named = name is not None
         self._claim: int | None = None
+        self.before_change: Callable[[], None] = lambda: None
         if is_url(folder):
             import tempfile
 
@@ -116,6 +117,7 @@ class Work(Closing):
         moves = dict(sorted(moves.items(), key=lambda move: move[0].startswith("cuts.")))
         deletes = [name for name in deletes if name not in moves]
         deletes += [f"{name}.idx" for name in (*moves, *deletes) if name != INDEX]
+        self.before_change()
         if is_url(self.folder):
             _upload(self.folder, moves, deletes)
             return
