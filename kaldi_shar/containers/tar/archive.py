@@ -156,7 +156,7 @@ def span_of(file: File, listing: Listing, at: int) -> Span:
 def members(reader: Reader, need_end: bool = True) -> Iterator[Member]:
     """The members of any tar, gzipped or not, in a file or a stream."""
     file = reader.file
-    if file and (listing := footer_of(file)):
+    if file and "no ranges" not in file.notes and (listing := footer_of(file)):
         return ((name, span_of(file, listing, at)) for at, name in enumerate(listing.names))
     if file and file.descriptor < 0:  # A URL is read once, in order.
         reader = Reader(reader.name, receive=reader.read)
@@ -195,7 +195,8 @@ class TarWriter:
 
     def __init__(self, output: Output) -> None:
         self.output = output
-        self._listing = Listing([], array("Q"), array("Q"), array("I"))
+        self._names: list[str] = []
+        self._offsets, self._sizes, self._crcs = array("Q"), array("Q"), array("I")
         self._most = settings.limit("RECORD")
 
     def add(self, name: str, parts: Iterable[Payload]) -> int:
@@ -212,11 +213,14 @@ class TarWriter:
         for piece in pieces:
             write(piece)
         write(headers.padding(size))
-        for column, value in zip(self._listing, (name, offset, size, crc), strict=True):
-            column.append(value)  # type: ignore[union-attr]
+        self._names.append(name)
+        self._offsets.append(offset)
+        self._sizes.append(size)
+        self._crcs.append(crc)
         return offset
 
     def end(self) -> None:
         self.output.write(END_MARKER)
         if not isinstance(self.output, Zipped):
-            self.output.write(footer.build(self._listing, self.output.size))
+            listing = Listing(self._names, self._offsets, self._sizes, self._crcs)
+            self.output.write(footer.build(listing, self.output.size))

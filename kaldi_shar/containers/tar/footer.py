@@ -72,6 +72,12 @@ def parse(data: bytes) -> Listing | None:
 
 def read(file: File) -> Listing | None:
     """The footer of a tar, unless it has none, or was changed by another tool since."""
+    data = read_bytes(file)
+    return None if data is None else parse(data)
+
+
+def read_bytes(file: File) -> bytes | None:
+    """What stands where a footer would, unchecked."""
     if file.size < len(END_MARKER) + BLOCK or file.size % BLOCK:
         return None
     end = file.read(file.size - _END.size, _END.size)
@@ -83,4 +89,4 @@ def read(file: File) -> Listing | None:
     start = file.read(offset - len(END_MARKER), len(END_MARKER) + BLOCK)
     if not start.startswith(END_MARKER) or size_of(start[len(END_MARKER) :]) != file.size - offset:
         return None
-    return parse(file.read(offset, file.size - offset))
+    return file.read(offset, file.size - offset)
