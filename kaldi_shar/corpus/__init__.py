@@ -1,0 +1,1 @@
+"""Whole corpora: Kaldi data directories, Lhotse cuts and Shar sets."""

@@ -1,0 +1,51 @@
+"""Pieces of one recording, which is decoded once at most."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from kaldi_shar.codecs import audio
+from kaldi_shar.codecs.audio import Samples
+from kaldi_shar.codecs.record import VALUE, AudioInfo, Record
+from kaldi_shar.codecs.wave import WAVE
+from kaldi_shar.streams.files import Span, load, part
+from kaldi_shar.support.lazy import np
+
+
+class Excerpts:
+    """A 16-bit wave is never decoded: only the bytes of the piece are read."""
+
+    def __init__(self, record: Record) -> None:
+        self._record = record
+        self._samples: Samples | None = None
+        info = None if record.encoding == VALUE else audio.header_info(record.data)
+        layout = audio.wave_layout(record.data) if info else None
+        self._plain = layout if layout and layout.plain else None
+        self.info: AudioInfo = info if info and info.samples else self.samples().info
+
+    def samples(self) -> Samples:
+        if self._samples is None:
+            self._samples = WAVE.decode(self._record)
+        return self._samples
+
+    def take(self, key: str, first: int, end: int, columns: Sequence[int] | None, codec: str | None) -> Record:
+        """Samples `first` up to `end`. The whole stays encoded where that saves work for `codec`."""
+        whole = self._record
+        rate, channels, length = self.info
+        every_channel = columns is None or list(columns) == list(range(channels))
+        if first == 0 and end >= length and every_channel and whole.encoding != VALUE:
+            if self._samples is None:
+                return Record(key, whole.encoding, whole.data, whole.origin, whole.line, whole.info)
+            if codec in ("original", audio.format_of(whole.data)):
+                return Record(key, whole.encoding, whole.data, whole.origin, whole.line, self.info)
+        if self._plain:
+            if isinstance(whole.data, Span) and whole.data.crc is not None:
+                whole.data = whole.data.read()  # The checksum covers all of it.
+            size = self._plain.frame_size
+            body = part(whole.data, self._plain.offset + first * size, max(min(end, length) - first, 0) * size)
+            data = np.frombuffer(load(body), "<i2").reshape(-1, channels)
+        else:
+            data = self.samples().data[first:end]
+        if not every_channel:
+            data = data[:, list(columns or ())]
+        return Record(key, VALUE, Samples(np.ascontiguousarray(data), rate), whole.origin, whole.line)

@@ -1,0 +1,77 @@
+"""What only Lhotse can load: mixed and padded cuts, transforms, and its rarer kinds of storage."""
+
+from __future__ import annotations
+
+import copy
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from kaldi_shar.codecs.audio import Samples
+from kaldi_shar.codecs.record import VALUE, AudioInfo, Record
+from kaldi_shar.containers.shar import manifests
+from kaldi_shar.containers.shar.manifests import Manifest
+from kaldi_shar.corpus.outside import stub
+from kaldi_shar.errors import DataError, missing_extra
+from kaldi_shar.support.lazy import np
+
+COMPOSITE = ("MixedCut", "PaddingCut")
+
+
+@contextmanager
+def _asking() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # Lhotse raises every kind, AssertionError included.
+        reason = str(error).partition("\n")[0][:300]
+        raise DataError(f"Lhotse cannot load this cut ({type(error).__name__}: {reason}); mend its manifest") from None
+
+
+def lhotse_cut(line: Manifest, reason: str) -> Any:
+    try:
+        cut_sets = importlib.import_module("lhotse.cut.set")
+    except ImportError:
+        raise missing_extra("lhotse", reason) from None
+    with _asking():
+        return cut_sets.deserialize_cut(copy.deepcopy(line))
+
+
+def flattened(cut: Any, line: Manifest) -> Manifest:
+    """The line of a plain cut that stands for a mixed or padding one. Its manifests are stubs."""
+    with _asking():
+        channels = (getattr(cut, "num_channels", 1) or 1) if cut.has_recording else 1
+        channel = list(range(channels)) if channels > 1 else 0
+        flat = manifests.new_cut(cut.id) | {"duration": cut.duration, "channel": channel}
+        flat["type"] = "MultiCut" if channels > 1 else "MonoCut"
+        flat["supervisions"] = [
+            said.to_dict() | {"recording_id": cut.id, "channel": channel} for said in cut.supervisions
+        ]
+        if cut.has_recording:
+            flat["recording"] = manifests.recording(cut.id, AudioInfo(cut.sampling_rate, channels, cut.num_samples))
+        if cut.has_features:
+            shape = cut.num_frames, cut.num_features
+            flat["features"] = manifests.features(shape, cut.frame_shift, cut.sampling_rate, cut.id, channel)
+            flat["features"] |= {"type": getattr(cut, "features_type", "padding"), "frame_shift": cut.frame_shift}
+        for name, value in _custom(line).items():
+            manifests.set_entry(flat, name, None if name == manifests.UNCLIPPED else stub(value))
+    return flat
+
+
+def _custom(line: Manifest) -> dict[str, Any]:
+    """A mixed cut shows the values of its tracks. Those of a padding track only say how to pad."""
+    custom: dict[str, Any] = {}
+    for track in reversed(line.get("tracks", ())):
+        if track.get("type") != "PaddingCut":
+            custom |= _custom(track["cut"])
+    return custom | (line.get("custom") or {})
+
+
+def load(cut: Any, field: str, is_audio: bool, rate: int) -> Record:
+    with _asking():
+        if field in ("recording", "features"):
+            data = np.asarray(cut.load_audio() if is_audio else cut.load_features())
+        else:
+            data = np.asarray(cut.load_custom(field))
+    value = Samples(np.ascontiguousarray(np.atleast_2d(data).T, np.float32), rate) if is_audio else data
+    return Record(cut.id, VALUE, value, "Lhotse")
