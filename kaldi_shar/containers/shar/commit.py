@@ -22,7 +22,7 @@ def open_target(base: Sequence[str], folder: str) -> Dataset | None:
     if not base and not layout.list_shards(folder):
         return None
     target = Dataset([layout.read_layout([*base, folder], writing=True)])
-    return target if base or next(target.rows(()), None) else None
+    return target if base or any(True for _ in target.rows(())) else None
 
 
 def starts_anew(target: Dataset, request: Request) -> bool:
@@ -77,7 +77,7 @@ def _check_parts(folder: str, label: str, parts: list[tuple[str, dict[str, Any]]
         raise UsageError(f"{folder}: the parts of {label} were written with different sources or options; {discard}")
     owners: dict[str, int] = {}
     for (path, _), (part, _) in zip(parts, jobs, strict=True):
-        for key in Dataset([layout.staged_layout(path)]).keys():
+        for key in Dataset([layout.staged_layout(path)]).keys():  # noqa: SIM118
             if owners.setdefault(key, part) != part:
                 raise DataError(
                     f"{folder}: the key {key} is in parts {owners[key]}/{total} and {part}/{total} of {label}; "

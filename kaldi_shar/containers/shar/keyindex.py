@@ -47,7 +47,7 @@ class KeyIndex:
 
     def get(self, key: str) -> int | None:
         at = bisect_right(self._firsts, key) - 1
-        return None if at < 0 else self._recent.fetch(at, self._load).get(key)  # type: ignore[no-any-return]
+        return None if at < 0 else self._recent.fetch(at, self._load).get(key)
 
     def items(self) -> Iterator[tuple[str, int]]:
         """In sorted key order."""

@@ -133,7 +133,7 @@ def read_journal(folder: str) -> dict[str, Any] | None:
 
 def _entries(folder: str) -> dict[str, dict[str, Any]]:
     journal = read_journal(folder) or {"moves": {}, "deletes": []}
-    entries = {}
+    entries: dict[str, dict[str, Any]] = {}
     for name in {*os.listdir(folder), *journal["moves"]} - {INDEX, *journal["deletes"]}:
         staged = journal["moves"].get(name) and os.path.join(folder, journal["moves"][name])
         entries[name] = {}

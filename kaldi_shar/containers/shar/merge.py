@@ -45,7 +45,9 @@ class Request(NamedTuple):
     permissive: bool = False
 
 
-def unknown_key(name: str, key: str) -> MissingKeyError:
+def unknown_key(name: str, key: str, permissive: bool) -> MissingKeyError:
+    if permissive:
+        return MissingKeyError(f"{name} has no cut with the key {key}")
     return MissingKeyError(
         f"{name} has no cut with the key {key}; check the keys, or drop such items with the p option. "
         "To start a set of one field anew say mode=replace; for other values use another folder or field=, "
@@ -192,9 +194,9 @@ class _Change:
 
 
 def check_sort(target: Dataset, field: str, new_sort: str, mode: str | None) -> None:
-    if mode != "replace" and field in target.fields and (row := target.first(field)):
-        if new_sort and (old_sort := sort_of(row.stored[field])) != new_sort:
-            raise other_kind(target.name, field, old_sort, new_sort)
+    row = target.first(field) if new_sort and mode != "replace" and field in target.fields else None
+    if row and (old_sort := sort_of(row.stored[field])) != new_sort:
+        raise other_kind(target.name, field, old_sort, new_sort)
 
 
 def holds_only(target: Dataset, fields: Mapping[str, str]) -> bool:
@@ -223,7 +225,7 @@ def merge(work: publish.Work, sources: Sequence[str], request: Request, target: 
     changes = [_Change(field, request, target, len(positions), spool) for field in order]
     for row in _staged_rows(sources):
         if row.key not in positions:
-            skips.add(unknown_key(target.name, row.key))
+            skips.add(unknown_key(target.name, row.key, request.permissive))
             continue
         for change in changes:
             if record := (

@@ -124,14 +124,14 @@ class RollingWriter(Closing):
         tag: str = "",
     ) -> None:
         self.names: list[dict[str, str]] = []  # For each shard, its file of each field.
-        self._open = lambda: ShardWriter(create, tag_of(first + len(self.names)) if size else tag, fields, cuts)
-        self._size = size
+        self._open = partial(ShardWriter, create, fields=fields, cuts=cuts)
+        self._size, self._first, self._tag = size, first, tag
         self._shard: ShardWriter | None = None
 
     def start(self) -> ShardWriter:
         """The shard being written. Call this before `close` to get one empty shard out of no items."""
         if self._shard is None:
-            self._shard = self._open()
+            self._shard = self._open(tag_of(self._first + len(self.names)) if self._size else self._tag)
             self.names.append(self._shard.names)
         return self._shard
 

@@ -147,7 +147,7 @@ class FieldsWriter(Closing):
                 self._try_first(target, key, items, values)
             # In a large set, keys in no order would each cost a block of the index. The merge checks those.
             if len(self._seen) < 100_000 and target.position(key) is None:
-                self._skips.add(merge.unknown_key(target.name, key))
+                self._skips.add(merge.unknown_key(target.name, key, self._spec.permissive))
                 return None
         return cut, values
 
