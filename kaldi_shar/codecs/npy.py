@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAGIC = b"\x93NUMPY"
+_STARTS = (MAGIC + b"\1\0", MAGIC + b"\2\0", MAGIC + b"\3\0")
+_SIZE = rb"(?:0|[1-9][0-9]{0,14})"
 _PLAIN = re.compile(
     rb"\{'descr': '([<>|](?:b1|[iu][1248]|f[248]))', 'fortran_order': (True|False), "
-    rb"'shape': \(((?:[0-9]{1,15}, ){0,31}(?:[0-9]{1,15},?)?)\),? ?\}\s*"
+    rb"'shape': \((|%s,|%s(?:, %s){1,31})\),? ?\} *\n" % (_SIZE, _SIZE, _SIZE)
 )
 
 
@@ -38,7 +40,7 @@ def read_header(payload: Payload) -> Header:
         if start[6:7] == b"\1"
         else 12 + int.from_bytes(start[8:12], "little")
     )
-    if not start.startswith(MAGIC) or size > min(len(payload), 1 << 16):
+    if start[:8] not in _STARTS or size > min(len(payload), 1 << 16):
         raise _damaged()
     header = _parse(start if size == len(start) else head(payload, size))
     if size + header.body_size != len(payload):

@@ -60,7 +60,7 @@ def scan(reader: Reader, kind: Kind, skips: Skips) -> Iterator[tuple[int, Record
     most = settings.limit("KEY")
     name, frame = reader.name, kind.frame
     key = before = None
-    line = 1  # Zero once a binary object has made lines meaningless.
+    line = int("kaldi" in kind.encodings)  # Zero once a binary object has made lines meaningless.
     try:
         lines.start_text(reader)
         while True:
@@ -84,7 +84,7 @@ def scan(reader: Reader, kind: Kind, skips: Skips) -> Iterator[tuple[int, Record
                 line += bytes(load(data)).count(b"\n")
     except KaldiSharError as error:
         after = f", after key {before[:200]}" if key is None and before else ""
-        error._at(place(name, key or "", line if before or key is None else 0) + after)
+        error._at(place(name, key or "", line) + after)
         if skips.permissive:
             error.args = (f"{error} (this and all that follows)",)
         skips.add(error)

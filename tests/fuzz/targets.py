@@ -1,0 +1,235 @@
+"""One target for each parser. Whatever the bytes, a target returns or raises one of our own errors.
+
+Targets run in a scratch folder. No input can make them run a command, or open a file or URL that it names.
+"""
+
+import io
+import tarfile
+import warnings
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from kaldi_shar import specifier
+from kaldi_shar.codecs import arrays, audio, htk, ints, npy, posterior, ranges, riff, scalars, tokens, wave
+from kaldi_shar.codecs.record import KALDI_BINARY, KALDI_TEXT, VALUE, AudioInfo, Form, Record
+from kaldi_shar.containers import ark, scp
+from kaldi_shar.containers.tar import archive, footer, headers
+from kaldi_shar.errors import KaldiSharError
+from kaldi_shar.streams import names
+from kaldi_shar.streams.files import load, open_file
+from kaldi_shar.streams.output import FileOutput
+from kaldi_shar.streams.reader import Reader, from_bytes, from_file
+from kaldi_shar.support.checksum import crc32
+from kaldi_shar.support.log import Skips
+
+MATRIX = np.arange(18, dtype=np.float32).reshape(9, 2) / 7
+SAMPLES = audio.Samples(np.arange(12, dtype=np.int16).reshape(6, 2), 8000)
+VALUES = {
+    arrays.MATRIX: MATRIX,
+    arrays.DOUBLE_MATRIX: MATRIX.astype(np.float64),
+    arrays.VECTOR: np.tile(MATRIX[:, 0], 5),
+    arrays.DOUBLE_VECTOR: MATRIX[0].astype(np.float64),
+    ints.INT_VECTOR: np.arange(30, dtype=np.int32),
+    ints.INT_VECTOR_VECTOR: [np.int32([1, 2]), np.int32([])],
+    scalars.INT32: 7,
+    scalars.FLOAT: 0.5,
+    tokens.TOKEN: "né",
+    tokens.TOKEN_VECTOR: ["a", "b"],
+    posterior.POSTERIOR: [[(1, 0.5)], []],
+    wave.WAVE: SAMPLES,
+}
+KINDS = [*VALUES, htk.HTK, htk.SPHINX]
+
+
+def encoded(kind, value, form=KALDI_BINARY):
+    return b"".join(kind.convert(Record("k", VALUE, value, ""), form).parts)
+
+
+def trickle(data):
+    """A pipe that gives a few bytes at a time."""
+    stream = io.BytesIO(data)
+    return Reader("pipe", receive=lambda size: stream.read(min(size, 7)))
+
+
+def stored(data):
+    Path("input").unlink(missing_ok=True)
+    Path("input").write_bytes(data)
+    return open_file("input")
+
+
+def until_refused(items):
+    found = []
+    with suppress(KaldiSharError):
+        for item in items:
+            found.append(item)  # noqa: PERF402 - what came before the error is kept
+    return found
+
+
+def fuzz_specifier(data):
+    text = data.decode("utf-8", "surrogateescape")
+    parsers = specifier.parse_rspecifier, specifier.parse_wspecifier, specifier.split_sources
+    for parse in (*parsers, names.parse_rxfilename, names.parse_wxfilename):
+        with suppress(KaldiSharError):
+            parse(text)
+    if not text.startswith("pipe:") and "://" not in text and "|" not in text:
+        ((source,),) = specifier.split_sources(specifier.escape(text))
+        assert specifier.unescape(source.name) == text
+
+
+def seed_specifier():
+    return [
+        b"ark,t,scp:a.ark,| cat",
+        b"scp,p,s,cs,job=1/2:a.ark:12",
+        b"shar,scp,field=x,codec=lilcom,tick-power=-5,frame-shift=0.01,shard-size=3:a,b,c",
+        b"tar,missing=skip:gt=s-{0,1}.tar,cat a |::b\\,c",
+    ]
+
+
+def fuzz_ark(data):
+    """The first byte picks the value type. How the bytes arrive must not change what is read."""
+    kind, data = KINDS[sum(data[:1]) % len(KINDS)], data[1:]
+    whole, piped = (
+        [record for _, record in until_refused(ark.scan(reader, kind, Skips(False, "")))]
+        for reader in (from_bytes(data), trickle(data))
+    )
+    assert [(record.key, record.data) for record in whole] == [(record.key, record.data) for record in piped]
+    for record in whole:
+        for form in (KALDI_BINARY, KALDI_TEXT, Form(kind.codecs[0])):
+            with suppress(KaldiSharError):
+                kind.convert(record, form)
+        with suppress(KaldiSharError):
+            kind.value(record)
+    with suppress(KaldiSharError):
+        kind.decode(Record("", *kind.frame_file(from_bytes(data), whole=True), ""))
+
+
+def seed_ark():
+    objects = [(kind, encoded(kind, value)) for kind, value in VALUES.items()]
+    objects += [(kind, encoded(kind, value, KALDI_TEXT)) for kind, value in VALUES.items() if kind is not wave.WAVE]
+    objects += [(arrays.MATRIX, encoded(arrays.MATRIX, MATRIX, Form("kaldi", method=method))) for method in (2, 3, 5)]
+    array = encoded(arrays.MATRIX, MATRIX, Form("numpy"))
+    objects += [
+        (arrays.MATRIX, b"NPY\1" + bytes([len(array)]) + array),
+        (htk.HTK, b"\0\0\0\1\0\1\x86\xa0\0\x08\0\x09" + bytes(8)),
+        (htk.SPHINX, b"\0\0\0\x0d" + bytes(52)),
+    ]
+    return [bytes([KINDS.index(kind)]) + 2 * (b"key " + data) for kind, data in objects]
+
+
+def fuzz_scp(data):
+    loader = scp.Loader(arrays.MATRIX)
+    for number, key, target in until_refused(scp.script_lines(trickle(data), Skips(True, ""))):
+        with suppress(KaldiSharError):
+            if names.parse_rxfilename(ranges.split_range(target)[0])[:2] == ("file", "m.ark"):
+                arrays.MATRIX.value(loader.record(key, target, "scp", number))
+
+
+def seed_scp():
+    forms = KALDI_BINARY, KALDI_TEXT, Form("kaldi", method=2)
+    Path("m.ark").write_bytes(b"".join(b"k " + encoded(arrays.MATRIX, MATRIX, form) for form in forms * 4))
+    return [b"a m.ark:2\r\nb\tm.ark:91[0:11,1:1]\n\nc m.ark:512[:,0:1]", b"\xef\xbb\xbfk m.ark\nx cat a |[1:2]\n"]
+
+
+def fuzz_riff(data):
+    for whole in (True, False):
+        with suppress(KaldiSharError):
+            record = Record("k", "audio", riff.take(trickle(data), whole), "")
+            if audio.wave_layout(record.data).plain:  # All else goes to libsndfile, which is not ours.
+                assert wave.WAVE.describe(record) == wave.WAVE.decode(record).info
+                wave.WAVE.convert(record, KALDI_BINARY)
+
+
+def seed_riff():
+    plain = encoded(wave.WAVE, SAMPLES)
+    return [
+        plain,
+        plain[:40] + b"\xff" * 4 + plain[44:],
+        plain[:36] + b"note\3\0\0\0abc\0" + plain[36:] + b"LIST\4\0\0\0INFO",
+        riff.header_for(AudioInfo(8000, 1, 2), 32, riff.IEEE_FLOAT) + bytes(8),
+    ]
+
+
+def fuzz_npy(data):
+    """What we accept, numpy reads as the same array."""
+    with suppress(KaldiSharError):
+        array = npy.decode(data)
+        real = np.load(io.BytesIO(data))
+        assert array.shape == real.shape
+        assert array.dtype.kind not in "iuf" or np.array_equal(array, real, equal_nan=True)
+    for kind in (arrays.MATRIX, arrays.VECTOR, ints.INT_VECTOR):
+        with suppress(KaldiSharError):
+            kind.convert(Record("k", "npy", data, ""), KALDI_BINARY)
+
+
+def seed_npy():
+    seeds = []
+    for array in (MATRIX, MATRIX.T.astype(">f8"), np.arange(3), np.array(["a"]), np.zeros(1, "i4,f4"), np.int8(1)):
+        np.save(stream := io.BytesIO(), array)
+        seeds.append(stream.getvalue())
+    return seeds
+
+
+def _resealed(data):
+    """With true checksums, or few changes would get past them."""
+    blocks = [bytearray(data[at : at + 512]) for at in range(0, len(data), 512)]
+    for block in blocks:
+        if block[257:262] == b"ustar":
+            block[148:156] = b"%06o\0 " % (sum(block) - sum(block[148:156]) + 8 * 32)
+    data = b"".join(blocks)
+    if (start := data.rfind(footer.MAGIC, 0, -12)) >= 0:
+        data = data[:-12] + crc32(data[start:-12]).to_bytes(4, "little") + data[-8:]
+    return data
+
+
+def fuzz_tar(data):
+    with suppress(KaldiSharError):
+        headers.parse_pax(data)
+    for version in (data, _resealed(data)):
+        file = stored(version)
+        for reader in (from_file(file), from_bytes(version)):
+            with suppress(KaldiSharError):
+                for _, payload in archive.members(reader):
+                    load(payload)
+        for offset in range(512, min(len(version), 4096), 512):
+            with suppress(KaldiSharError):
+                if member := archive.member_at(file, offset):
+                    load(member[1])
+
+
+def seed_tar():
+    with FileOutput("seed.tar") as output:
+        writer = archive.TarWriter(output)
+        writer.add("a.txt", [b"one"])
+        writer.add("b" * 120 + ".txt", [b"two"])
+        writer.end()
+    seeds = [Path("seed.tar").read_bytes(), b"14 path=a.txt\n10 size=3\n"]
+    for mode, form in (("w", tarfile.GNU_FORMAT), ("w", tarfile.PAX_FORMAT), ("w:gz", tarfile.USTAR_FORMAT)):
+        member, link = tarfile.TarInfo("d" * 60 + "/" + "e" * 60), tarfile.TarInfo("link")
+        member.size, link.type, link.linkname = 3, tarfile.LNKTYPE, "link"
+        with tarfile.open(fileobj=(stream := io.BytesIO()), mode=mode, format=form) as tar:
+            tar.addfile(member, io.BytesIO(b"one"))
+            tar.addfile(link)
+        data = stream.getvalue()
+        seeds.append(data[:3584] if mode == "w" else data[:4] + bytes(4) + data[8:])  # Without gzip's time.
+    return seeds
+
+
+TARGETS = {
+    "specifier": (fuzz_specifier, seed_specifier),
+    "ark": (fuzz_ark, seed_ark),
+    "scp": (fuzz_scp, seed_scp),
+    "riff": (fuzz_riff, seed_riff),
+    "npy": (fuzz_npy, seed_npy),
+    "tar": (fuzz_tar, seed_tar),
+}
+
+
+def attempt(name, data):
+    """Run a target. A warning from numpy's arithmetic would be noise on a user's terminal, so it fails too."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", RuntimeWarning)
+        for harmless in (UserWarning, DeprecationWarning, SyntaxWarning):
+            warnings.simplefilter("ignore", harmless)
+        TARGETS[name][0](data)
