@@ -375,6 +375,23 @@ def test_every_command_over_shards(line, container, tmp_path):
     assert found == expected and found
 
 
+@pytest.mark.parametrize("name", ["shar", "tar"])
+def test_an_empty_matrix_in_shards_is_treated_as_in_an_archive(name, tmp_path):
+    call("copy-feats", "ark:holed.ark", f"{name}:{tmp_path}/")
+    for line in ("feat-to-dim", "select-feats 1-2", "subsample-feats --n=-2", "paste-feats scp:pitch.scp"):
+        found = call(*line.split(), f"{name}:{tmp_path}/", "ark:-").stdout
+        assert found == kaldi(*line.split(), "ark:holed.ark", "ark:-").stdout, line
+
+
+def test_jobs_add_a_field_to_the_set_that_they_read_even_with_more_jobs_than_keys(tmp_path):
+    call("copy-feats", "scp:feats.scp", f"shar:{tmp_path}/")
+    for job in range(1, 9):
+        call("apply-cmvn-sliding", f"shar,job={job}/8:{tmp_path}/", f"shar,field=cmn,job={job}/8:{tmp_path}/")
+    call("shar-commit", tmp_path)
+    found = call("copy-feats", f"shar,field=cmn:{tmp_path}/", "ark:-").stdout
+    assert_close(found, kaldi("apply-cmvn-sliding", "scp:feats.scp", "ark:-").stdout)
+
+
 @pytest.mark.parametrize("mine", ["apply-cmvn transform-feats", "splice-feats paste-feats"])
 def test_a_recipes_nested_pipeline_with_half_of_it_kaldis(mine, container):
     """Kaldi's programs cannot open shards, so ours stands in front when apply-cmvn is Kaldi's."""

@@ -1,0 +1,29 @@
+"""A bar shows on a terminal, and never in a pipe or a log."""
+
+import re
+
+import pytest
+from tools import ROOT, environment, ours, peer
+
+
+@pytest.fixture
+def slow_table(tmp_path):
+    """A bar waits for a second before it shows."""
+    (tmp_path / "matrix").write_text("[ 1 2 ]\n")
+    lines = [f"utt-{n} sleep 0.4; cat {tmp_path}/matrix; : {n} |\n" for n in range(5)]
+    (tmp_path / "slow.scp").write_text("".join(lines))
+    return f"scp:{tmp_path}/slow.scp"
+
+
+@pytest.mark.parametrize("words", [["copy-feats", "ark:/dev/null"], ["shar-info"]], ids=lambda words: words[0])
+def test_a_terminal_gets_a_bar_with_rate_and_time_left(slow_table, words):
+    name, *rest = words
+    child = peer("pexpect").spawn(str(ROOT / "bin" / name), [slow_table, *rest], env=environment(), timeout=60)
+    screen = child.read().decode()
+    assert child.wait() == 0, screen
+    assert re.search(rf"{name}: +\d+%\|.*\| \d/5 \[\d\d:\d\d<\d\d:\d\d, +[\d.]+(s/ items| items/s)\]", screen), screen
+
+
+def test_a_pipe_gets_only_the_log(slow_table):
+    result = ours("copy-feats", "--print-args=false", slow_table, "ark:/dev/null")
+    assert result.stderr == "LOG (copy-feats[kaldi-shar]) Copied 5 feature matrices.\n"
