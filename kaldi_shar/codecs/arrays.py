@@ -12,6 +12,7 @@ from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Encoded, Form, Record
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
 from kaldi_shar.streams.files import Payload, head, load, part
+from kaldi_shar.streams.lines import bare_return
 from kaldi_shar.streams.reader import Reader, cut_short
 from kaldi_shar.support import digits
 from kaldi_shar.support.lazy import np, values
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 _MATRIX_HEADER = struct.Struct("<5sbibi")
 _VECTOR_HEADER = struct.Struct("<5sbi")
 _DTYPES = {b"F": "<f4", b"D": "<f8"}
+_BARE_RETURN = re.compile(rb"\r[ \t]*[^\s]")
 _COMPRESSED = re.compile(rb"\0B(CM[23]?) ")
 
 
@@ -201,6 +203,8 @@ class Floats(Array):
             raise DataError(f"the JSON value is not {self.noun}; name another field=") from None
 
     def _from_text(self, text: bytes) -> NDArray[Any]:
+        if b"\r" in text and _BARE_RETURN.search(text):
+            raise bare_return()
         flat, lengths = numbers.parse_floats(text[1:-1], self.dtype)
         if self.ndim == 1:
             if b"\n" in text or b";" in text:
