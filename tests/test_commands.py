@@ -242,6 +242,8 @@ def test_options_and_defaults_are_kaldis_and_each_is_compared(name):
         ("add-deltas 'ark:cat feats.ark; exit 3 |' OUT", ["exit 3"]),
         ("paste-feats scp:feats.scp 'ark:cat pitch.ark; exit 3 |' OUT", ["exit 3"]),
         ("paste-feats scp:feats.scp square.mat OUT", ["square.mat"]),
+        ("subset-feats --n=99999999999999999999 scp:feats.scp OUT", ["--n"]),
+        ("subsample-feats --n=-99999999999999999999 scp:feats.scp OUT", ["--n"]),
         ("subsample-feats --n=0 scp:feats.scp OUT", ["--n=0"]),
         ("subsample-feats --offset=-1 scp:feats.scp OUT", ["--offset"]),
         ("extract-segments scp:wav.scp stereo-segments OUT", ["line 2, key s2", "2 channels"]),
@@ -276,6 +278,12 @@ def test_durations_of_streamed_and_archived_audio(tmp_path):
     expected = kaldi("wav-to-duration", "scp:wav.scp", "ark,t:-").stdout
     for source in ("ark:wav.ark", "ark:cat wav.ark |"):
         assert call("wav-to-duration", source, "ark,t:-").stdout == expected
+
+
+def test_a_negative_count_keeps_nothing_and_says_so():
+    words = "subset-feats", "--n=-1", "scp:feats.scp", "ark:-"
+    result = call(*words)
+    assert result.stdout == kaldi(*words).stdout == b"" and len(messages(result, "WARNING")) == 1
 
 
 def test_closing_an_endless_producer_is_no_failure():

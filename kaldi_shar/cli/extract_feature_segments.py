@@ -10,12 +10,10 @@ from kaldi_shar.codecs.record import Record
 from kaldi_shar.features import segments
 from kaldi_shar.support import log
 
-_SECONDS = click.FloatRange(0, 1e9)
-
 
 @kaldi_command("extract-feature-segments", "scp:long/feats.scp data/segments shar:short/")
-@option("--min-segment-length", 0.1, "Skip a segment that has no more seconds than this.", type=_SECONDS)
-@option("--max-overshoot", 0.0, "A segment that ends less than this many seconds late is cut short.", type=_SECONDS)
+@option("--min-segment-length", 0.1, "Skip a segment that has no more seconds than this.")
+@option("--max-overshoot", 0.0, "A segment that ends less than this many seconds late is cut short.")
 @option("--frame-length", 25, "Milliseconds in a frame.", type=click.IntRange(0))
 @option("--frame-shift", 10, "Milliseconds from one frame to the next.", type=click.IntRange(1))
 @option("--snip-edges", True, "Drop the last frames, whose windows reach past the segment's end.")

@@ -9,7 +9,7 @@ from kaldi_shar.support import log
 
 
 @kaldi_command("subsample-feats", "--n=3 scp:data/feats.scp ark:-", "--n=3 shar:out/ shar,frame-shift=0.03:thin/")
-@option("--n", 1, "Keep one frame in this many. Below 0, repeat each frame -N times.")
+@option("--n", 1, "Keep one frame in this many. Below 0, repeat each frame -N times.", type=click.IntRange(-(2**20)))
 @option("--offset", 0, "The first frame to keep.", type=click.IntRange(0))
 @click.argument("source")
 @click.argument("target")

@@ -13,7 +13,7 @@ _DEFAULT_COUNT = 10
 
 
 @kaldi_command("subset-feats", "--n=100 shar:out/ ark:few.ark", "--include=dev/utt2spk shar:out/ shar:dev/")
-@option("--n", _DEFAULT_COUNT, "Keep this many matrices from the start.")
+@option("--n", _DEFAULT_COUNT, "Keep this many matrices from the start.", type=click.IntRange(max=2**31))
 @option("--include", "", "Keep only the keys that start the lines of this file.", metavar="FILE")
 @option("--exclude", "", "Keep all but the keys that start the lines of this file.", metavar="FILE")
 @click.argument("source")

@@ -87,7 +87,7 @@ def tracks_of(item: Item, frame_shift: float) -> list[Track]:
         if array.size and array.ndim in (1, 2) and array.dtype.kind in "biuf":
             array = np.moveaxis(array, manifest.get("temporal_dim", 0), 0)
             step = manifest.get("frame_shift") or _fitting_step(len(array), frame_shift, duration)
-        if not step:
+        if not (step and step > 0):
             log.info(f"Left out {field}, whose shape {array.shape} does not run along time; see --frame-shift")
             continue
         duration = duration or len(array) * step

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 import struct
 from collections.abc import Sequence
@@ -63,18 +62,18 @@ def frame_range(
 ) -> tuple[int, int]:
     """As `sample_range`, for frames that are `shift` milliseconds apart. The last `snipped` are left out."""
 
-    def frame_at(seconds: float) -> int:
-        return math.floor(seconds * 1000 / shift + 0.5)
+    def frame_at(seconds: float) -> float:
+        return (seconds * 1000 / shift + 0.5) // 1
 
     if segment.end == TO_THE_END:
         raise DataError("an end of -1 serves only for audio; give the time")
-    first, last = frame_at(segment.start), frame_at(segment.end) - snipped
+    first, last = int(frame_at(segment.start)), int(frame_at(segment.end)) - snipped
     if first >= frames:
         raise DataError(f"it starts at frame {first}, but {segment.recording} has {frames}; mend the times")
     if last > frames and last >= frames + frame_at(_float32(max_overshoot)):
         raise DataError(f"it ends at frame {last}, but {segment.recording} has {frames}; see --max-overshoot")
     last = min(last, frames)
-    if last - first <= max(frame_at(_float32(min_length)), 0):
+    if last - first <= max(0, frame_at(_float32(min_length))):
         raise DataError(f"it has only {max(last - first, 0)} frames; see --min-segment-length")
     return first, last
 
