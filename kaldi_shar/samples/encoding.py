@@ -54,22 +54,23 @@ def member(spec: Specifier, key: str, field: str, value: Any) -> tuple[str, tupl
     """A tar member's suffix and payload. A field whose name has no known extension gets one from its value."""
     stem, dot, extension = field.rpartition(".")
     extension, encoding = extension.lower(), encoding_of(field)
+    suffix = stem + dot + extension
     if isinstance(value, Buffer):
-        return field, (bytes(value),)
+        return suffix, (bytes(value),)
     if extension == "gz" and stem:
         suffix, parts = member(spec, key, stem, value)
         return suffix + ".gz", (gzip.compress(b"".join(map(load, parts)), mtime=0),)
     if extension in ("pt", "pth"):
         torch.save(value, buffer := io.BytesIO())
-        return field, (buffer.getvalue(),)
+        return suffix, (buffer.getvalue(),)
     if extension == "cls":
         if not hasattr(value, "__index__") or getattr(value, "ndim", 0):
             raise ValueTypeError(f"a class is an int, not a {type(value).__name__}; convert it with int()")
-        return field, (b"%d" % operator.index(value),)
+        return suffix, (b"%d" % operator.index(value),)
     if encoding == "text":
-        return field, (_text(value),)
+        return suffix, (_text(value),)
     if encoding == "json":
-        return field, (jsontext.dumps(value),)
+        return suffix, (jsontext.dumps(value),)
     if encoding in ("npy", "llc"):
         item = ARRAY.encode(
             key, ARRAY.check(value), Form("lilcom" if encoding == "llc" else "numpy", False, 0, spec.tick_power)

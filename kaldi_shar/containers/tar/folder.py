@@ -7,7 +7,6 @@ on readers see the new set, wherever each shard is, and the next writer finishes
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -63,6 +62,41 @@ def entries(folder: str, writing: bool = False) -> dict[str, str] | None:
     return found
 
 
+def _follow_plan(work: str) -> None:
+    home, plan = os.path.dirname(work), _plan(work)
+    for comes, name in plan:
+        path = os.path.join(home, name)
+        with suppress(FileNotFoundError):  # The offsets that Energon keeps beside a shard would be stale.
+            os.unlink(path + ".idx")
+        with suppress(FileNotFoundError):
+            if comes:
+                os.replace(_waiting(work, name), path)
+            else:
+                os.unlink(path)
+    if plan:
+        disk.sync_folder(home)
+        os.unlink(os.path.join(work, "plan"))
+        disk.sync_folder(work)
+
+
+def _remove(work: str) -> None:
+    """The lock goes last, since the next writer may start as soon as it has."""
+    for name in sorted(os.listdir(work), key="lock".__eq__):
+        os.unlink(os.path.join(work, name))
+    with suppress(OSError):
+        os.rmdir(work)
+
+
+def _clear_if_dead(work: str) -> None:
+    if os.path.islink(work) or (claim := disk.lock(os.path.join(work, "lock"), wait=False)) is None:
+        return
+    try:
+        _follow_plan(work)
+        _remove(work)
+    finally:
+        os.close(claim)
+
+
 class Replacement(Output):
     """New shards for a folder. Set `old` to the names that they replace, and commit it as any output."""
 
@@ -79,39 +113,22 @@ class Replacement(Output):
         return FileOutput(_waiting(self._work, name), sync=True)
 
     def _start(self) -> None:
-        self._made = not os.path.isdir(self.name)
+        self._home = os.path.join(os.getcwd(), self.name)  # The program may change its directory before it closes.
+        self._work = os.path.join(self._home, os.path.basename(self._work))
+        self._made = not os.path.isdir(self._home)
         with disk.doing(f"write {self.name}"):
             while True:
-                os.makedirs(self._work, exist_ok=True)
-                with suppress(FileNotFoundError):  # A writer that was just ending took the folder along.
+                os.makedirs(self._home, exist_ok=True)
+                with suppress(FileNotFoundError):  # A writer that was just ending took a folder along.
+                    for name in os.listdir(self._home):
+                        if name.startswith(_WORK):
+                            _clear_if_dead(os.path.join(self._home, name))
+                    os.makedirs(self._work, exist_ok=True)
                     claim = disk.lock(os.path.join(self._work, "lock"), wait=False)
                     break
-            if claim is None:
-                raise ExistsError(f"another process is writing {self.name}; wait for it, or give each job a pattern")
-            self._claim = claim
-            try:
-                self._follow_plan()
-                for name in set(os.listdir(self._work)) - {"lock"}:
-                    os.unlink(os.path.join(self._work, name))
-            except BaseException:
-                os.close(claim)
-                raise
-
-    def _follow_plan(self) -> None:
-        plan = _plan(self._work)
-        for comes, name in plan:
-            path = os.path.join(self.name, name)
-            with suppress(FileNotFoundError):  # The offsets that Energon keeps beside a shard would be stale.
-                os.unlink(path + ".idx")
-            with suppress(FileNotFoundError):
-                if comes:
-                    os.replace(_waiting(self._work, name), path)
-                else:
-                    os.unlink(path)
-        if plan:
-            disk.sync_folder(self.name)
-            os.unlink(os.path.join(self._work, "plan"))
-            disk.sync_folder(self._work)
+        if claim is None:
+            raise ExistsError(f"another process is writing {self.name}; wait for it, or give each job a pattern")
+        self._claim = claim
 
     def finish(self) -> None:
         pass
@@ -120,9 +137,9 @@ class Replacement(Output):
         steps = [f"+{name}" for name in self._names] + [f"-{name}" for name in set(self.old) - set(self._names)]
         with disk.doing(f"write {self.name}"):
             disk.sync_folder(self._work)
-            disk.sync_folder(self.name)
+            disk.sync_folder(self._home)
             output.write_file(os.path.join(self._work, "plan"), os.fsencode("\0".join(steps)), sync=True)
-            self._follow_plan()
+            _follow_plan(self._work)
         self._made = False
         self.abort()
 
@@ -131,10 +148,10 @@ class Replacement(Output):
             return
         self._open = False
         if not os.path.exists(os.path.join(self._work, "plan")):
-            shutil.rmtree(self._work, ignore_errors=True)
-            if self._made:
-                with suppress(OSError):
-                    os.rmdir(self.name)
+            with suppress(OSError):
+                _remove(self._work)
+                if self._made:
+                    os.rmdir(self._home)
         os.close(self._claim)
 
 

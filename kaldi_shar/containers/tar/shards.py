@@ -34,14 +34,16 @@ class Shard:
         self.status = status
         self.saved: Callable[[File], Listing | None] | None = None  # Checks the file, and may know its members.
         self._path = path or name
+        self._start = os.getcwd() if status and not os.path.isabs(name) else ""
 
     def open(self, sequential: bool = False) -> File:
+        start = self._start if self._start and self._start != os.getcwd() else ""
         try:
-            file = open_file(self._path, sequential)
+            file = open_file(os.path.join(start, self._path), sequential)
         except MissingFileError:
             if self._path == self.name:
                 raise
-            file = open_file(self.name)  # Its writer has moved it into place.
+            file = open_file(os.path.join(start, self.name))  # Its writer has moved it into place.
         if self.status and file.identity != identity(self.status):
             raise DataError(f"{self.name} has changed since the reader was opened; open it again")
         return file
@@ -52,9 +54,9 @@ class Stream(Shard):
 
     seekable = False
 
-    def __init__(self, name: str, start: Callable[[], Reader], repeatable: bool = False) -> None:
+    def __init__(self, name: str, connect: Callable[[], Reader], repeatable: bool = False) -> None:
         super().__init__(name)
-        self._start = start
+        self._connect = connect
         self._repeatable = repeatable
         self._used = False
 
@@ -62,7 +64,7 @@ class Stream(Shard):
         if self._used and not self._repeatable:
             raise UsageError(f"{self.name} is a stream, and has been read; save it to a file to read it again")
         self._used = True
-        return self._start()
+        return self._connect()
 
 
 def _command(command: str) -> Stream:
