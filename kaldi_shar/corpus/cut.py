@@ -180,7 +180,7 @@ class Cut:
     def _load(self, field: str) -> NDArray[Any]:
         kind, record = value_of(self, field, Outside())
         value = kind.decode(record)
-        return np.array(value.normalized().T, order="C") if kind is WAVE else value  # type: ignore[no-any-return]
+        return np.array(value.normalized().T, order="C") if kind is WAVE else value
 
     def to_dict(self) -> dict[str, Any]:
         """A copy of the manifest. Data held in memory or in a shard appears as a placeholder."""

@@ -123,7 +123,7 @@ def _describe(line: Manifest, field: str, old: Manifest, encoded: Encoded) -> Ma
     if kind == "recording":
         return _describe_audio(line, field, old, encoded)
     shape = encoded.info.shape
-    new = outside.stub(old)
+    new: Manifest = outside.stub(old)
     if kind == "array":
         return new | {"shape": list(shape)}
     new["start"] = line["start"]
@@ -153,4 +153,4 @@ def _describe_audio(line: Manifest, field: str, old: Manifest, encoded: Encoded)
             manifests.set_entry(line, f"{field}_unaligned", True)
     elif line["start"]:
         raise UsageError(f"the set has this cut start at {line['start']} s, so its audio cannot be stored from 0")
-    return outside.stub(old) | manifests.recording(old["id"], encoded.info, channels)
+    return {**outside.stub(old), **manifests.recording(old["id"], encoded.info, channels)}

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from itertools import accumulate
+import re
+from collections.abc import Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 from kaldi_shar.codecs import arrays, audio, llc, npy
@@ -58,24 +60,38 @@ def lies_outside(manifest: Manifest) -> bool:
     return all(kind != "shar" and isinstance(source, str) for kind, source in _storage_of(manifest))
 
 
+def paths_in(item: Any) -> Iterator[str]:
+    """The files that a cut's line names, at any depth."""
+    if isinstance(item, dict):
+        if item.get("type") == "file" and "source" in item:
+            yield str(item["source"])
+        elif str(item.get("storage_type")).endswith("_files"):
+            yield os.path.join(str(item.get("storage_path")), str(item.get("storage_key")))
+        elif "storage_path" in item:
+            yield re.sub(r":[0-9]+$", "", str(item["storage_path"]))
+    for inner in item.values() if isinstance(item, dict) else item:
+        if isinstance(inner, dict | list):
+            yield from paths_in(inner)
+
+
 def stub(value: Any) -> Any:
     """A manifest that says "in the shard, from 0" in place of where its data is. A plain value stays as it is."""
     kind = manifests.type_of(value)
     if kind == "recording":
         rest = {key: held for key, held in value.items() if key != "transforms"}
-        return rest | {"sources": [{"type": "shar", "channels": _channels(value), "source": ""}]}
+        return rest | {"sources": [{"type": "shar", "channels": channels_in(value), "source": ""}]}
     if kind == "temporal":
         return value | {"array": stub(value["array"]), "start": 0}
     return value | {"storage_type": "shar", "storage_path": "", "storage_key": ""} if kind else value
 
 
-def _channels(recording: Manifest) -> list[int]:
+def channels_in(recording: Manifest) -> list[int]:
     return [channel for source in recording["sources"] for channel in source["channels"]]
 
 
 def chosen_channels(line: Manifest, field: str) -> list[int]:
     """The channels of a recording that a cut uses, in the order of the sources."""
-    held = _channels(manifests.entry(line, field))
+    held = channels_in(manifests.entry(line, field))
     chosen = line.get("channel") if field == "recording" else manifests.entry(line, f"{field}_channel_selector")
     return (
         held
@@ -127,7 +143,7 @@ class Outside:
         if recording.get("transforms"):
             raise NeedsLhotse("a recording with transforms")
         key, rate, channels = line["id"], recording["sampling_rate"], chosen_channels(line, field)
-        if absent := set(channels).difference(_channels(recording)):
+        if absent := set(channels).difference(channels_in(recording)):
             raise DataError(f"the recording has no channel {min(absent)}; correct the cut")
         first, count = (
             manifests.samples_in(time, rate) for time in (line.get("start", 0), manifests.full_duration(line))
@@ -238,7 +254,7 @@ def _chunks(key: str, path: str, sizes: str, first: int, end: int | None) -> Rec
         raise DataError(f"{path} does not hold the bytes that the manifest lists; it is truncated or was rewritten")
     skipped = first // _CHUNK_FRAMES
     edges = edges[skipped : None if end is None else -(-end // _CHUNK_FRAMES) + 1]
-    chunks = [load(Span(file, start, stop - start)) for start, stop in zip(edges, edges[1:], strict=False)]
+    chunks = [load(Span(file, start, stop - start)) for start, stop in pairwise(edges)]
     if not chunks:
         raise DataError(f"the array in {path} ends before row {first}; correct the cut")
     if len(chunks) == 1:

@@ -14,6 +14,7 @@ from kaldi_shar.containers.shar import manifests
 from kaldi_shar.containers.shar.manifests import Manifest
 from kaldi_shar.corpus.outside import stub
 from kaldi_shar.errors import DataError, missing_extra
+from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 
 COMPOSITE = ("MixedCut", "PaddingCut")
@@ -42,7 +43,7 @@ def flattened(cut: Any, line: Manifest) -> Manifest:
     with _asking():
         channels = (getattr(cut, "num_channels", 1) or 1) if cut.has_recording else 1
         channel = list(range(channels)) if channels > 1 else 0
-        flat = manifests.new_cut(cut.id) | {"duration": cut.duration, "channel": channel}
+        flat: Manifest = manifests.new_cut(cut.id) | {"duration": cut.duration, "channel": channel}
         flat["type"] = "MultiCut" if channels > 1 else "MonoCut"
         flat["supervisions"] = [
             said.to_dict() | {"recording_id": cut.id, "channel": channel} for said in cut.supervisions
@@ -61,9 +62,15 @@ def flattened(cut: Any, line: Manifest) -> Manifest:
 def _custom(line: Manifest) -> dict[str, Any]:
     """A mixed cut shows the values of its tracks. Those of a padding track only say how to pad."""
     custom: dict[str, Any] = {}
-    for track in reversed(line.get("tracks", ())):
-        if track.get("type") != "PaddingCut":
-            custom |= _custom(track["cut"])
+    unclear = set()
+    for track in line.get("tracks", ()):
+        for name, value in _custom(track["cut"]).items() if track.get("type") != "PaddingCut" else ():
+            if name in custom and manifests.type_of(value) in ("array", "temporal"):
+                unclear.add(name)
+            custom.setdefault(name, value)
+    for name in sorted(unclear):
+        log.warn(f"key {line['id']}: {name} is left out, since several tracks have one and arrays cannot be mixed")
+        del custom[name]
     return custom | (line.get("custom") or {})
 
 

@@ -1,0 +1,432 @@
+"""shar-pack and shar-unpack, judged by Kaldi and Lhotse."""
+
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+import tools
+from corpora import assert_same, kaldi_arrays, kaldi_waves, lhotse_cuts, loaded, shards, varied_cuts, wav, write_files
+
+from kaldi_shar import SharReader
+
+lhotse = tools.peer("lhotse")
+pytestmark = pytest.mark.filterwarnings("ignore:You requested a subset")
+SEGMENTS = """\
+ann-1 flac 0.25 1.5
+ann-2 stereo 0.01 0.73 1
+ann-3 piped 0.5 -1
+bob-1 flac 1.0 2.3
+bob-2 ark 0 0.61
+bob-3 stereo 0.35 1.0 0
+bob-4 piped 0 0.4
+"""
+KEYS = [line.split()[0] for line in SEGMENTS.splitlines()]
+
+
+def pack(*arguments, **options):
+    return tools.call("shar-pack", "--num-jobs=1", *arguments, **options)
+
+
+def refusal(*arguments):
+    return tools.error_of("shar-pack", "--num-jobs=1", *arguments, runner=tools.call)
+
+
+def waves_of(folder):
+    if (folder / "segments").exists():
+        return kaldi_waves("extract-segments", f"scp:{folder}/wav.scp", folder / "segments")
+    return kaldi_waves("wav-copy", f"scp:{folder}/wav.scp")
+
+
+def packed_waves(folder):
+    return {cut.id: (cut.load_audio().T * 32768, cut.sampling_rate) for cut in SharReader(in_dir=folder)}
+
+
+def assert_valid(folder):
+    """The rules of Kaldi's validate_data_dir.sh on order and keys."""
+    tables = {
+        path.name: [line.split() for line in path.read_bytes().splitlines()]
+        for path in folder.iterdir()
+        if path.suffix not in (".ark", ".some") and path.name != "frame_shift"
+    }
+    keys = {name: [words[0] for words in table] for name, table in tables.items()}
+    assert all(column == sorted(set(column)) for column in keys.values())
+    assert [[key, words[0]] for words in tables["spk2utt"] for key in words[1:]] == tables["utt2spk"]
+    recordings = sorted({words[1] for words in tables["segments"]}) if "segments" in tables else keys["utt2spk"]
+    for name, column in keys.items():
+        by = recordings if name in ("wav.scp", "reco2dur") else keys["spk2utt" if name[:3] == "spk" else "utt2spk"]
+        assert column == by, name
+
+
+@pytest.fixture(scope="module")
+def data(tmp_path_factory):
+    """Segments of a file, a command and an archive, at two rates, with features from the real Kaldi."""
+    root = tmp_path_factory.mktemp("corpus")
+    wav(root / "a b.flac", 1, 32000)
+    wav(root / "stereo é.WAV", 2, 22050, 22050, 2, format="WAV")
+    wav(root / "c.wav", 3, 20001)
+    tools.kaldi("wav-copy", f"scp:echo ark {root}/c.wav |", f"ark:{root}/wav.ark")
+    sox = tools.program("sox")
+    folder = write_files(
+        root / "data",
+        wav_scp=f"ark {root}/wav.ark:4\nflac {sox} '{root}/a b.flac' -t wav - |\n"
+        f"piped echo >> {root}/runs; tail -c +45 {root}/c.wav | {sox} -V1 -t s16 -r 16000 -c 1 - -t wav - |\n"
+        f"stereo {root}/stereo é.WAV\n",
+        segments=SEGMENTS,
+        text="".join(f"{key} {'café 语音 $(x) ' + key if key != 'bob-2' else ''}".strip() + "\n" for key in KEYS),
+        utt2spk="".join(f"{key} {key[:3]}\n" for key in KEYS),
+        utt2lang="".join(f"{key} fr\n" for key in KEYS),
+        utt2uniq="".join(f"{key} 00{key[-1]}\n" for key in KEYS),
+        spk2gender="ann f\nbob m\n",
+        reco2dur="ark 9\nflac 9\npiped 9\nstereo 9\n",
+        cmvn_scp="ann nowhere.ark:4\nbob nowhere.ark:99\n",
+        frame_shift="0.01\n",
+    )
+    tools.kaldi("extract-segments", f"scp:{folder}/wav.scp", folder / "segments", f"ark,scp:{root}/s.ark,{root}/s.scp")
+    for rate, choice in (16000, "-v"), (22050, ""):
+        waves = f"scp:grep {choice} -e ann-2 -e bob-3 {root}/s.scp |"
+        tools.kaldi("compute-mfcc-feats", f"--sample-frequency={rate}", waves, f"ark:{root}/{rate}.ark")
+    both = f"ark:cat {root}/16000.ark {root}/22050.ark |"
+    tools.kaldi("copy-feats", "--compress=true", both, f"ark,scp:{root}/feats.ark,{folder}/feats.scp")
+    tools.kaldi("compute-vad", f"scp:{folder}/feats.scp", f"ark,scp:{root}/vad.ark,{folder}/vad.scp")
+    tools.kaldi(
+        "copy-int-vector",
+        "ark:-",
+        f"ark,scp:{root}/i.ark,{folder}/words.scp",
+        stdin="".join(f"{key} 1 2 3\n" for key in KEYS).encode(),
+    )
+    return folder
+
+
+@pytest.fixture(scope="module")
+def packed(data):
+    result = pack("--shard-size=3", data, data.parent / "set")
+    assert "cmvn.scp" in result.stderr
+    return data.parent / "set"
+
+
+def copy_of(data, tmp_path, *names):
+    write_files(tmp_path / "data")
+    for name in names or [path.name for path in data.iterdir()]:
+        shutil.copy(data / name, tmp_path / "data")
+    return tmp_path / "data"
+
+
+def test_a_data_directory_trains_in_lhotse(data, packed):
+    assert_same(packed_waves(packed), waves_of(data))
+    cuts = lhotse_cuts(packed)
+    features, vad = (
+        kaldi_arrays("copy-feats", f"scp:{data}/feats.scp"),
+        kaldi_arrays("copy-vector", f"scp:{data}/vad.scp"),
+    )
+    assert_same({cut.id: cut.load_features() for cut in cuts}, features)
+    assert_same({cut.id: cut.load_vad() for cut in cuts}, vad)
+    for cut in cuts:
+        lhotse.validate(cut)
+    said = cuts[0].supervisions[0]
+    assert (said.text, said.speaker, said.gender, said.language) == ("café 语音 $(x) ann-1", "ann", "f", "fr")
+    assert (cuts[0].uniq, cuts[0].load_words().tolist()) == ("001", [1, 2, 3])
+    for rate in 16000, 22050:
+        batch = lhotse.dataset.K2SpeechRecognitionDataset(return_cuts=True)[
+            lhotse.CutSet.from_cuts([cut for cut in cuts if cut.sampling_rate == rate])
+        ]
+        for cut, rows, count in zip(
+            batch["supervisions"]["cut"], batch["inputs"], batch["supervisions"]["num_frames"], strict=True
+        ):
+            np.testing.assert_equal(rows[:count].numpy(), features[cut.id])
+
+
+def test_it_unpacks_to_what_it_was(data, packed, tmp_path):
+    tools.call("shar-unpack", packed, tmp_path)
+    assert_valid(tmp_path)
+    assert_same(waves_of(tmp_path), waves_of(data))
+    for program, name in ("copy-feats", "feats"), ("copy-vector", "vad"), ("copy-int-vector", "words"):
+        assert_same(*(kaldi_arrays(program, f"scp:{folder}/{name}.scp") for folder in (tmp_path, data)))
+    for name in "text", "utt2spk", "spk2gender", "utt2lang", "utt2uniq", "frame_shift":
+        assert (tmp_path / name).read_bytes() == (data / name).read_bytes()
+    assert "--overwrite" in tools.error_of("shar-unpack", packed, tmp_path, runner=tools.call)
+    write_files(tmp_path, segments="stale\n", notes="kept\n")
+    tools.call("shar-unpack", "--overwrite", packed, tmp_path)
+    assert not (tmp_path / "segments").exists() and (tmp_path / "notes").exists()
+
+
+def test_links_copy_nothing(data, tmp_path):
+    pack("--audio=wav", data, tmp_path / "set")
+    tools.call("shar-unpack", "--link", tmp_path / "set", tmp_path / "out")
+    assert_valid(tmp_path / "out")
+    assert not list((tmp_path / "out").glob("*.ark"))
+    assert_same(waves_of(tmp_path / "out"), waves_of(data))
+    assert (
+        tools.call("copy-feats", f"scp:{tmp_path}/out/feats.scp", "ark:-").stdout
+        == tools.kaldi("copy-feats", f"scp:sort {data}/feats.scp |", "ark:-").stdout
+    )
+    pack("--audio=wav", tmp_path / "out", tmp_path / "again")
+    for again, cut in zip(lhotse_cuts(tmp_path / "again"), lhotse_cuts(tmp_path / "set"), strict=True):
+        np.testing.assert_equal(
+            [again.load_audio(), again.load_features(), again.load_words()],
+            [cut.load_audio(), cut.load_features(), cut.load_words()],
+        )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--shard-size=2"], ["--shard-size=0"], ["--shard-size=3", "--shuffle", "--seed=4", "--features=lilcom"]],
+)
+def test_jobs_change_no_byte_and_a_recording_is_read_once(data, tmp_path, options):
+    for jobs in 1, 2:
+        (data.parent / "runs").write_text("")
+        tools.ours("shar-pack", f"--num-jobs={jobs}", *options, data, tmp_path / str(jobs), env={"LC_ALL": "C"})
+        assert (data.parent / "runs").read_text() == "\n"
+    assert shards(tmp_path / "1") == shards(tmp_path / "2")
+    found = packed_waves(tmp_path / "2")
+    assert (list(found) != KEYS) == ("--shuffle" in options)
+    assert_same(found, waves_of(data))
+
+
+def test_features_alone_and_audio_alone(data, tmp_path):
+    pack(copy_of(data, tmp_path, "feats.scp"), tmp_path / "features")
+    found = {cut.id: cut.load_features() for cut in lhotse_cuts(tmp_path / "features")}
+    assert_same(found, kaldi_arrays("copy-feats", f"scp:{data}/feats.scp"))
+    tools.call("shar-unpack", tmp_path / "features", tmp_path / "out")
+    assert_valid(tmp_path / "out")
+    folder = copy_of(data, tmp_path / "other", "wav.scp")
+    pack(folder, tmp_path / "audio")
+    found = {cut.id: (cut.load_audio().T * 32768, cut.sampling_rate) for cut in lhotse_cuts(tmp_path / "audio")}
+    assert_same(found, waves_of(folder))
+
+
+def test_untidy_files_give_the_same_bytes(data, packed, tmp_path):
+    folder = copy_of(data, tmp_path)
+    for path in folder.iterdir():
+        rows = [line.replace(b" ", b"\t ", 1) + b" " for line in path.read_bytes().splitlines()]
+        path.write_bytes(b"\xef\xbb\xbf" + b"\r\n\r\n".join(rows[::-1]))
+    write_files(folder, **{".DS_Store": b"\0\1", "._text": b"\0\5", "utt2spk.bak": "x\n"})
+    write_files(folder / "log", a="b")
+    pack("--shard-size=3", folder, tmp_path / "set")
+    assert shards(tmp_path / "set") == shards(packed)
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "expected"),
+    [
+        ("text", lambda text: text.decode().encode("utf-16"), ["text, line 1", "UTF-16"]),
+        ("text", lambda text: text.replace("é".encode(), b"\xe9"), ["text, line 1", "UTF-8"]),
+        ("text", lambda text: text + b"ann-2 again\n", ["text, line 8", "ann-2", "line 2"]),
+        ("text", lambda text: b"id words\n" + text, ["id on line 1", "--permissive"]),
+        ("utt2spk", lambda text: text.replace(b"bob-1 bob\n", b""), ["utt2spk lacks 1 key", "bob-1"]),
+        ("utt2spk", lambda text: text.replace(b" bob", b" b ob"), ["utt2spk, line 4"]),
+        ("segments", lambda text: text.replace(b"0.25", b"0,25"), ["segments, line 1", "0,25"]),
+        ("segments", lambda text: b"utt rec start end\n" + text, ["segments, line 1"]),
+        ("segments", lambda text: text.replace(b" ark ", b" gone "), ["wav.scp lacks", "gone"]),
+        ("frame_shift", lambda text: b"0,01\n", ["frame_shift"]),
+    ],
+)
+def test_faults_are_found_before_the_work(data, tmp_path, name, change, expected):
+    folder = copy_of(data, tmp_path)
+    (folder / name).write_bytes(change((folder / name).read_bytes()))
+    (data.parent / "runs").write_text("")
+    error = refusal(folder, tmp_path / "set")
+    assert all(part in error for part in expected), error
+    assert not (data.parent / "runs").read_text() and not (tmp_path / "set").exists()
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "expected", "lost"),
+    [
+        ("wav.scp", "wav.ark:4", "absent.wav", "absent.wav", ["bob-2"]),
+        ("wav.scp", "piped echo", "piped exit 7; echo", "exit status 7", ["ann-3", "bob-4"]),
+        ("segments", "1.0 2.3", "1.0 2.6", "bob-1", ["bob-1"]),
+        ("segments", "0.73 1", "0.73 2", "channel 2", ["ann-2"]),
+        ("segments", "0.25 1.5", "0.25 1.0", "--frame-shift", ["ann-1"]),
+        ("text", "bob-2\n", "", "bob-2", []),
+    ],
+)
+def test_permissive_skips_only_what_is_bad(data, tmp_path, name, old, new, expected, lost):
+    folder = copy_of(data, tmp_path)
+    (folder / name).write_text((folder / name).read_text().replace(old, new))
+    assert expected in refusal("--shard-size=2", folder, tmp_path / "set")
+    assert not (tmp_path / "set").exists() or not shards(tmp_path / "set")
+    result = pack("--shard-size=2", "--permissive", folder, tmp_path / "set")
+    assert [cut.id for cut in lhotse_cuts(tmp_path / "set")] == [key for key in KEYS if key not in lost]
+    assert not lost or f"Skipped {len(lost)} " in result.stderr
+
+
+def test_overwrite(data, packed, tmp_path):
+    shutil.copytree(packed, tmp_path / "set")
+    assert "--overwrite" in refusal(data, tmp_path / "set")
+    assert shards(tmp_path / "set") == shards(packed)
+    result = pack("--overwrite", "--audio=none", "--field=words:none", data, tmp_path / "set")
+    assert "wav.scp" in result.stderr and "words.scp" in result.stderr
+    assert sorted(shards(tmp_path / "set")) == ["cuts.000000.jsonl.gz", "features.000000.tar", "vad.000000.tar"]
+
+
+def test_commands_can_be_ruled_out(data, tmp_path, monkeypatch):
+    monkeypatch.setenv("KALDI_SHAR_NO_COMMANDS", "1")
+    (data.parent / "runs").write_text("")
+    assert "KALDI_SHAR_NO_COMMANDS" in refusal(data, tmp_path / "set")
+    assert not (data.parent / "runs").read_text()
+
+
+def test_resume_after_a_kill(tmp_path):
+    for number in range(6):
+        wav(tmp_path / f"{number}.wav", number, 4000)
+    script = "".join(
+        f"u{n} echo {n} >> runs; while [ -e stop{n} ]; do sleep 0.05; done; cat {n}.wav |\n" for n in range(1, 6)
+    )
+    write_files(tmp_path / "data", wav_scp="u0 0.wav\n" + script)
+    options = ["--num-jobs=2", "--shard-size=2", "data"]
+    tools.ours("shar-pack", *options, "unbroken", cwd=tmp_path)
+    write_files(tmp_path, runs="", stop4="", stop5="")
+    command = [tools.ROOT / "bin/shar-pack", "--num-jobs=1", *options[1:], "set"]
+    with subprocess.Popen(command, cwd=tmp_path, env=tools.environment(), stderr=subprocess.DEVNULL) as process:
+        while "4" not in (tmp_path / "runs").read_text():
+            assert process.poll() is None
+            time.sleep(0.02)
+        process.kill()
+    for name in "stop4", "stop5", "runs":
+        (tmp_path / name).unlink()
+    with pytest.raises(Exception, match="--resume"):
+        list(SharReader(in_dir=tmp_path / "set"))
+    assert "changed" in tools.error_of("shar-pack", "--resume", "--audio=wav", *options, "set", cwd=tmp_path)
+    for path in tmp_path / "data/wav.scp", tmp_path / "0.wav":
+        path.rename(tmp_path / "kept")
+        path.write_bytes((tmp_path / "kept").read_bytes().replace(b"u5", b"u6") + b"\n")
+        assert "changed" in tools.error_of("shar-pack", "--resume", *options, "set", cwd=tmp_path)
+        (tmp_path / "kept").replace(path)
+    tools.ours("shar-pack", "--resume", *options, "set", cwd=tmp_path)
+    assert (tmp_path / "runs").read_text().split() == ["4", "5"]
+    assert shards(tmp_path / "set") == shards(tmp_path / "unbroken")
+
+
+def test_array_jobs(data, tmp_path):
+    for job in 3, 1, 2:
+        pack(f"--job={job}/3", "--shard-size=2", data, tmp_path / "set")
+    tools.call("shar-commit", tmp_path / "set")
+    assert [cut.id for cut in lhotse_cuts(tmp_path / "set")] == KEYS
+    assert_same(packed_waves(tmp_path / "set"), waves_of(data))
+
+
+def test_dask_gives_the_same_bytes(data, packed, tmp_path):
+    distributed = tools.peer("distributed")
+    with distributed.LocalCluster(
+        n_workers=2, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+    ) as cluster:
+        tools.ours("shar-pack", f"--scheduler={cluster.scheduler_address}", "--shard-size=3", data, tmp_path / "set")
+    assert shards(tmp_path / "set") == shards(packed)
+
+
+WITHOUT_LHOTSE = """
+import sys
+sys.modules["lhotse"] = None
+from kaldi_shar.cli.main import load
+sys.exit(load("shar-pack").run(sys.argv[1:]))
+"""
+
+
+def test_manifests_pack_without_lhotse(tmp_path):
+    cuts = varied_cuts(tmp_path)
+    tools.peer("kaldiio").save_ark(str(tmp_path / "k.ark"), {"k": cuts[0].load_features()}, scp=str(tmp_path / "k.scp"))
+    for path in f"{tmp_path}/k.ark:2", f"{tmp_path}/k.scp":
+        features = lhotse.fastcopy(cuts[0].features, storage_type="kaldiio", storage_path=path, storage_key="k")
+        cuts.append(
+            lhotse.fastcopy(
+                cuts[0], id=f"kaldi{len(cuts)}", features=features, start=0.2, duration=0.5, supervisions=[]
+            )
+        )
+    lhotse.CutSet.from_cuts(cuts).to_file(tmp_path / "cuts.jsonl.gz")
+    tools.run([sys.executable, "-c", WITHOUT_LHOTSE, "--shard-size=3", tmp_path / "cuts.jsonl.gz", tmp_path / "set"])
+    for found, cut in zip(lhotse_cuts(tmp_path / "set"), cuts, strict=True):
+        assert_same(loaded(found), loaded(cut))
+    rows = gzip.decompress((tmp_path / "cuts.jsonl.gz").read_bytes()).splitlines()
+    write_files(
+        tmp_path,
+        **{"untidy.JSONL": b"\xef\xbb\xbf" + b" \r\n\r\n".join(rows), "list.json": b"[" + b",\n".join(rows) + b"]"},
+    )
+    for name in "untidy.JSONL", "list.json":
+        pack("--shard-size=3", "--overwrite", tmp_path / name, tmp_path / "same")
+        assert shards(tmp_path / "same") == shards(tmp_path / "set")
+    for bad, expected in (
+        (rows[0], "twice"),
+        (rows[1][:50], "JSON"),
+        (b'{"id": "r", "sources": []}', "not a cut"),
+        (b'{"id": "r", "type": "MonoCut"}', "duration"),
+    ):
+        write_files(tmp_path, bad=rows[0] + b"\n" + bad)
+        error = refusal(tmp_path / "bad", tmp_path / "none")
+        assert "line 2" in error and expected in error
+    for cut in cuts[0].pad(2), cuts[0].drop_features().perturb_speed(0.9):
+        write_files(tmp_path, hard=json.dumps(cut.to_dict()))
+        result = tools.run([sys.executable, "-c", WITHOUT_LHOTSE, tmp_path / "hard", tmp_path / "none"], check=False)
+        assert result.returncode and "lhotse extra" in result.stderr and "Traceback" not in result.stderr
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        *(
+            "libri/cuts.json",
+            "libri/cuts_no_feats.json",
+            "libri/cuts_no_recording.json",
+            "ljspeech/cuts.json",
+            "ami/cuts.json",
+        ),
+        *(f"mix_cut_test/{name}_cut_manifest.json" for name in ("overlayed", "overlayed_audio", "offseted_audio")),
+    ],
+)
+def test_lhotses_own_manifests(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tools.shared("lhotse"))
+    pack(f"test/fixtures/{name}", tmp_path / "set")
+    for found, cut in zip(lhotse_cuts(tmp_path / "set"), lhotse.load_manifest(f"test/fixtures/{name}"), strict=True):
+        np.testing.assert_equal([found.load_audio(), found.load_features()], [cut.load_audio(), cut.load_features()])
+        assert [said.text for said in found.supervisions] == [said.text for said in cut.supervisions]
+
+
+def test_lhotses_own_data_directories(tmp_path, monkeypatch):
+    monkeypatch.chdir(tools.shared("lhotse/test/fixtures/mini_librispeech"))
+    pack(".", tmp_path / "first")
+    lengths = {key: len(data) for key, (data, _) in kaldi_waves("extract-segments", "scp:wav.scp", "segments").items()}
+    assert {cut.id: cut.load_audio().shape[1] for cut in lhotse_cuts(tmp_path / "first")} == lengths  # sox dithers.
+    monkeypatch.chdir("../mini_librispeech2")  # Its first segment ends 1 s after its audio, and Kaldi skips it too.
+    assert "lbi-3536-23268-0000" in refusal(".", tmp_path / "second")
+    pack("--permissive", ".", tmp_path / "second")
+    assert [cut.id for cut in lhotse_cuts(tmp_path / "second")] == list(
+        kaldi_waves("extract-segments", "scp:wav.scp", "segments")
+    )
+    pack("--audio=none", ".", tmp_path / "third")
+    assert_same(
+        {cut.id: cut.load_features() for cut in lhotse_cuts(tmp_path / "third")},
+        kaldi_arrays("copy-feats", "scp:feats.scp"),
+    )
+
+
+@pytest.mark.parametrize("link", ["false", "true"])
+def test_cuts_with_several_supervisions_unpack(link, tmp_path, monkeypatch):
+    monkeypatch.chdir(tools.shared("lhotse"))
+    cuts = lhotse.load_manifest("test/fixtures/ami/cuts.json")
+    (tmp_path / "set").mkdir()
+    cuts.to_shar(tmp_path / "set", {"recording": "wav", "features": "numpy"})
+    tools.call("shar-unpack", f"--link={link}", tmp_path / "set", tmp_path / "out")
+    assert_valid(tmp_path / "out")
+    parts = list(cuts.trim_to_supervisions(keep_overlapping=False))
+    assert_same(waves_of(tmp_path / "out"), {cut.id: (cut.load_audio().T * 32768, 16000) for cut in parts})
+    features = f"scp:{tmp_path}/out/feats.scp"
+    if link == "true":
+        tools.call("copy-feats", features, features := f"ark:{tmp_path}/feats.ark")
+    assert_same(kaldi_arrays("copy-feats", features), {cut.id: cut.load_features() for cut in parts})
+    assert (tmp_path / "out/text").read_text() == "".join(f"{cut.id} {cut.supervisions[0].text}\n" for cut in parts)
+
+
+def test_speakers_out_of_order_and_cuts_with_gaps(tmp_path):
+    cuts = [cut for cut in varied_cuts(tmp_path) if cut.has_recording]
+    cuts[0].supervisions[0].speaker, cuts[1].supervisions = "a b", []
+    lhotse.CutSet.from_cuts(cuts).to_file(tmp_path / "cuts.jsonl")
+    pack("--features=none", "--field=ali:none", "--field=vector:none", tmp_path / "cuts.jsonl", tmp_path / "set")
+    assert "--speaker-prefix" in tools.call("shar-unpack", tmp_path / "set", tmp_path / "plain").stderr
+    tools.call("shar-unpack", "--speaker-prefix", tmp_path / "set", tmp_path / "out")
+    assert_valid(tmp_path / "out")
+    assert (tmp_path / "out/utt2lang.some").read_text() == "a_b-whole en\n"
+    np.testing.assert_equal(waves_of(tmp_path / "out")["a_b-whole"][0], cuts[0].load_audio().T * 32768)
