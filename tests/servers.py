@@ -81,6 +81,7 @@ class WebServer(ThreadingHTTPServer):
     lengths = True
     drop_after = None  # Bytes of each reply.
     hold_at = None  # An offset at which replies wait for `go_on`.
+    held_too_long = False
     request_queue_size = 64
 
     def __init__(self, folder):
@@ -136,7 +137,7 @@ class _Handler(SimpleHTTPRequestHandler):
         for offset in range(start, stop, 1 << 16):
             piece = data[offset : min(offset + (1 << 16), stop)]
             if server.hold_at is not None and offset <= server.hold_at < offset + len(piece):
-                server.go_on.wait(20)
+                server.held_too_long |= not server.go_on.wait(10)
             server.sent += len(piece)
             self.wfile.write(piece)
 

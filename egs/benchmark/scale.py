@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import atexit
 import os
+import shutil
 from collections.abc import Callable
 from functools import cache
 
-from measure import Result, agree, digest, ours, reading, run, script
+from measure import Result, agree, digest, ours, reading, remove, run, script
 from rows import seconds
 
 SIZES = (100_000, 1_000_000)
@@ -36,8 +38,18 @@ def pack(line: str = "shar-pack data out/set") -> Result:
     return result
 
 
+@cache
+def _packed(folder: str) -> str:
+    """One set for all the rows of this run."""
+    path = f"{folder}/packed"
+    remove(path)
+    atexit.register(remove, path)
+    run(ours("copy-feats scp:data/feats.scp shar:packed/"))
+    return path
+
+
 def make_set() -> None:
-    run(ours("copy-feats scp:data/feats.scp shar:out/set/"))
+    shutil.copytree(_packed(os.getcwd()), "out/set")
 
 
 def read_in_order() -> Result:

@@ -22,6 +22,7 @@ _RETRIES = 5  # In a row, without a byte between them.
 _FIRST_PAUSE = 0.2
 _READ_AHEAD = 1 << 12
 _WORTH_SKIPPING = 1 << 20
+_RANGES_BEFORE_STREAM = 2  # A stream that is left at once, as by a shuffled scp, wastes megabytes.
 _KEPT_STREAMING = 1 << 23  # Threads that decode in parallel read a little behind one another.
 _KEPT_LOOKING_UP = 1 << 20
 _KEPT_PIECES = 256
@@ -112,7 +113,7 @@ class _Download:
 
 
 class RemoteFile(File):
-    """An object behind a URL. With `sequential`, reads share one connection; otherwise each asks for its range.
+    """An object behind a URL. A read asks for its range, but with `sequential` a run of reads shares one connection.
 
     A server without ranges sets `notes["no ranges"]`. Reading it in order streams, and reading it in any other
     way keeps a copy in a temporary file.
@@ -147,7 +148,7 @@ class RemoteFile(File):
         self._held = 0
         self._stream = self._spool = None
         self._fetched_to = 0
-        self._streak = 0  # How many range requests in a row have begun where the last one ended.
+        self._streak = 0  # How many requests in a row have gone on from the one before.
         self._owner = os.getpid()
 
     def read(self, offset: int, size: int) -> bytes:
@@ -193,11 +194,14 @@ class RemoteFile(File):
                 self._fetch_by_spool(offset, end)
         elif gap is not None and 0 <= gap <= _WORTH_SKIPPING:
             self._advance(end)
-        elif self._sequential and (gap is None or gap > 0 or self._streak > 4):
-            self._stream = _Download(self.name, offset, None, self.identity)
-            self._advance(end)
         else:
-            self._fetch_range(offset, end)
+            near = abs(offset - self._fetched_to) <= (_WORTH_SKIPPING if self._sequential else 0)
+            self._streak = self._streak + 1 if near else 0
+            if self._sequential and self._streak > _RANGES_BEFORE_STREAM:
+                self._stream = _Download(self.name, offset, None, self.identity)
+                self._advance(end)
+            else:
+                self._fetch_range(offset, end)
 
     def _advance(self, end: int) -> bytes:
         stream = self._stream = self._stream or _Download(self.name, 0, None, self.identity)
@@ -212,7 +216,6 @@ class RemoteFile(File):
         return data
 
     def _fetch_range(self, offset: int, end: int) -> None:
-        self._streak = self._streak + 1 if offset == self._fetched_to else 0
         stop = min(end + (_READ_AHEAD << min(self._streak, 8)), self.size)
         download = _Download(self.name, offset, stop, self.identity)
         pieces = []

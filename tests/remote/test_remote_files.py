@@ -23,8 +23,8 @@ def url(web, monkeypatch):
     return f"{web.url}/blob"
 
 
-def in_order(file, step=50_000):
-    return b"".join(file.read(offset, step) for offset in range(0, file.size, step))
+def in_order(file, stop=None):
+    return b"".join(file.read(offset, 50_000) for offset in range(0, stop or file.size, 50_000))
 
 
 def check_scattered(file, seed=0):
@@ -35,9 +35,16 @@ def check_scattered(file, seed=0):
         assert target[: file.read_into(offset, memoryview(target))] == DATA[offset : offset + size]
 
 
-def test_reading_in_order_uses_one_connection(web, url):
+def test_reading_in_order_settles_on_one_connection(web, url):
     assert in_order(remote.RemoteFile(url, True)) == DATA
-    assert web.requests == [("/blob", 0), ("/blob", 4096)] and web.sent == len(DATA)
+    assert len(web.requests) == 4 and web.requests[-1][1] < 200_000 and web.sent == len(DATA)
+
+
+def test_jumps_start_no_stream(web, url):
+    file = remote.RemoteFile(url, True)
+    for offset in (2_000_000, 500_000, 2_500_000, 100_000):
+        assert file.read(offset, 10) + file.read(offset + 10, 20_000) == DATA[offset : offset + 20_010]
+    assert web.sent < 150_000
 
 
 def test_a_look_up_fetches_little_more_than_it_needs(web, url):
@@ -61,7 +68,7 @@ def test_any_order_from_any_server_and_many_threads(web, url, monkeypatch, seque
 def test_the_start_arrives_while_the_server_holds_the_rest(web, url, ranges):
     web.ranges, web.hold_at = ranges, 1_000_000
     file = remote.RemoteFile(url, True)
-    assert file.read(0, 500_000) == DATA[:500_000] and web.sent <= 1_000_000
+    assert in_order(file, 500_000) == DATA[:500_000] and web.sent <= 1_000_000
     web.go_on.set()
     assert in_order(file) == DATA and web.sent == len(DATA)
 
@@ -113,7 +120,7 @@ def test_a_fork_in_the_middle_of_a_stream(url, request, store):
         url = request.getfixturevalue("s3") + "/blob"
         remote.upload("blob", url)
     file = remote.RemoteFile(url, True)
-    assert file.read(0, 100_000) == DATA[:100_000]
+    assert in_order(file, 500_000) == DATA[:500_000]
     child = multiprocessing.get_context("fork").Process(target=check_scattered, args=(file,))
     child.start()
     child.join(60)
@@ -171,7 +178,7 @@ def test_s3_has_no_folder_and_no_bucket(s3):
 def test_more_open_streams_than_a_connection_pool_holds(s3, url):
     remote.upload("blob", f"{s3}/blob")
     files = [remote.RemoteFile(f"{s3}/blob", True) for _ in range(12)]
-    assert {file.read(5000, 10) for file in files} == {DATA[5000:5010]}
+    assert {in_order(file, 300_000) for file in files} == {DATA[:300_000]}
 
 
 @pytest.mark.parametrize("sequential", [False, True])
