@@ -211,6 +211,13 @@ def test_same_numbers(line):
         assert_close(*outputs)
 
 
+@pytest.mark.parametrize(
+    "line", ["copy-feats tall.mat", "copy-matrix tall.mat", "copy-vector vad.ark:4", "wav-copy one.wav"]
+)
+def test_the_log_of_copying_one_object(line, tmp_path):
+    assert both(f"{line} {tmp_path}/out") and both(f"{line} -")
+
+
 @pytest.mark.parametrize("name", NAMES)
 def test_options_and_defaults_are_kaldis_and_each_is_compared(name):
     usage = kaldi(name, "--help").stderr.partition("Standard options")[0]

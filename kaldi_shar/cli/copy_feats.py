@@ -45,4 +45,6 @@ def command(
     kind = htk.HTK if htk_in else htk.SPHINX if sphinx_in else arrays.MATRIX
     method = compressed.check_method(compression_method) if compress else 0
     summary = "Copied {} feature matrices."
-    loop.copy(kind, source, target, summary, binary=binary, method=method, lengths=write_num_frames)
+    names = "standard input" if source == "-" else source, "standard output" if target == "-" else target
+    single = "Copied features from {} to {}".format(*names)
+    loop.copy(kind, source, target, summary, binary=binary, method=method, lengths=write_num_frames, single=single)

@@ -14,4 +14,6 @@ def command(source: str, target: str, binary: bool) -> None:
 
     SOURCE and TARGET are both tables, or both single files.
     """
-    loop.copy(INT_VECTOR, source, target, "Copied {} vectors of int32.", binary=binary)
+    loop.copy(
+        INT_VECTOR, source, target, "Copied {} vectors of int32.", binary=binary, single=f"Copied vector to {target}"
+    )

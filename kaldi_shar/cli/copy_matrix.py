@@ -69,4 +69,6 @@ def command(
         raise UsageError("--apply-log, --apply-exp and --apply-softmax-per-row exclude each other; keep one")
     changes = any(functions) or scale != 1 or apply_power != 1
     change = partial(_change, scale, *functions, apply_power) if changes else None
-    loop.copy(MATRIX, source, target, "Copied {} matrices.", change=change, binary=binary)
+    loop.copy(
+        MATRIX, source, target, "Copied {} matrices.", change=change, binary=binary, single=f"Copied matrix to {target}"
+    )

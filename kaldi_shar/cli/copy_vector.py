@@ -34,4 +34,12 @@ def command(source: str, target: str, binary: bool, change_dim: int, scale: floa
     """
     change = partial(_change, change_dim, scale) if change_dim >= 0 or scale != 1 else None
     resized = f", setting dim to {change_dim} scaled by {scale:g}" if change_dim >= 0 else "."
-    loop.copy(VECTOR, source, target, "Copied {} vectors" + resized, change=change, binary=binary)
+    loop.copy(
+        VECTOR,
+        source,
+        target,
+        "Copied {} vectors" + resized,
+        change=change,
+        binary=binary,
+        single=f"Copied vector to {target}",
+    )

@@ -186,17 +186,20 @@ def copy(
     binary: bool = True,
     method: int = 0,
     lengths: str = "",
+    single: str = "",
 ) -> None:
     """A copy command, for tables or for one object. `summary` is the log line, with {} for the count.
 
-    `lengths` is a wspecifier for each array's number of rows. A table with no items is a failure.
+    `single` is the line for one object. `lengths` is a wspecifier for each array's number of rows.
+    A table with no items is a failure.
     """
     if not are_tables(source, target):
         if lengths:
             raise UsageError("--write-num-frames needs tables; give rspecifiers, or drop it")
         record = _changed(kind, change, objects.read_record(source, kind))
         objects.write_object(target, kind, kind.decode(record), binary, method)
-        log.info(f"Copied {kind.noun} from {source} to {target}")
+        if single:
+            log.info(single)
         return
     with Loop(summary.format("{done}")) as loop:
         records = loop.records(source, kind)
