@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -41,3 +42,13 @@ def cuts_of(folder):
 
 def shard_bytes(folder):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
+
+
+def flip_last_byte(path, key):
+    with tarfile.open(path) as tar:
+        member = next(member for member in tar if member.name.startswith(key))
+    with open(path, "r+b") as file:
+        file.seek(member.offset_data + member.size - 1)
+        byte = file.read(1)[0]
+        file.seek(-1, 1)
+        file.write(bytes([byte ^ 1]))

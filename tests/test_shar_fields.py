@@ -123,7 +123,8 @@ def test_several_supervisions():
     (cut,) = cuts_of("out")
     times = {"second": 0.1, "first": 0}
     cut["supervisions"] = [
-        {"id": text, "recording_id": "u0", "start": start, "duration": 0.1, "text": text} for text, start in times.items()
+        {"id": text, "recording_id": "u0", "start": start, "duration": 0.1, "text": text}
+        for text, start in times.items()
     ]
     Path("out/cuts.000000.jsonl.gz").write_bytes(gzip.compress(json.dumps(cut).encode()))
     assert read("TokenVector", "shar:out/") == {"u0": ["first", "second"]}

@@ -6,12 +6,11 @@ import json
 import os
 import random
 import shutil
-import tarfile
 import warnings
 from pathlib import Path
 
 import pytest
-from sets import matrices, read, same, shard_bytes, waves, write
+from sets import flip_last_byte, matrices, read, same, shard_bytes, waves, write
 from tools import call, error_of, snapshot
 
 import kaldi_shar as ks
@@ -179,19 +178,9 @@ def test_flipped_bits(codec):
     assert refusals > 100
 
 
-def damage(path, key):
-    with tarfile.open(path) as tar:
-        member = next(member for member in tar if member.name.startswith(key))
-    with open(path, "r+b") as file:
-        file.seek(member.offset_data + member.size - 1)
-        byte = file.read(1)[0]
-        file.seek(-1, 1)
-        file.write(bytes([byte ^ 1]))
-
-
 def test_p_skips_and_counts():
     features(count=6)()
-    damage("out/features.000000.tar", "u1")
+    flip_last_byte("out/features.000000.tar", "u1")
     os.truncate("out/features.000001.tar", 700)
     assert "features.000000.tar, key u1" in error_of("copy-feats", "shar:out/", "ark:x.ark", runner=call)
     assert "Skipped 3 bad items" in call("copy-feats", "shar,p:out/", "ark:x.ark").stderr

@@ -193,7 +193,8 @@ def test_equal_input_gives_equal_bytes_and_lhotse_is_not_imported():
     call("copy-feats", "ark:x.ark", "shar:a/")
     code = (
         "import sys; from kaldi_shar.cli.main import load; load('copy-feats').run(['ark:x.ark', 'shar:b/']);"
-        "load('copy-feats').run(['shar:b/', 'ark:y.ark']); print(sorted({'lhotse', 'numpy', 'torch'} & set(sys.modules)))"
+        "load('copy-feats').run(['shar:b/', 'ark:y.ark']);"
+        "print(sorted({'lhotse', 'numpy', 'torch'} & set(sys.modules)))"
     )
     assert python(code).stdout == b"[]\n"
     assert snapshot("a") == snapshot("b") and Path("y.ark").read_bytes() == Path("x.ark").read_bytes()

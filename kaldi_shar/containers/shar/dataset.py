@@ -10,7 +10,14 @@ from typing import Any
 
 from kaldi_shar.containers.base import repeated_key
 from kaldi_shar.containers.shar import keyindex, rows
-from kaldi_shar.containers.shar.layout import INDEX, Layout, ShardFile, folders_of, given_layout, read_layout
+from kaldi_shar.containers.shar.layout import (
+    Layout,
+    ShardFile,
+    folders_of,
+    given_layout,
+    index_path,
+    read_layout,
+)
 from kaldi_shar.containers.shar.rows import Row
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.files import Recent
@@ -31,22 +38,33 @@ def stamp(shard: ShardFile) -> list[Any]:
     return [file.size, crc]
 
 
+def _saved_index(layout: Layout) -> keyindex.KeyIndex | None:
+    return keyindex.read(index_path(layout.folders[0])) if layout.folders else None
+
+
+def lost_shards(layout: Layout, index: keyindex.KeyIndex | None = None) -> str | None:
+    """Only the index can tell that a shard has gone from every field at once."""
+    index = index or _saved_index(layout)
+    present = {shard.name for shard in layout.cuts}
+    if gone := [entry[0] for entry in (index.about if index else ()) if entry[0] not in present]:
+        return (
+            f"{layout.name} has lost {log.examples(gone, len(gone))} since it was written; "
+            "restore the shards, or run shar-index if they were removed on purpose"
+        )
+    return None
+
+
 class _Set:
     """One set of a chain, with its keys from the saved index, or else from one reading of its cuts."""
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
-        self._index = keyindex.read(f"{layout.folders[0]}/{INDEX}") if layout.folders else None
+        self._index = _saved_index(layout)
         self._checked = False
         self._sizes: list[int] | None = None
         self._positions: dict[str, int] | None = None
-        if self._index:
-            present = {shard.name for shard in layout.cuts}
-            if gone := [entry[0] for entry in self._index.about if entry[0] not in present]:
-                log.warn(
-                    f"{layout.name} has lost {log.examples(gone, len(gone))} since it was written; "
-                    "restore the shards, or run shar-index if they were removed on purpose"
-                )
+        if lost := lost_shards(layout, self._index):
+            log.warn(lost)
 
     def _valid_index(self) -> keyindex.KeyIndex | None:
         if self._index and not self._checked:

@@ -131,6 +131,13 @@ def read_journal(folder: str) -> dict[str, Any] | None:
     return journal
 
 
+def index_path(folder: str) -> str:
+    """Where the key index of the set's present state lies."""
+    journal = None if is_url(folder) else read_journal(folder)
+    staged = journal and journal["moves"].get(INDEX)
+    return f"{folder}/{staged if staged and os.path.exists(f'{folder}/{staged}') else INDEX}"
+
+
 def _entries(folder: str) -> dict[str, dict[str, Any]]:
     journal = read_journal(folder) or {"moves": {}, "deletes": []}
     entries: dict[str, dict[str, Any]] = {}

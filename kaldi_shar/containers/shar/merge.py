@@ -221,7 +221,7 @@ def merge(work: publish.Work, sources: Sequence[str], request: Request, target: 
     """Align the items staged in `sources` with the cuts of `target`, and publish them. Call it under the lock."""
     positions, sizes = keys = scan_keys(target.layouts[0].cuts)
     spool, skips = Spool(work.path), Skips(request.permissive, target.name)
-    order = sorted(request.fields, key=lambda field: (*_TIMED, field).index(field))
+    order = sorted(request.fields, key=placing.order)
     changes = [_Change(field, request, target, len(positions), spool) for field in order]
     for row in _staged_rows(sources):
         if row.key not in positions:
@@ -296,7 +296,7 @@ def _write_shards(path: str, changes: list[_Change], target: Dataset, sizes: lis
                     raise error._at(place(target.name, row.key)) from None
                 except (LookupError, TypeError) as error:
                     raise values.malformed(error, row) from None
-                writer.write(cut, items)
+                writer.write(cut, {field: items[field] for field in storages})
                 edited = edited or cut != row.cut
                 refitted += bool(row.cut.get("duration")) and cut.get("duration") != row.cut["duration"]
         moves.update(

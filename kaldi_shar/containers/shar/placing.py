@@ -123,3 +123,8 @@ def place_in_supervision(cut: Manifest, field: str, value: Any, known: dict[str,
         supervisions = cut["supervisions"] = [manifests.new_supervision(cut, recording_id(cut, known))]
     if supervisions[0].get(field) != value:
         supervisions[0][field] = value
+
+
+def order(field: str) -> int:
+    """Audio is placed first and features next, since what follows is measured against them."""
+    return ("recording", "features", field).index(field)

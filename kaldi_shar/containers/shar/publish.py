@@ -245,3 +245,13 @@ def publish_set(work: Work, sources: Sequence[str] | None = None) -> int:
         _upload(work.folder, {}, old)
     work.publish(moves, old, sources or ())
     return len(keys[0])
+
+
+def index_set(folder: str) -> int:
+    """Save the key index of a set, whoever wrote it, and return its count."""
+    layout.read_layout([folder])
+    with Work(folder) as work, locked(work.home):
+        cuts = {shard.name: shard for shard in layout.read_layout([work.home]).cuts}
+        keys = scan_keys(cuts.values())
+        work.publish({INDEX: stage_index(work, cuts, keys)})
+    return len(keys[0])

@@ -9,10 +9,11 @@ from typing import Any, NamedTuple
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Encoded
-from kaldi_shar.containers.shar.layout import STAGED
+from kaldi_shar.containers.shar import rows
+from kaldi_shar.containers.shar.layout import STAGED, staged_layout
 from kaldi_shar.containers.shar.manifests import Manifest
 from kaldi_shar.containers.tar.archive import TarWriter, check_member_key
-from kaldi_shar.errors import KaldiSharError
+from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.files import Payload
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.zipped import Zipped
@@ -54,54 +55,79 @@ class ShardWriter(Closing):
     """
 
     def __init__(self, create: Create, tag: str, fields: Mapping[str, str], cuts: str | None = "jsonl.gz") -> None:
-        self.count = 0
         self.names: dict[str, str] = {}
+        self._create, self._tag = create, tag
         self._outputs: dict[str, Output] = {}
         self._tars: dict[str, TarWriter] = {}
-        self._fields = list(fields)
-        endings = {field: ENDINGS[storage] for field, storage in fields.items()}
-        if cuts:
-            endings["cuts"] = cuts
+        self._fields: list[str] = []
+        self._keys: list[str] = []
         try:
-            for field, ending in endings.items():
-                self.names[field] = f"{field}{tag}.{ending}"
-                output = create(self.names[field])
-                self._outputs[field] = Zipped(output) if ending.lower().endswith(".gz") else output
-                if ending == "tar":
-                    self._tars[field] = TarWriter(output)
+            for field, storage in fields.items():
+                self._add_field(field, storage)
+            if cuts:
+                self._open("cuts", cuts)
         except BaseException:
             self.abort()
             raise
 
+    @property
+    def count(self) -> int:
+        return len(self._keys)
+
+    def _open(self, field: str, ending: str) -> Output:
+        self.names[field] = f"{field}{self._tag}.{ending}"
+        output = self._create(self.names[field])
+        self._outputs[field] = Zipped(output) if ending.lower().endswith(".gz") else output
+        return output
+
+    def _add_field(self, field: str, storage: str) -> None:
+        output = self._open(field, ENDINGS[storage])
+        if storage == "tar":
+            self._tars[field] = TarWriter(output)
+        self._fields.append(field)
+        for key in self._keys:
+            self._put(key, field, None)
+
+    def _put(self, key: str, field: str, value: Any) -> None:
+        tar = self._tars.get(field)
+        if value is not None and isinstance(value, Item) != (tar is not None):
+            raise mixed_field(field)
+        if tar is None:
+            line = {"cut_id": key} if value is None else {"cut_id": key, field: value}
+            self._outputs[field].write(jsontext.dumps(line) + b"\n")
+            return
+        check_member_key(key)
+        if value is None:
+            tar.add(f"{key}.nodata", ())
+            tar.add(f"{key}.nometa", ())
+        else:
+            tar.add(f"{key}.{value.extension}", value.parts)
+            tar.add(f"{key}.json", (jsontext.dumps(value.manifest),))
+
     def write(self, cut: Manifest, values: Mapping[str, Any]) -> None:
-        """`values` has an Item for a tar field and any JSON value for a JSONL one. The rest get placeholders."""
+        """`values` has an Item for a tar field and any JSON value for a JSONL one. The rest get placeholders.
+
+        A field that is new joins the shard. `fill_gaps` then adds it to the shards that never saw it.
+        """
         key = cut["id"]
         try:
-            if self._tars:
-                check_member_key(key)
+            for field, value in values.items():
+                if value is not None and field not in self._outputs:
+                    self._add_field(field, "tar" if isinstance(value, Item) else "jsonl")
             for field in self._fields:
-                value = values.get(field)
-                if field not in self._tars:
-                    line = {"cut_id": key} if value is None else {"cut_id": key, field: value}
-                    self._outputs[field].write(jsontext.dumps(line) + b"\n")
-                elif value is None:
-                    self._tars[field].add(f"{key}.nodata", ())
-                    self._tars[field].add(f"{key}.nometa", ())
-                else:
-                    self._tars[field].add(f"{key}.{value.extension}", value.parts)
-                    self._tars[field].add(f"{key}.json", (jsontext.dumps(value.manifest),))
+                self._put(key, field, values.get(field))
             if "cuts" in self._outputs:
                 self._outputs["cuts"].write(jsontext.dumps(cut) + b"\n")
         except KaldiSharError as error:
             raise error._at(f"key {key}") from None
-        self.count += 1
+        self._keys.append(key)
 
     def close(self) -> None:
         try:
             for tar in self._tars.values():
                 tar.end()
-            for output in self._outputs.values():
-                commit([output])
+            for field in sorted(self._outputs, key=lambda field: field == "cuts"):
+                commit([self._outputs[field]])
         except BaseException:
             self.abort()
             raise
@@ -150,3 +176,22 @@ class RollingWriter(Closing):
         shard, self._shard = self._shard, None
         if shard:
             shard.abort()
+
+
+def mixed_field(field: str) -> DataError:
+    return DataError(f"the field {field} mixes JSON values with arrays or audio; use two fields")
+
+
+def fill_gaps(path: str, fields: Mapping[str, str] | None = None) -> None:
+    """Give every staged shard in a work folder each field that any has, and `fields` too, as placeholders."""
+    staged = staged_layout(path)
+    storages = {**{field: files[0].storage for field, files in staged.fields.items()}, **(fields or {})}
+    for field, storage in storages.items():
+        present = {file.tag: file.storage for file in staged.fields.get(field, ())}
+        if set(present.values()) - {storage}:
+            raise mixed_field(field)
+        for cuts in staged.cuts:
+            if cuts.tag not in present:
+                with ShardWriter(staging(path), cuts.tag, {field: storage}, cuts=None) as writer:
+                    for entry in rows.entries(cuts):
+                        writer.write(rows.parse_cut(cuts, entry), {})

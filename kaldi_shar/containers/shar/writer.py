@@ -22,7 +22,6 @@ from kaldi_shar.containers.shar import commit, layout, manifests, merge, placing
 from kaldi_shar.containers.shar.dataset import Dataset
 from kaldi_shar.containers.shar.manifests import SUPERVISION_FIELDS
 from kaldi_shar.containers.shar.rows import Stored
-from kaldi_shar.containers.shar.shards import ShardWriter
 from kaldi_shar.containers.tar.archive import check_member_key
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.specifier import Specifier
@@ -61,9 +60,6 @@ class FieldsWriter(Closing):
         self._request = merge.Request({}, base, spec.mode, timing, spec.permissive)
         self._skips = Skips(spec.permissive, spec.source)
         self._seen: set[str] = set()
-        self._keys: list[str] = []  # Of the shard being written.
-        self._open: dict[str, ShardWriter] = {}
-        self._tags: list[str] = []
         self._script: ScriptOutput | None = None
         self._work = publish.Work(self._folder)
         try:
@@ -76,9 +72,8 @@ class FieldsWriter(Closing):
             raise
         self._anew: bool | None = None
         # Items that are sure to be merged are copied again, and only that copy needs a sync.
-        self._create = shards.staging(
-            self._work.path, sync=not self._target or bool(spec.mode == "replace" or spec.job)
-        )
+        create = shards.staging(self._work.path, sync=not self._target or bool(spec.mode == "replace" or spec.job))
+        self._shards = shards.RollingWriter(create, {}, spec.shard_size)
 
     def form(self, field: str, kind: Kind, method: int = 0) -> Form:
         """How to encode the field's values. This also declares the field."""
@@ -94,7 +89,7 @@ class FieldsWriter(Closing):
             if self._script and storage != "tar":
                 raise UsageError(f"{self._spec.source}: an scp cannot point into JSON lines; drop scp")
         if self._request.fields.setdefault(field, storage) != storage:
-            raise UsageError(f"the field {field} mixes JSON values with arrays or audio; use two fields")
+            raise shards.mixed_field(field)
         return storage
 
     def has(self, key: str) -> bool:
@@ -112,26 +107,16 @@ class FieldsWriter(Closing):
             prepared = self._prepare(key, items)
         except KaldiSharError as error:
             raise harmless(error._at(place(self._spec.source, key))) from None
-        if prepared is None:
-            return
-        self._seen.add(key)
-        if not self._keys:
-            self._start_shard()
-        for field, storage in self._request.fields.items():
-            if storage != "supervision" and field not in self._open:
-                self._open[field] = self._placeholders(self._tags[-1], field, self._keys)
-        for writer in self._open.values():
-            writer.write(*prepared)
-        self._keys.append(key)
-        if len(self._keys) == self._spec.shard_size:
-            self._end_shard()
+        if prepared:
+            self._seen.add(key)
+            self._shards.write(*prepared)
 
     def _prepare(self, key: str, items: Mapping[str, Encoded]) -> tuple[dict[str, Any], dict[str, Any]] | None:
         if key in self._seen:
             raise repeated_key()
         check_member_key(key)
         cut, known, values = manifests.new_cut(key), {}, {}  # type: ignore[var-annotated]
-        for field in sorted(items, key=lambda field: ("recording", "features", field).index(field)):
+        for field in sorted(items, key=placing.order):
             item = items[field]
             storage = self._declare(field, item.extension)
             if storage == "tar":
@@ -141,7 +126,7 @@ class FieldsWriter(Closing):
             else:
                 values[field] = jsontext.loads(b"".join(map(load, item.parts)))
             if storage == "supervision":
-                placing.place_in_supervision(cut, field, str(values[field]), known)
+                placing.place_in_supervision(cut, field, str(values.pop(field)), known)
         if target := self._merging():
             if not self._seen:
                 self._try_first(target, key, items, values)
@@ -153,8 +138,8 @@ class FieldsWriter(Closing):
 
     def _try_first(self, target: Dataset, key: str, items: Mapping[str, Encoded], values: dict[str, Any]) -> None:
         """Most slips show at the first item, which saves hours over finding them at the end."""
-        for field, item in items.items():
-            stored = None
+        for field in values:
+            item, stored = items[field], None
             if isinstance(values[field], shards.Item):
                 encoding = "audio" if isinstance(item.info, AudioInfo) else item.extension
                 record = Record(key, encoding, b"".join(map(load, item.parts)), self._spec.source)
@@ -166,32 +151,13 @@ class FieldsWriter(Closing):
                     known = merge.known_manifests(row)
                     placing.place_payload(row.cut, field, _info(item), self._request.timing, known)
 
-    def _start_shard(self) -> None:
-        self._tags.append(shards.tag_of(len(self._tags)) if self._spec.shard_size else "")
-        self._open["cuts"] = ShardWriter(self._create, self._tags[-1], {})
-
-    def _placeholders(self, tag: str, field: str, keys: Any) -> ShardWriter:
-        writer = ShardWriter(self._create, tag, {field: self._request.fields[field]}, cuts=None)
-        for key in keys:
-            writer.write({"id": key}, {})
-        return writer
-
-    def _end_shard(self) -> None:
-        while self._open:
-            self._open.popitem()[1].close()
-        self._keys = []
-
     def _finish_staging(self) -> None:
-        if not self._tags:
-            self._start_shard()
-        self._end_shard()
+        if not self._shards.names:
+            self._shards.start()
+        self._shards.close()
         self._seen.clear()
-        staged = layout.staged_layout(self._work.path)
-        for field, storage in self._request.fields.items():
-            present = {file.tag for file in staged.fields.get(field, ())}
-            for cuts in staged.cuts:
-                if storage != "supervision" and cuts.tag not in present:
-                    self._placeholders(cuts.tag, field, Dataset([layout.Layout([], [cuts], {})]).keys()).close()
+        fields = self._request.fields
+        shards.fill_gaps(self._work.path, {field: fields[field] for field in fields if fields[field] != "supervision"})
 
     def close(self) -> None:
         try:
@@ -234,8 +200,7 @@ class FieldsWriter(Closing):
         script.publish()
 
     def abort(self) -> None:
-        for writer in self._open.values():
-            writer.abort()
+        self._shards.abort()
         if self._script:
             self._script.abort()
         self._work.abort()

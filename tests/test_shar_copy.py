@@ -1,0 +1,161 @@
+"""shar-copy and shar-index, between sets and tars."""
+
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sets import cuts_of, matrices, read, same, shard_bytes, waves, write
+from tools import ROOT, call, error_of, ours, peer, run, shared, shell, snapshot
+
+import kaldi_shar as ks
+
+AUDIO = waves(7)
+KEYS = list(AUDIO)
+FEATURES = {
+    key: np.full((round(wave.duration * 100) - 2, 3), at, np.float32) for at, (key, wave) in enumerate(AUDIO.items())
+}
+
+
+@pytest.fixture
+def corpus():
+    write("Wave", "shar,shard-size=3:out/", AUDIO)
+    write("Matrix", "shar,codec=lilcom:out/", FEATURES)
+    write("IntVector", "shar:out/", {key: [1, 2] for key in KEYS[4:]})
+    write("TokenVector", "shar:out/", {key: ["say", key] for key in KEYS})
+    write("Token", "shar,field=speaker:out/", dict.fromkeys(KEYS, "s1"))
+    write("Token", "shar,field=lang:out/", {KEYS[1]: "en"})
+
+
+def payloads(folder):
+    found = {}
+    for path in Path(folder).glob("*.tar"):
+        with tarfile.open(path) as tar:
+            for member in tar:
+                found[path.name.partition(".")[0], member.name] = tar.extractfile(member).read()
+    return {name: data for name, data in found.items() if not name[1].endswith(".json")}
+
+
+def in_lhotse(folder):
+    lhotse = peer("lhotse")
+    cuts = lhotse.CutSet.from_shar(in_dir=folder).to_eager()
+    lhotse.validate(cuts)
+    return {
+        cut.id: (cut.load_audio().tobytes(), cut.load_features().tobytes(), cut.supervisions, cut.custom.get("lang"))
+        for cut in cuts
+    }
+
+
+def test_resharding_passes_payloads_through(corpus):
+    ours("shar-copy", "--num-jobs=2", "shar:out/", "shar,shard-size=2:a/")
+    call("shar-copy", "--num-jobs=1", "--shard-size=2", "shar:out/", "shar:b/")
+    assert snapshot("a") == snapshot("b") and len(list(Path("a").glob("cuts.*"))) == 4
+    assert payloads("a") == payloads("out") and in_lhotse("a") == in_lhotse("out")
+    assert read("Wave", "shar:a/") == AUDIO
+    assert "--overwrite" in error_of("shar-copy", "shar:out/", "shar:a/", runner=call)
+    call("shar-copy", "--overwrite", "--num-jobs=1", "--shard-size=0", "shar:a/", "shar:a/")
+    assert len(shard_bytes("a")) == 5 and payloads("a") == payloads("out")
+
+
+def test_subsets_shuffling_and_merging(corpus):
+    Path("list").write_bytes(f"\ufeff{KEYS[5]} extra\r\n\r\n{KEYS[0]}\r\nnobody".encode())
+    assert "1 keys of list are not" in call("shar-copy", "--include=list", "shar:out/", "shar:dev/").stderr
+    call("shar-copy", "--exclude=list", "--fields=recording", "shar:out/", "shar:train/")
+    assert list(read("Wave", "shar:dev/")) == [KEYS[0], KEYS[5]]
+    assert sorted(shard_bytes("train")) == ["cuts.000000.jsonl.gz", "recording.000000.tar"]
+    assert not any("features" in cut for cut in cuts_of("train"))
+    orders = []
+    for seed in (1, 1, 2):
+        call("shar-copy", "--overwrite", "--shuffle", f"--seed={seed}", "shar:dev/::train/", "shar:both/")
+        assert read("Wave", "shar:both/") == AUDIO and sorted(read("Matrix", "shar:both/")) == [KEYS[0], KEYS[5]]
+        orders.append([cut.id for cut in peer("lhotse").CutSet.from_shar(in_dir="both")])
+    assert orders[0] == orders[1] != orders[2]
+    assert f"key {KEYS[0]}: this key is there twice" in error_of("shar-copy", "shar:out/::dev/", "shar:x/", runner=call)
+    assert "no field mfcc" in error_of("shar-copy", "--fields=mfcc", "shar:out/", "shar:x/", runner=call)
+
+
+def test_new_codecs(corpus):
+    call("shar-copy", "--field=features:numpy", "shar:out/", "shar,codec=wav:a/")
+    endings = {(field, name.rpartition(".")[2]) for field, name in payloads("a") if field != "ali"}
+    assert endings == {("recording", "wav"), ("features", "npy")} and in_lhotse("a") == in_lhotse("out")
+    call("shar-copy", "shar:a/", "shar,codec=lilcom:b/")
+    assert read("IntVector", "shar:b/") == read("IntVector", "shar:out/")
+
+
+def test_merging_an_extra_folder_cures_the_cuts():
+    write("Wave", "shar:out/", AUDIO)
+    with pytest.warns(ks.KaldiSharWarning, match="shar-copy"):
+        write("Matrix", "shar:out/,extra/", FEATURES)
+    write("TokenVector", "shar:out/,extra/", {key: ["hi"] for key in KEYS})
+    call("shar-copy", "shar:out/,extra/", "shar:new/")
+    cuts = peer("lhotse").CutSet.from_shar(in_dir="new").to_eager()
+    assert peer("lhotse.dataset").K2SpeechRecognitionDataset()[cuts]["supervisions"]["text"] == ["hi"] * 7
+
+
+def test_to_tars_and_back(corpus):
+    call("shar-copy", "shar:out/", "tar,shard-size=4:web/")
+    samples = list(peer("webdataset").WebDataset(sorted(map(str, Path("web").glob("*.tar"))), shardshuffle=False))
+    assert [sample["txt"].decode() for sample in samples] == [f"say {key}" for key in KEYS]
+    assert {"flac", "features.llc", "speaker.txt", "lang.json", "cut.json"} <= samples[1].keys()
+    call("shar-copy", "--num-jobs=1", "tar:web/", "shar,shard-size=3:back/")
+    assert payloads("back") == payloads("out") and in_lhotse("back") == in_lhotse("out")
+    shell("shar-copy shar:out/ tar:- | shar-copy tar:- shar,shard-size=3:piped/")
+    assert shard_bytes("piped") == shard_bytes("back")
+    ours("shar-copy", "--num-jobs=2", "tar:web/", "tar,codec=wav:wav.tar")
+    assert read("Wave", "tar:wav.tar") == AUDIO and b".wav\n" in run(["tar", "tf", "wav.tar"]).stdout
+
+
+def test_speech_tars_become_cuts():
+    soundfile = peer("soundfile")
+    with peer("webdataset").TarWriter("speech.tar") as sink:
+        for at, wave in enumerate(AUDIO.values()):
+            soundfile.write(audio := io.BytesIO(), wave.normalized().T, 16000, format="FLAC")
+            sample = {"__key__": f"u{at}", "flac": audio.getvalue(), "txt": f"line {at}\n", "json": {"snr": at}}
+            sink.write({**sample, "npy": FEATURES[KEYS[at]], "cls": at, "jpg": b"picture"})
+    assert "not jpg; leave it out with --fields" in error_of("shar-copy", "tar:speech.tar", "shar:out/", runner=call)
+    call("shar-copy", "--fields=flac,txt,json,npy,cls", "tar:speech.tar", "shar:out/")
+    cuts = peer("lhotse").CutSet.from_shar(in_dir="out").to_eager()
+    peer("lhotse").validate(cuts, read_data=True)
+    assert [(cut.supervisions[0].text, cut.json, cut.cls) for cut in cuts][3] == ("line 3", {"snr": 3}, 3)
+    assert list(read("Wave", "shar:out/").values()) == list(AUDIO.values())
+
+
+def test_a_join_becomes_shards_that_energon_prepares():
+    for folder, field, keys in (("base", "jpg", "abcd"), ("truth", "json", "dba")):
+        with ks.SampleWriter(f"tar,shard-size=2:{folder}/") as writer:
+            for key in keys:
+                writer[key] = {field: json.dumps(key).encode()}
+    call("shar-copy", "tar:base/,truth/", "tar,shard-size=3:merged/")
+    assert [sample.get("json") for sample in ks.SampleReader("tar:merged/")] == ["a", "b", None, "d"]
+    peer("megatron.energon")
+    energon = shutil.which("energon", path=f"{Path(sys.executable).parent}:{ROOT / '.venv/bin'}")
+    options = "--non-interactive --split-ratio 1,0,0 --sample-type CrudeWebdataset --num-workers 1"
+    run([energon, "prepare", "merged", *options.split()])
+    assert sum(json.loads(Path("merged/.nv-meta/.info.json").read_text())["shard_counts"].values()) == 4
+
+
+def test_p_skips_what_is_damaged():
+    write("Matrix", "shar,shard-size=2:out/", matrices())
+    os.truncate("out/features.000001.tar", 700)
+    assert "features.000001.tar" in error_of("shar-copy", "shar:out/", "shar:new/")
+    assert not Path("new").exists()
+    assert "Skipped 2 bad items" in ours("shar-copy", "--shard-size=2", "shar,p:out/", "shar:new/").stderr
+    assert list(read("Matrix", "shar:new/")) == ["u0", "u1", "u4"]
+
+
+def test_indexing_a_set_that_lhotse_wrote():
+    shutil.copytree(shared("lhotse/test/fixtures/lsmix"), "set", copy_function=shutil.copyfile)
+    os.chmod("set", 0o755)
+    before, expected = snapshot("set"), read("Matrix", "shar:set/")
+    with ks.RandomAccessMatrixReader("shar:set/") as reader:
+        assert next(iter(expected)) in reader
+    assert snapshot("set") == before
+    assert f"Indexed {len(expected)} keys" in call("shar-index", "set").stderr
+    assert snapshot("set").keys() - before.keys() == {"cuts/kaldi_shar/index", "cuts/kaldi_shar/lock"}
+    assert same({cut.id: cut.load_features() for cut in peer("lhotse").CutSet.from_shar(in_dir="set")}, expected)
+    assert same(read("Matrix", "shar,s:set/"), dict(sorted(expected.items())))
