@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -302,6 +303,36 @@ def test_resume_after_a_kill(tmp_path):
     assert shards(tmp_path / "set") == shards(tmp_path / "unbroken")
 
 
+@pytest.mark.parametrize("options", [["--shuffle"], ["--overwrite"]])
+def test_resume_after_a_failure_at_each_rename(tmp_path, monkeypatch, options):
+    wav(tmp_path / "a.flac", 0, 8000)
+    segments = "".join(f"u{n} a 0.{n} 0.{n + 1}\n" for n in range(4))
+    arguments = [
+        "--shard-size=2",
+        *options,
+        write_files(tmp_path / "data", wav_scp=f"a {tmp_path}/a.flac", segments=segments),
+    ]
+    pack(*arguments, tmp_path / "unbroken")
+    replace, left = os.replace, [0]
+
+    def failing(*paths):
+        if not left[0]:
+            raise OSError(28, "No space left on device")
+        left[0] -= 1
+        replace(*paths)
+
+    for step in range(100):
+        left[0] = step
+        with monkeypatch.context() as patch:
+            patch.setattr(os, "replace", failing)
+            if not pack(*arguments, tmp_path / str(step), check=False).returncode:
+                break
+        pack("--resume", *arguments, tmp_path / str(step))
+        assert tools.snapshot(tmp_path / str(step)).keys() <= {*tools.snapshot(tmp_path / "unbroken")}
+        assert shards(tmp_path / str(step)) == shards(tmp_path / "unbroken")
+    assert 7 < step < 99
+
+
 def test_array_jobs(data, tmp_path):
     for job in 3, 1, 2:
         pack(f"--job={job}/3", "--shard-size=2", data, tmp_path / "set")
@@ -401,6 +432,48 @@ def test_lhotses_own_data_directories(tmp_path, monkeypatch):
         {cut.id: cut.load_features() for cut in lhotse_cuts(tmp_path / "third")},
         kaldi_arrays("copy-feats", "scp:feats.scp"),
     )
+
+
+def test_a_manifests_recording_is_read_once_and_its_commands_can_be_ruled_out(tmp_path, monkeypatch):
+    data = wav(tmp_path / "a.wav", 0, 16000)
+    source = lhotse.AudioSource("command", [0], f"echo >> {tmp_path}/runs; cat {tmp_path}/a.wav")
+    windows = lhotse.Recording("r", [source], 16000, 16000, 1.0).to_cut().cut_into_windows(0.2)
+    windows.to_file(tmp_path / "cuts.jsonl")
+    pack("--shuffle", "--shard-size=2", tmp_path / "cuts.jsonl", tmp_path / "set")
+    assert_same(packed_waves(tmp_path / "set"), {f"r-{n}": (data[n * 3200 :][:3200], 16000) for n in range(5)})
+    monkeypatch.setenv("KALDI_SHAR_NO_COMMANDS", "1")
+    assert "KALDI_SHAR_NO_COMMANDS" in refusal(tmp_path / "cuts.jsonl", tmp_path / "none")
+    assert (tmp_path / "runs").read_text() == "\n"
+
+
+def test_audio_shorter_than_its_manifest(tmp_path):
+    wav(tmp_path / "a.wav", 0, 32000)
+    cuts = lhotse.CutSet.from_cuts([lhotse.Recording.from_file(tmp_path / "a.wav").to_cut()])
+    cuts.to_file(tmp_path / "cuts.jsonl")
+    wav(tmp_path / "a.wav", 0, 28000)
+    assert "has 28000 samples" in refusal(tmp_path / "cuts.jsonl", tmp_path / "set")
+    data = wav(tmp_path / "a.wav", 0, 31000)
+    assert "has 31000 samples" in pack(tmp_path / "cuts.jsonl", tmp_path / "set").stderr
+    np.testing.assert_equal(lhotse_cuts(tmp_path / "set")[0].load_audio(), cuts[0].load_audio())
+    np.testing.assert_equal(packed_waves(tmp_path / "set")["a"][0], data)
+
+
+def test_other_fields_and_shifts(tmp_path):
+    arrays = {"feats": np.ones((50, 3)) / 3, "xvector": np.ones(4, np.float32), "odd": np.ones(2, np.float32)}
+    for name, array in arrays.items():
+        stem = str(tmp_path / name)
+        tools.peer("kaldiio").save_ark(f"{stem}.ark", {"spk" if name == "odd" else "u": array}, scp=f"{stem}.scp")
+    write_files(tmp_path, frame_shift=f"{220 / 22050}", text="u a\u3000b", utt2age="u 7", utt2duration="u long")
+    assert "no field absent" in refusal("--field=absent:numpy", tmp_path, tmp_path / "set")
+    assert "Left out: odd.scp" in pack("--field=xvector:lilcom", "--field=age:jsonl", tmp_path, tmp_path / "set").stderr
+    (cut,) = lhotse_cuts(tmp_path / "set")
+    lhotse.validate(cut)
+    assert (cut.frame_shift, cut.age, cut.xvector.storage_type) == (220 / 22050, "7", "memory_lilcom")
+    assert (tmp_path / "set/age.000000.jsonl.gz").exists()
+    tools.call("shar-unpack", tmp_path / "set", tmp_path / "out")
+    assert (tmp_path / "out/feats.ark").read_bytes() == (tmp_path / "feats.ark").read_bytes()
+    for name in "text", "utt2age", "utt2duration":
+        assert (tmp_path / "out" / name).read_bytes() == (tmp_path / name).read_bytes() + b"\n"
 
 
 @pytest.mark.parametrize("link", ["false", "true"])

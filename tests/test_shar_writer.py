@@ -209,6 +209,29 @@ def test_mixed_padded_and_transformed_cuts_go_through_lhotse(cuts, tmp_path):
             assert [(s.text, s.start) for s in cut.supervisions] == [(s.text, s.start) for s in source.supervisions]
 
 
+def test_lhotse_cuts_in_memory(cuts, tmp_path):
+    sources = [cut.move_to_memory() for cut in cuts[:2]]
+    write(tmp_path, sources)
+    assert_load_equal(lhotse_cuts(tmp_path), sources)
+
+
+@pytest.mark.parametrize("name", ["stereo.mp3", "stereo.opus", "mono_c0.opus", "rir/real_8ch.wav"])
+def test_parts_of_other_audio_formats(name, tmp_path):
+    whole = lhotse.Recording.from_file(tools.shared(f"lhotse/test/fixtures/{name}")).to_cut()
+    source = whole.truncate(offset=0.05, duration=0.04)
+    write(tmp_path, [source], {"recording": "flac"})
+    first, count = round(0.05 * whole.sampling_rate), source.num_samples
+    np.testing.assert_allclose(
+        lhotse_cuts(tmp_path)[0].load_audio(), whole.load_audio()[:, first : first + count], atol=1e-4
+    )
+
+
+def test_the_example_in_the_docs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    exec((tools.ROOT / "docs/corpora.md").read_text().split("```python")[1].split("```")[0], {})
+    assert capsys.readouterr().out == "1 hello (100, 80)\n"
+
+
 def test_cuts_from_arrays(tmp_path):
     audio, features = noise(0, 16000, 2).T, np.random.default_rng(0).normal(size=(98, 4)).astype(np.float32)
     cut = Cut.from_arrays("u1", audio, 16000, features, text="hi", speaker="s", custom={"lang": "en"})

@@ -264,7 +264,7 @@ def hold_features(cut: Cut, kind: Kind, record: Record, frame_shift: float, rate
         raise DataError(f"features are frames by bins, not of shape {shape}; mend or remove them")._at(record.place)
     said = cut.supervisions[0] if cut.supervisions else {}
     recording_id = line["recording"]["id"] if cut.has_recording else said.get("recording_id", cut.id)
-    rate = cut.sampling_rate or rate or manifests.DEFAULT_RATE
+    rate = cut.sampling_rate or rate or _rate_for(frame_shift)
     manifest = manifests.features(shape, frame_shift, rate, recording_id, cut.channel)
     if not line["duration"]:
         manifests.set_duration(line, manifest["duration"])
@@ -276,6 +276,12 @@ def hold_features(cut: Cut, kind: Kind, record: Record, frame_shift: float, rate
         )._at(record.place)
     manifests.fit_to_frames(line, manifest)
     hold(cut, "features", kind, record, manifest)
+
+
+def _rate_for(frame_shift: float) -> int:
+    """Features need a rate even without audio. This is a usual one at which the shift is whole samples."""
+    usual = (manifests.DEFAULT_RATE, 22050, 44100, 48000)
+    return next((rate for rate in usual if round(frame_shift * rate, 2).is_integer()), usual[0])
 
 
 def assemble(

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import place
+from kaldi_shar.codecs.record import encoding_of, place
 from kaldi_shar.containers.base import repeated_key
 from kaldi_shar.corpus.catalog import Entry
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
@@ -26,10 +26,10 @@ _BACKUPS = (".bak", ".orig", ".tmp", "~")
 class DataDir:
     """`tables` names the files that are joined. `left_out` names the others."""
 
-    def __init__(self, folder: str, database: sqlite3.Connection, permissive: bool) -> None:
+    def __init__(self, folder: str, database: sqlite3.Connection, skips: log.Skips) -> None:
         self.folder = folder
         self._database = database
-        self._permissive = permissive
+        self._skips = skips
         self.tables: dict[str, str] = {}  # File name to table name.
         with disk.doing(f"read {folder}"):
             names = sorted(name for name in os.listdir(folder) if not name.startswith("."))
@@ -49,7 +49,9 @@ class DataDir:
         return os.path.join(self.folder, name)
 
     def left_out(self) -> list[str]:
-        return [name for name in self.files if name not in self.tables and name not in _DERIVED]
+        """Archives and audio are not named, since the scripts may point at them."""
+        unused = [name for name in self.files if name not in self.tables and name not in _DERIVED]
+        return [name for name in unused if not name.endswith(".ark") and encoding_of(name) != "audio"]
 
     def load(self, name: str) -> None:
         if name in self.tables:
@@ -61,7 +63,7 @@ class DataDir:
         last: list[Any] = []
 
         def rows() -> Iterator[tuple[str, int, bytes, str | None]]:
-            for row in _rows(self.path(name), name, log.Skips(self._permissive, name)):
+            for row in _rows(self.path(name), name, self._skips):
                 last[:] = row
                 yield row
 
@@ -113,7 +115,7 @@ class DataDir:
             log.warn(f"{self.path('spk2gender')} cannot be used without utt2spk")
         if found := "; ".join(filter(None, faults)):
             message = f"the files of {self.folder} disagree: {found}"
-            if not self._permissive:
+            if not self._skips.permissive:
                 raise DataError(f"{message}; mend them, or pack what there is with --permissive")
             log.warn(f"{message}; the utterances of {self._main} are packed with what they have")
 

@@ -129,7 +129,8 @@ def _describe(line: Manifest, field: str, old: Manifest, encoded: Encoded) -> Ma
     new["start"] = line["start"]
     if kind == "temporal":
         return new | {"array": new["array"] | {"shape": list(shape)}}
-    shift, rate = new.setdefault("frame_shift", round(old["duration"] / old["num_frames"], 3)), old["sampling_rate"]
+    new["frame_shift"] = shift = outside.frame_shift_of(old)
+    rate = old["sampling_rate"]
     stored_rate = (line.get("recording") or old)["sampling_rate"]
     if stored_rate != rate:  # Lhotse takes a cut's rate from its features.
         if round(shift * stored_rate, 6).is_integer():

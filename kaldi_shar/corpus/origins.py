@@ -132,7 +132,7 @@ class KaldiOrigin(Origin):
         self._custom: dict[str, str] = {}  # File name to field.
 
     def entries(self, database: sqlite3.Connection, skips: Skips) -> Iterator[Entry]:
-        folder = DataDir(self.name, database, skips.permissive)
+        folder = DataDir(self.name, database, skips)
         self.frame_shift = self.frame_shift or folder.frame_shift() or manifests.DEFAULT_SHIFT
         if "wav.scp" in folder.files:
             self._choose("recording", "recording", "wav.scp")

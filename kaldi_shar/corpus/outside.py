@@ -24,7 +24,6 @@ from kaldi_shar.support import log, settings
 from kaldi_shar.support.lazy import np
 
 _CHUNK_FRAMES = 500  # Of lilcom_chunky.
-_TOLERANCE = 0.5  # Seconds by which Lhotse lets audio be shorter than its manifest.
 
 
 class NeedsLhotse(Exception):
@@ -100,6 +99,11 @@ def chosen_channels(line: Manifest, field: str) -> list[int]:
     )
 
 
+def frame_shift_of(features: Manifest) -> float:
+    """Old manifests leave it out."""
+    return float(features.get("frame_shift") or round(features["duration"] / features["num_frames"], 3))
+
+
 def _identity(kind: str, source: Any) -> object:
     try:
         return identity(os.stat(source)) if kind == "file" else None
@@ -135,7 +139,7 @@ class Outside:
         if kind == "temporal":
             first, count = (manifests.samples_in(time / manifest["frame_shift"], 1) for time in times)
             return self._array(key, manifest["array"], first, first + count)
-        shift = manifest.get("frame_shift") or round(manifest["duration"] / manifest["num_frames"], 3)
+        shift = frame_shift_of(manifest)
         first, count = (manifests.frames_in(time, shift, manifest["sampling_rate"]) for time in times)
         return _filled(self._array(key, manifest, first, first + count), count)
 
@@ -237,7 +241,9 @@ def _rows(record: Record, first: int, end: int | None) -> Record:
 
 def _filled(features: Record, count: int) -> Record:
     """Lhotse repeats the last frame if just one is missing."""
-    found = arrays.ARRAY.describe(features).shape[0]
+    found, *rest = arrays.ARRAY.describe(features).shape
+    if len(rest) != 1:
+        return features
     if found < count - manifests.FRAME_SLACK:
         log.warn(f"{features.place}: the features have {found} of the {count} frames that the cut spans")
     if found != count - 1 or not found:
@@ -273,8 +279,8 @@ def _check_source(key: str, excerpts: Excerpts, source: Manifest, rate: int, spa
             f"{name} has {found.channels} channel(s) at {found.rate} Hz but its manifest says "
             f"{len(source['channels'])} at {rate} Hz; correct the manifest"
         )
-    short = f"{name} has {found.samples} samples, and the cut ends at {span.stop}"
-    if span.stop - found.samples > _TOLERANCE * rate or span.start >= found.samples:
+    short = f"{name} has {found.samples} samples, and the cut spans {span.start} to {span.stop}"
+    if span.stop - found.samples > manifests.TIME_SLACK * rate or span.start >= found.samples:
         raise DataError(f"{short}; restore the file, or correct the manifest")
     if span.stop - found.samples > rate // 1000:
         log.warn(f"key {key}: {short}; those that exist are used")

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 
 from kaldi_shar import __version__
 from kaldi_shar.containers.shar import layout, publish, shards
+from kaldi_shar.containers.shar.dataset import dataset_from_folder
+from kaldi_shar.containers.tar.archive import check_member_key
 from kaldi_shar.corpus import parking
 from kaldi_shar.corpus.catalog import Catalog, Entry, scratch_database
 from kaldi_shar.corpus.export import Exported, export, storages
@@ -103,7 +105,14 @@ def pack(source: str, folder: str, options: Options) -> int:
     """Returns the number of cuts packed."""
     name = "pack.{}-of-{}".format(*options.job) if options.job else "pack"
     unfinished = name in layout.pending(folder, layout.WORK)
-    if not options.overwrite and not (options.resume and unfinished):
+    if (
+        options.resume
+        and unfinished
+        and f"{layout.WORK}/{name}" in (layout.read_journal(folder) or {}).get("spent", ())
+    ):
+        with publish.locked(folder):  # This completes the publication, which is all that was left to do.
+            return dataset_from_folder(folder).count()
+    if not options.overwrite:
         publish.check_free(folder, _REMEDY)
     origin = (
         KaldiOrigin(source, options.codecs, options.audio, options.frame_shift)
@@ -112,7 +121,7 @@ def pack(source: str, folder: str, options: Options) -> int:
     )
     skips = log.Skips(options.permissive, source)
     with scratch_database() as database:
-        catalog = Catalog(database, origin.entries(database, skips), options.seed)
+        catalog = Catalog(database, _storable(origin.entries(database, skips), skips), options.seed)
         storages(origin.fields)
         if not catalog.count:
             raise DataError(f"{source} lists nothing to pack; check the path")
@@ -136,6 +145,17 @@ def pack(source: str, folder: str, options: Options) -> int:
             _publish(work, options)
     skips.report()
     return count
+
+
+def _storable(entries: Iterable[Entry], skips: log.Skips) -> Iterator[Entry]:
+    """A key that cannot name a member is better found before the long work."""
+    for entry in entries:
+        try:
+            check_member_key(entry.key)
+        except DataError as error:
+            skips.add(error._at(skips.table))
+        else:
+            yield entry
 
 
 def _write_shards(

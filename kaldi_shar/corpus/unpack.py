@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -37,6 +38,7 @@ _OWN_NAMES = (
     manifests.UNCLIPPED,
     SEGMENT_START,
 )
+_SPACE = re.compile(r"\s+", re.ASCII)
 _GENDERS = {"m": "m", "male": "m", "f": "f", "female": "f"}
 _WHOLE_WITHIN = 0.005  # Seconds by which a supervision may miss the ends of a cut that it covers.
 
@@ -53,7 +55,8 @@ def unpack(dataset: Dataset, folder: str, link: bool, overwrite: bool, speaker_p
     with scratch_database() as database, KaldiFiles(folder, database, overwrite) as files:
         unpacker = _Unpacker(files, link, speaker_prefix)
         for row in log.progress(dataset.rows(), dataset.count() if log.shows_progress() else None, "cuts"):
-            cut = cut_of_row(row, dataset.fields)
+            named = {"recording", "features", *(row.cut.get("custom") or ())}
+            cut = cut_of_row(row, named)  # A field whose shards were deleted counts as absent.
             with cut._checking():
                 unpacker.add(cut)
         count = unpacker.finish(dataset.name)
@@ -61,7 +64,7 @@ def unpack(dataset: Dataset, folder: str, link: bool, overwrite: bool, speaker_p
 
 
 def _token(text: Any) -> str:
-    return "_".join(str(text).split()) or "_"
+    return _SPACE.sub("_", str(text).strip(" ")) or "_"
 
 
 def _seconds(time: float) -> str:
@@ -133,7 +136,7 @@ class _Unpacker:
                 self._left_out.add(name)
         for file, value in labels.items():
             if value is not None:
-                self._files.add(file, key, " ".join(str(value).split()))
+                self._files.add(file, key, _SPACE.sub(" ", str(value)).strip(" "))
         if said.get("alignment"):
             self._left_out.add("the alignments of supervisions")
         if gender := _GENDERS.get(str(said.get("gender")).lower()):
@@ -225,7 +228,7 @@ class _Unpacker:
             if field == "features":
                 self._files.add("utt2num_frames", key, str(end - first))
         if field == "features":
-            self._shifts.add(manifest["frame_shift"])
+            self._shifts.add(outside.frame_shift_of(manifest))
         return True
 
     def finish(self, source: str) -> int:
