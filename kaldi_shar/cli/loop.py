@@ -7,14 +7,18 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache, partial
+from itertools import islice, repeat
 from typing import Any, TypeVar
 
 from kaldi_shar.cli.command import Unsuccessful
 from kaldi_shar.codecs.arrays import MATRIX
+from kaldi_shar.codecs.ints import INT_ARRAY, INT_VECTOR
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.codecs.tokens import TOKEN
+from kaldi_shar.containers.ark import ArchiveSink
 from kaldi_shar.containers.base import Wanted
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.specifier import is_specifier
@@ -91,9 +95,12 @@ class Loop:
     def create_file(self, wxfilename: str) -> Output:
         return self._outputs.enter_context(open_output(wxfilename))
 
-    def records(self, rspecifier: str, kind: Kind = MATRIX, wanted: Wanted = None) -> Iterable[Record]:
+    def open_main(self, rspecifier: str, kind: Kind) -> RecordReader:
         self._why_empty = f"{rspecifier} has no items to use; check the input"
-        return read_all(self.open(rspecifier, kind), wanted)
+        return self.open(rspecifier, kind)
+
+    def records(self, rspecifier: str, kind: Kind = MATRIX, wanted: Wanted = None) -> Iterable[Record]:
+        return read_all(self.open_main(rspecifier, kind), wanted)
 
     def lines(self, rxfilename: str) -> Iterable[Record]:
         """A record for each line of a text file. Its data is all of the line's words."""
@@ -202,11 +209,40 @@ def copy(
             log.info(single)
         return
     with Loop(summary.format("{done}")) as loop:
-        records = loop.records(source, kind)
+        reader = loop.open_main(source, kind)
         counter = loop.create(lengths, INT32) if lengths else None
-        for item in write_all(loop.create(target, kind, method), loop.each(records, partial(_changed, kind, change))):
+        writer = loop.create(target, kind, method)
+        sink = writer.sink
+        plain = not (change or counter or method or sink.prompt) and (not sink.form.text or kind is INT_VECTOR)
+        if plain and isinstance(sink, ArchiveSink):
+            loop.done = _copy_blocks(reader, writer, sink)
+            return
+        for item in write_all(writer, loop.each(read_all(reader), partial(_changed, kind, change))):
             if counter:
                 counter.write(item.key, item.info.shape[0])
+
+
+def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) -> int:
+    """Into an archive, small records go many at a time."""
+    count = 0
+    for block in _with_progress(reader):
+        if isinstance(block, Record):
+            writer.put(writer.kind.convert(block, sink.form))
+        elif sink.form.text:
+            for key, value in zip(block.names(), INT_ARRAY.run_values(block), strict=True):
+                sink.put(INT_ARRAY.encode(key, value, sink.form))
+        else:
+            sink.put_run(block)
+        count += 1 if isinstance(block, Record) else len(block.keys)
+    return count
+
+
+def _with_progress(reader: RecordReader) -> Iterator[Record | Run]:
+    ticks = iter(log.progress(repeat(None), reader.table.estimate())) if log.shows_progress() else None
+    for block in reader.blocks():
+        yield block
+        if ticks:
+            deque(islice(ticks, 1 if isinstance(block, Record) else len(block.keys)), maxlen=0)
 
 
 def _changed(kind: Kind, change: Change | None, record: Record) -> Record:

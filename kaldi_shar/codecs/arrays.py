@@ -5,13 +5,14 @@ from __future__ import annotations
 import math
 import re
 import struct
+from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from kaldi_shar.codecs import compressed, jsontext, llc, npy, numbers
+from kaldi_shar.codecs import compressed, jsontext, llc, npy, numbers, runs
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Encoded, Form, Record
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
-from kaldi_shar.streams.files import Payload, head, load, part
+from kaldi_shar.streams.files import Payload, Span, head, load, part
 from kaldi_shar.streams.lines import bare_return
 from kaldi_shar.streams.reader import Reader, cut_short
 from kaldi_shar.support import digits
@@ -25,6 +26,11 @@ _VECTOR_HEADER = struct.Struct("<5sbi")
 _DTYPES = {b"F": "<f4", b"D": "<f8"}
 _BARE_RETURN = re.compile(rb"\r[ \t]*[^\s]")
 _COMPRESSED = re.compile(rb"\0B(CM[23]?) ")
+
+
+def _start_of(payload: Payload) -> bytes:
+    """Enough of an object to hold its header."""
+    return (isinstance(payload, Span) and payload.start) or head(payload, 22)
 
 
 class Array(Kind):
@@ -104,6 +110,7 @@ class Floats(Array):
         self._class_name = ("Double" if double else "Float") + ("Matrix" if ndim == 2 else "Vector")
         self._letter = b"M " if ndim == 2 else b"V "
         self._header = _MATRIX_HEADER if ndim == 2 else _VECTOR_HEADER
+        self.parse_header = lru_cache(4096)(self._parse_header)
         self.token = BINARY + (b"D" if double else b"F") + self._letter
 
     def check(self, value: Any) -> NDArray[Any]:
@@ -122,7 +129,7 @@ class Floats(Array):
             raise ValueTypeError(f"an array of shape {array.shape} is not {self.noun}; reshape it, or use its writer")
         return array.astype(wanted, copy=False)
 
-    def parse_header(self, start: bytes) -> tuple[int, int, ArrayInfo]:
+    def _parse_header(self, start: bytes) -> tuple[int, int, ArrayInfo]:
         """The sizes of a binary object's header and body, and what it holds."""
         shape: tuple[int, ...]
         if start[3:5] == self._letter and start[2:3] in _DTYPES:
@@ -144,12 +151,28 @@ class Floats(Array):
             raise DataError(f"the header of {self.noun} is damaged; restore the file, or check the offset")
         return size, body, ArrayInfo(shape if body else (0,) * self.ndim, dtype)
 
+    def _plain_size(self, header: bytes) -> int:
+        fields = self._header.unpack(header)
+        sound = fields[0] == self.token and fields[1] == fields[-2] == 4 and fields[2] > 0 and fields[-1] > 0
+        return self._header.size + math.prod(fields[2::2]) * int(self.dtype[-1]) if sound else 0
+
+    def take_run(self, data: bytes, at: int) -> tuple[runs.Run, int] | None:
+        run = runs.split(data, at, self._header.size, self._plain_size)
+        return (run, run.ends[-1]) if run.keys else None
+
+    def run_values(self, run: runs.Run) -> list[Any]:
+        new, cls, dtype = np.ndarray.__new__, getattr(values, self._class_name), np.dtype(self.dtype)
+        data, size, fields = run.data, self._header.size, self._header.unpack_from
+        return [new(cls, fields(data, start)[2::2], dtype, data, start + size).copy() for start in run.starts]
+
     def frame_binary(self, reader: Reader) -> Payload:
         start = reader.peek(self._header.size)
         if start[2:3] == b"C":
             start = reader.peek(21 if start[4:5] == b" " else 22)
         size, body, _ = self.parse_header(start)
         payload = reader.take(size + body)
+        if isinstance(payload, Span):
+            payload.start = start[:size]
         # Kaldi writes an empty compressed matrix four bytes longer than it reads one.
         if not body and start[2:3] == b"C" and reader.peek(4) == bytes(4):
             reader.take(4)
@@ -166,7 +189,7 @@ class Floats(Array):
         return text
 
     def header_info(self, record: Record) -> ArrayInfo | None:
-        if record.encoding == "kaldi" and (start := head(record.data, 22)).startswith(BINARY):
+        if record.encoding == "kaldi" and (start := _start_of(record.data)).startswith(BINARY):
             return self.parse_header(start)[2]
         return super().header_info(record)
 
@@ -178,7 +201,7 @@ class Floats(Array):
             return self._from_lists(jsontext.loads(load(record.data)))
         if record.encoding != "kaldi":
             return super().from_record(record)
-        start = head(record.data, 22)
+        start = _start_of(record.data)
         if not start.startswith(BINARY):
             return self._from_text(bytes(load(record.data)))
         size, _, (shape, dtype) = self.parse_header(start)
@@ -240,7 +263,7 @@ class Floats(Array):
             return None
         data = record.data
         if record.encoding == "kaldi" and form.codec != "lilcom":
-            start = head(data, 22)
+            start = _start_of(data)
             if start.startswith(self.token):
                 size, body, info = self.parse_header(start)
                 if body and form.codec == "kaldi":

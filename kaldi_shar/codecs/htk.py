@@ -21,7 +21,12 @@ _INTEGER_KINDS = (0, 5, 10)  # WAVEFORM, IREFC, DISCRETE
 _CEPSTRA = 13
 
 
-class _Htk(Floats):
+class _Foreign(Floats):
+    def take_run(self, data: bytes, at: int) -> None:
+        return None
+
+
+class _Htk(_Foreign):
     def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
         start = reader.peek(_HTK_HEADER.size)
         if len(start) < _HTK_HEADER.size:
@@ -43,7 +48,7 @@ class _Htk(Floats):
         return _matrix(record.data, _HTK_HEADER.size, ">f4", frames, width // 4)
 
 
-class _Sphinx(Floats):
+class _Sphinx(_Foreign):
     """Big-endian, as Kaldi reads it, or little-endian, as Kaldi writes it: the count tells which."""
 
     def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:

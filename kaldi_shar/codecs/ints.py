@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from kaldi_shar.codecs import npy, numbers
+from kaldi_shar.codecs import npy, numbers, runs
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.kind import BINARY, INT, Kind, take_count
 from kaldi_shar.codecs.record import Encoded, Form, Record
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 _HEADER = len(BINARY) + INT.size
+_WORTH_NUMPY = 1 << 13  # Bytes of text.
 
 
 @cache
@@ -34,13 +35,35 @@ def cells(numbers: NDArray[Any]) -> bytes:
     return packed.tobytes()
 
 
-def from_cells(data: bytes, offset: int) -> NDArray[np.int32]:
-    count = (len(data) - offset) // INT.size
+def from_cells(data: bytes, offset: int, end: int | None = None) -> NDArray[np.int32]:
+    count = ((end or len(data)) - offset) // INT.size
     return np.ndarray(count, "<i4", data, offset + 1, INT.size).copy() if count else np.empty(0, np.int32)
 
 
 def are_cells(data: bytes, offset: int = 0) -> bool:
-    return not data[offset :: INT.size].strip(b"\4")
+    sizes = data[offset :: INT.size]
+    return sizes == b"\4" * len(sizes)
+
+
+def _plain_size(header: bytes) -> int:
+    return _HEADER + INT.size * int.from_bytes(header[3:], "little") if header.startswith(b"\0B\4") else 0
+
+
+def _run_from_text(text: bytes) -> runs.Run | None:
+    """Whole lines of text as the binary records that they stand for."""
+    lines = [line.partition(b" ") for line in text.split(b"\n")]
+    parsed = numbers.parse_int_rows([line[2] for line in lines])
+    if parsed is None:
+        return None
+    packed, counts = cells(parsed[0]), parsed[1]
+    pieces: list[bytes] = []
+    starts, ends = [], []
+    taken = end = 0
+    for (key, _, _), count in zip(lines, counts, strict=True):
+        pieces += key, b" \0B", INT.pack(4, count), packed[taken : (taken := taken + INT.size * count)]
+        starts.append(end + len(key) + 1)
+        ends.append(end := starts[-1] + _HEADER + INT.size * count)
+    return runs.Run([line[0] for line in lines], starts, ends, b"".join(pieces))
 
 
 def as_int32(value: Any, noun: str = "an int vector") -> NDArray[np.int32]:
@@ -85,6 +108,23 @@ class _IntVector(Array):
         if count < 0:
             raise _other_type(self)
         return count
+
+    def take_run(self, data: bytes, at: int) -> tuple[runs.Run, int] | None:
+        run = runs.split(data, at, _HEADER, _plain_size)
+        if run.keys:
+            spans = zip(run.starts, run.ends, strict=True)
+            sizes = b"".join([data[start + len(BINARY) : end : INT.size] for start, end in spans])
+            return (run, run.ends[-1]) if sizes == b"\4" * len(sizes) else None
+        end = data.rfind(b"\n", at)
+        if end - at < _WORTH_NUMPY or b"\0" in data[at : at + _WORTH_NUMPY]:
+            return None
+        text_run = _run_from_text(data[at:end])
+        return text_run and (text_run, end + 1)
+
+    def run_values(self, run: runs.Run) -> list[Any]:
+        data, spans = run.data, zip(run.starts, run.ends, strict=True)
+        arrays = [from_cells(data, start + _HEADER, end) for start, end in spans]
+        return arrays if self._as_numpy else [values.IntVector(array.tolist()) for array in arrays]
 
     def frame_binary(self, reader: Reader) -> Payload:
         data = bytes(load(reader.take(_HEADER + INT.size * self._count(reader))))

@@ -8,6 +8,7 @@ from typing import Any
 
 from kaldi_shar.codecs import audio, jsontext
 from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record, encoding_of
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.files import Payload, load
@@ -55,6 +56,14 @@ class Kind:
         if start in b"NAP" and (foreign := self.frame_espnet(reader)):
             return foreign
         return "kaldi", self.frame_text(reader)
+
+    def take_run(self, data: bytes, at: int) -> tuple[Run, int] | None:
+        """Many records of an archive's bytes at once and where they end, if this kind has a quick way."""
+        return None
+
+    def run_values(self, run: Run) -> list[Any]:
+        """As `value`, for each record of a run that `take_run` gave."""
+        return list(map(self.value, run.records()))
 
     def frame_binary(self, reader: Reader) -> Payload:
         raise self.mismatch(reader.peek(64))

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from kaldi_shar.codecs.record import ArrayInfo, Encoded
 from kaldi_shar.errors import DataError, ValueTypeError
 from kaldi_shar.streams.files import Payload, Span, head, load
-from kaldi_shar.support import settings
 from kaldi_shar.support.lazy import np
 
 if TYPE_CHECKING:
@@ -77,7 +76,7 @@ def _damaged() -> DataError:
 def read_body(payload: Payload, skipped: bytes, shape: tuple[int, ...], dtype: str) -> NDArray[Any]:
     """A new array from what follows a header. An unread payload goes straight into it."""
     if isinstance(payload, Span):
-        settings.check_size("RECORD", payload.size)
+        payload.check_size()
         raw = np.empty(payload.size - len(skipped), np.uint8)
         payload.read_into(raw.data, skipped)
         return np.ndarray(shape, dtype, raw)

@@ -107,3 +107,24 @@ def parse_ints(text: bytes) -> NDArray[np.int32]:
         if wide.max() < 2**31:
             return wide.astype(np.int32)
     return np.array([parse_int(word) for word in text.split()], np.int32)
+
+
+def parse_int_rows(rows: list[bytes]) -> tuple[NDArray[np.int32], list[int]] | None:
+    """The numbers of all rows and each row's count, if they are unsigned, of up to 8 digits, and parted by spaces."""
+    text = b" ".join([b" " * 7, *rows, b""])
+    codes = np.frombuffer(text, np.uint8)
+    digit = codes >= ord("0")
+    if codes.max() > ord("9") or np.count_nonzero(digit) + np.count_nonzero(codes == ord(" ")) != len(codes):
+        return None
+    lasts = np.flatnonzero(digit[7:-1] > digit[8:])  # Where the 8 bytes that end with each number's last digit start.
+    words = np.ndarray(len(text) - 7, ">u8", text, strides=1)[lasts].astype(np.uint64)
+    # A digit has the bit 0x10 and a space has not, so the lowest missing one marks the space before the number.
+    spaces = ~words & 0x1010101010101010
+    if not spaces.all() and digit[lasts[spaces == 0] - 1].any():
+        return None
+    words &= (spaces - 1) & ~spaces & 0x0F0F0F0F0F0F0F0F
+    words -= ((words >> 8) & 0x00FF00FF00FF00FF) * (256 - 10)
+    words -= ((words >> 16) & 0x0000FFFF0000FFFF) * (65536 - 100)
+    words -= (words >> 32) * (2**32 - 10000)
+    row_ends = np.cumsum([0, *(len(row) + 1 for row in rows)]) + 1
+    return words.astype(np.int32), np.diff(np.searchsorted(lasts, row_ends)).tolist()

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Encoded, Form, Record, place
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.containers.base import Sink, Table, Wanted, check_order, repeated_key
-from kaldi_shar.containers.scp import ScriptOutput
+from kaldi_shar.containers.scp import ScriptOutput, quick_run
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, ValueTypeError
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import lines
@@ -21,6 +23,7 @@ from kaldi_shar.support import settings
 from kaldi_shar.support.log import Skips
 
 _KEY = re.compile(rb"(?:\s|\xef\xbb\xbf)*([^\x00-\x20]*)")
+_SMALLEST_RUN = 1 << 11
 _BINARY_STARTS = (b"\0B", b"RIFF")
 # The start of a record that never ends. It makes the reader of a stream fail when its writer has.
 _POISON = b"the-writer-of-this-archive-failed \0B"
@@ -55,8 +58,12 @@ def _not_a_key(start: bytes) -> DataError:
     return DataError(f"{start[-24:]!r} stands where a key should; the archive is damaged, or of another type")
 
 
-def scan(reader: Reader, kind: Kind, skips: Skips) -> Iterator[tuple[int, Record]]:
-    """Each record, with the offset of its key. Nothing can be found after a fault, so one ends the scan."""
+def scan(reader: Reader, kind: Kind, skips: Skips, in_runs: bool = False) -> Iterator[tuple[int, Any]]:
+    """Each Record, or with `in_runs` a Run where one forms, with the offset of its key.
+
+    Nothing can be found after a fault, so one ends the scan.
+    """
+    refused = None  # A buffer in which no run formed. Trying again at each of its records would take quadratic time.
     most = settings.limit("KEY")
     name, frame = reader.name, kind.frame
     key = before = None
@@ -65,6 +72,14 @@ def scan(reader: Reader, kind: Kind, skips: Skips) -> Iterator[tuple[int, Record
         lines.start_text(reader)
         while True:
             before, key, offset = key, None, reader.tell()
+            if in_runs and reader.buffer is not refused and len(reader.buffer) - reader.position > _SMALLEST_RUN:
+                if taken := quick_run(kind, reader.buffer, reader.position, most, reader.most):
+                    run, reader.position = taken
+                    line = line + len(run.keys) if line and run.data is not reader.buffer else 0
+                    key = lines.key_text(run.keys[-1])
+                    yield offset, run._replace(origin=name)
+                    continue
+                refused = reader.buffer
             if line:
                 gap = reader.peek(1)
                 while gap.isspace():
@@ -109,6 +124,9 @@ class _Archive(Table):
         for _, record in self._scan:
             if wanted is None or wanted(record.key):
                 yield record
+
+    def blocks(self) -> Iterator[Record | Run]:
+        return (block for _, block in scan(self._reader, self._kind, self._skips, in_runs=True))
 
     def _advance(self, until: str | None = None) -> None:
         for offset, record in self._scan:
@@ -251,6 +269,18 @@ class ArchiveSink(Sink):
             output.flush()
         if self.script:
             self.script.add(key, self._name, offset)
+
+    def put_run(self, run: Run) -> None:
+        """The records as they are, which suits only the plain binary form."""
+        archive = run.archive()
+        shift = self.output.size + len(archive) - run.ends[-1]
+        self._binary = True
+        self.output.write(archive)
+        if self.script:
+            name = self._name
+            self.script.write(
+                b"".join([b"%s %s:%d\n" % (k, name, shift + at) for k, at in zip(run.keys, run.starts, strict=True)])
+            )
 
     def commit(self) -> None:
         commit([self.output, self.script] if self.script else [self.output])

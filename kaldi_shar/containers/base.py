@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterator
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Encoded, Form, Record
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.tokens import check_token
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.specifier import Specifier
@@ -23,6 +24,10 @@ class Table:
     def records(self, wanted: Wanted = None) -> Iterator[Record]:
         """The records in order. Those whose key is not `wanted` are loaded as little as possible."""
         raise NotImplementedError
+
+    def blocks(self) -> Iterator[Record | Run]:
+        """As `records`, but small neighbours may come together, for a caller that can take them so."""
+        return self.records()
 
     def prepare(self) -> None:
         """Get ready for look-ups, so that faults show at once and forked children inherit the work."""

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
 
 from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Encoded, Form, Record, place
+from kaldi_shar.codecs.runs import Run, plain_keys
 from kaldi_shar.containers.base import Sink, Table, Wanted, check_order, repeated_key
 from kaldi_shar.containers.tar import archive
 from kaldi_shar.containers.tar.headers import BLOCK
@@ -23,21 +24,29 @@ from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support import settings
 from kaldi_shar.support.log import Skips
 
+_RUN_BYTES = 1 << 18
+_BATCH_LINES = 4096
+_WORTHWHILE_RUN = 8
+
 Line = tuple[int, str, str]  # Number, key, filename.
 
 
-def script_lines(reader: Reader, skips: Skips, start: int = 0) -> Iterator[Line]:
+def script_lines(reader: Reader, skips: Skips) -> Iterator[Line]:
+    return _parsed(lines.numbered_lines(reader), reader.name, skips)
+
+
+def _parsed(numbered: Iterable[tuple[int, bytes]], name: str, skips: Skips) -> Iterator[Line]:
     most = settings.limit("KEY")
-    for number, line in lines.numbered_lines(reader, start):
+    for number, line in numbered:
         words = line.split(None, 1)
         if len(words) == 2 and b"\0" not in line and len(words[0]) <= most:
             yield number, words[0].decode("utf-8", "surrogateescape"), os.fsdecode(words[1])
         elif b"\0" in line:
-            raise DataError("this is binary, not a script; read it with ark:")._at(place(reader.name, "", number))
+            raise DataError("this is binary, not a script; read it with ark:")._at(place(name, "", number))
         else:
             error = DataError("the line needs a key and then a filename; complete or remove it")
             error = settings.over_limit("KEY") if len(words[0]) > most else error
-            skips.add(error._at(place(reader.name, lines.key_text(words[0]), number)))
+            skips.add(error._at(place(name, lines.key_text(words[0]), number)))
 
 
 def _index(script: Iterable[Line], name: str, ordered: bool) -> dict[str, tuple[int, str]]:
@@ -57,6 +66,12 @@ def _check_command(command: str) -> None:
     from kaldi_shar.streams.pipes import check_allowed
 
     check_allowed(command)
+
+
+def quick_run(kind: Kind, data: bytes, at: int, longest_key: int, longest_record: int) -> tuple[Run, int] | None:
+    """As `Kind.take_run`, if the keys are plain and no limit is in reach."""
+    taken = kind.take_run(data, at) if len(data) <= longest_record else None
+    return taken if taken and plain_keys(taken[0].keys, longest_key) else None
 
 
 class Loader:
@@ -79,6 +94,25 @@ class Loader:
             return record if selection is None else ranges.apply_range(self._kind, record, selection)
         except KaldiSharError as error:
             raise error._at(f"{place(origin, key, line)} ({rxfilename[:200]})") from None
+
+    def run(self, script: Sequence[bytes]) -> Run | None:
+        """As many of these lines as name neighbours in the archive that the line before them pointed into."""
+        file = self._reader and self._reader.file
+        key, _, target = script[0].partition(b" ")
+        path, _, offset = target.rpartition(b":")
+        if not file or file.descriptor < 0 or path != os.fsencode(file.name) or not offset.isdigit():
+            return None
+        base = int(offset[:19]) - len(key) - 1
+        data = file.read(base, _RUN_BYTES) if 0 <= base < file.size else b""
+        taken = quick_run(self._kind, data, 0, settings.limit("KEY"), file.longest_record)
+        if not taken or taken[0].data is not data:
+            return None
+        run = taken[0]
+        expected = [b"%s %s:%d" % (key, path, base + start) for key, start in zip(run.keys, run.starts, strict=True)]
+        count = min(len(expected), len(script))
+        if expected[:count] != script[:count]:
+            count = next(at for at in range(count) if expected[at] != script[at])
+        return run.first(count)._replace(origin=file.name) if count else None
 
     def _fetch(self, key: str, name: str) -> tuple[str, Payload]:
         if name.startswith("[ ") or name == "[":
@@ -133,10 +167,30 @@ class Script(Table):
         return islice(script_lines(self._reader, Skips(True, self.name, quiet=True)), share.start, share.stop)
 
     def records(self, wanted: Wanted = None) -> Iterator[Record]:
-        return self.load(line for line in self._lines() if wanted is None or wanted(line[1]))
+        script = (line for line in self._lines() if wanted is None or wanted(line[1]))
+        return self._load(script, Loader(self._kind, sequential=True))
 
-    def load(self, script: Iterable[Line]) -> Iterator[Record]:
-        fetch = Loader(self._kind, sequential=True).record
+    def blocks(self) -> Iterator[Record | Run]:
+        if not self._file or self._spec.job:
+            yield from self.records()
+            return
+        loader, numbered = Loader(self._kind, sequential=True), lines.numbered_lines(self._reader)
+        singly = 1  # Lines to load one by one before another try. It grows while runs do not repay their reading.
+        while batch := list(islice(numbered, _BATCH_LINES)):
+            script, at = [line for _, line in batch], 0
+            while at < len(batch):
+                run = loader.run(script[at:])
+                if run:
+                    yield run
+                    at += len(run.keys)
+                if run and len(run.keys) >= _WORTHWHILE_RUN:
+                    singly = 1
+                else:
+                    yield from self._load(_parsed(batch[at : at + singly], self.name, self._skips), loader)
+                    at, singly = at + singly, min(2 * singly, _BATCH_LINES)
+
+    def _load(self, script: Iterable[Line], loader: Loader) -> Iterator[Record]:
+        fetch = loader.record
         for number, key, target in script:
             try:
                 record = fetch(key, target, self.name, number)

@@ -6,6 +6,7 @@ import os
 import stat
 import threading
 from collections import OrderedDict
+from functools import cached_property
 from typing import Any
 
 from kaldi_shar.errors import DataError, stream_error
@@ -35,6 +36,10 @@ class File:
             raise stream_error(error, f"read {path}") from None
         self.size = status.st_size
         self.identity: object = identity(status)
+
+    @cached_property
+    def longest_record(self) -> int:
+        return settings.limit("RECORD")
 
     def __del__(self, close: Any = os.close) -> None:
         if self.descriptor >= 0:
@@ -115,19 +120,24 @@ class Recent(OrderedDict[Any, Any]):
 class Span:
     """Bytes of a file that have not been read yet. With a `crc`, reading them all checks it."""
 
-    __slots__ = ("crc", "file", "offset", "size")
+    __slots__ = ("crc", "file", "offset", "size", "start")
 
     def __init__(self, file: File, offset: int, size: int, crc: int | None = None) -> None:
         self.file = file
         self.offset = offset
         self.size = size
         self.crc = crc
+        self.start = b""  # The payload's header, where whoever made the span has already read it.
 
     def __len__(self) -> int:
         return self.size
 
+    def check_size(self) -> None:
+        if self.size > self.file.longest_record:
+            raise settings.over_limit("RECORD", self.size)
+
     def read(self) -> bytes:
-        settings.check_size("RECORD", self.size)
+        self.check_size()
         data = self.file.read(self.offset, self.size)
         self._check(len(data), crc32(data) if self.crc is not None else 0)
         return data

@@ -87,7 +87,11 @@ class Reader:
 
     def fill(self) -> bool:
         """Add to the buffer. False at the end of the input."""
-        more = self._fetch(max(self._chunk, len(self.buffer) - self.position))
+        unread = len(self.buffer) - self.position
+        if self.file and self.file.descriptor >= 0 and 0 < unread < self._chunk // 8:
+            self.buffer, self.position, self.base = b"", 0, self.tell()  # Reading these again beats joining.
+            return self.fill() and len(self.buffer) > unread
+        more = self._fetch(max(self._chunk, unread))
         self._chunk = min(self._chunk * 4, _LARGEST_CHUNK)
         if more:
             self.base += self.position

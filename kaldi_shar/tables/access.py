@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import chain
 from typing import Any, Generic, TypeVar
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import MissingKeyError, UsageError
 from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Writer
@@ -15,6 +17,24 @@ from kaldi_shar.tables.records import RecordReader, RecordWriter
 _V = TypeVar("_V")
 _R = TypeVar("_R", bound="_Reader")
 _UNREAD: Any = object()
+
+
+def _items(reader: RecordReader) -> Iterator[tuple[str, Any]]:
+    """Each key with its value, or with its Record, which is decoded only if the value is asked for."""
+    kind = reader.kind
+
+    def pairs(block: Record | Run) -> Iterable[tuple[str, Any]]:
+        if isinstance(block, Run):
+            return zip(block.names(), kind.run_values(block), strict=True)
+        return ((block.key, kind.value(block) if reader.spec.background else block),)
+
+    def size(block: Record | Run) -> int:
+        return len(block.archive()) if isinstance(block, Run) else block.size()
+
+    blocks = reader.blocks()
+    return chain.from_iterable(
+        parallel.map_batches(pairs, blocks, size) if reader.spec.background else map(pairs, blocks)
+    )
 
 
 class _Reader:
@@ -59,16 +79,12 @@ class SequentialReader(_Reader, Generic[_V]):
 
     def __init__(self, rspecifier: str) -> None:
         super().__init__(rspecifier)
-        reader, value = self._open, self._kind.value
+        reader = self._open
         self._current: Any = _UNREAD
         self._failure: BaseException | None = None
-        self._items: Iterator[tuple[Record, Any]]
-        if reader.spec.background:
-            self._items = parallel.map_batches(lambda record: (record, value(record)), reader.records(), Record.size)
-        else:
-            self._items = ((record, _UNREAD) for record in reader.records())
+        self._items = _items(reader)
 
-    def _peek(self) -> tuple[Record, Any] | None:
+    def _peek(self) -> tuple[str, Any] | None:
         if self._reader is None:
             self._open  # noqa: B018 - raises
         if self._current is _UNREAD:
@@ -81,7 +97,7 @@ class SequentialReader(_Reader, Generic[_V]):
                 raise
         return self._current  # type: ignore[no-any-return]
 
-    def _item(self) -> tuple[Record, Any]:
+    def _item(self) -> tuple[str, Any]:
         if (item := self._peek()) is None:
             raise UsageError(f"{self._rspecifier} has no more items; check Done() first")
         return item
@@ -90,13 +106,13 @@ class SequentialReader(_Reader, Generic[_V]):
         return self._peek() is None
 
     def Key(self) -> str:
-        return self._item()[0].key
+        return self._item()[0]
 
     def Value(self) -> _V:
-        record, value = self._item()
-        if value is _UNREAD:
-            value = self._kind.value(record)
-            self._current = record, value
+        key, value = self._item()
+        if isinstance(value, Record):
+            value = self._kind.value(value)
+            self._current = key, value
         return value  # type: ignore[no-any-return]
 
     def Next(self) -> None:
@@ -110,8 +126,7 @@ class SequentialReader(_Reader, Generic[_V]):
         if (item := self._peek()) is None:
             raise StopIteration
         self._current = _UNREAD
-        record, value = item
-        return record.key, self._kind.value(record) if value is _UNREAD else value
+        return (item[0], self._kind.value(item[1])) if isinstance(item[1], Record) else item
 
     def close(self) -> None:
         self._items = iter(())

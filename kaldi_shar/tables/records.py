@@ -10,6 +10,7 @@ from typing import Any
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Encoded, Record, place
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.containers.base import Sink, Table, Wanted
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.specifier import parse_rspecifier, parse_wspecifier
@@ -46,6 +47,9 @@ class RecordReader(Closing):
     def records(self, wanted: Wanted = None) -> Iterator[Record]:
         records = self.table.records(wanted)
         return self._sound(records) if self.spec.permissive else records
+
+    def blocks(self) -> Iterator[Record | Run]:
+        return self.records() if self.spec.permissive else self.table.blocks()
 
     def _sound(self, records: Iterator[Record]) -> Iterator[Record]:
         for record in records:

@@ -1,0 +1,60 @@
+"""Many small records of an archive at once. One by one, Python's overhead would cost more than their bytes.
+
+Only records that are plainly right make a run. Anything else is left to `Kind.frame`, which knows the errors.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+from kaldi_shar.codecs.record import Record
+
+_PLAIN_KEYS = re.compile(rb"(?:[!-~\x80-\xee\xf0-\xfe][!-~\x80-\xfe]* )*")  # 0xEF may start a byte order mark.
+
+
+class Run(NamedTuple):
+    """Binary records back to back in `data`: each is its key, a space, and `data[start:end]`."""
+
+    keys: list[bytes]
+    starts: list[int]
+    ends: list[int]
+    data: bytes
+    origin: str = ""
+
+    def first(self, count: int) -> Run:
+        return Run(self.keys[:count], self.starts[:count], self.ends[:count], self.data, self.origin)
+
+    def archive(self) -> memoryview:
+        """The records as an archive holds them."""
+        return memoryview(self.data)[self.starts[0] - len(self.keys[0]) - 1 : self.ends[-1]]
+
+    def names(self) -> list[str]:
+        return b" ".join(self.keys).decode("utf-8", "surrogateescape").split(" ")
+
+    def records(self) -> Iterator[Record]:
+        data, origin = self.data, self.origin
+        for key, start, end in zip(self.names(), self.starts, self.ends, strict=True):
+            yield Record(key, "kaldi", data[start:end], origin)
+
+
+def plain_keys(keys: list[bytes], longest: int) -> bool:
+    return max(map(len, keys)) <= longest and _PLAIN_KEYS.fullmatch(b" ".join(keys) + b" ") is not None
+
+
+def split(data: bytes, at: int, header_size: int, size_of: Callable[[bytes], int]) -> Run:
+    """The whole records from `at` on. `size_of` gives an object's size from its header, or 0 to stop there."""
+    keys, starts, ends = [], [], []
+    find, held = data.find, len(data)
+    header, size = b"", 0
+    while start := find(b" ", at) + 1:
+        if not (size and data.startswith(header, start)):
+            header = data[start : start + header_size]
+            size = size_of(header) if len(header) == header_size else 0
+        if not size or start + size > held:
+            break
+        keys.append(data[at : start - 1])
+        starts.append(start)
+        ends.append(at := start + size)
+    return Run(keys, starts, ends, data)

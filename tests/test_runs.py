@@ -1,0 +1,65 @@
+"""Tables of many small records take a quick path, which must give what Kaldi does and miss no fault."""
+
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sets import read, same, write
+from tools import call, error_of, kaldi
+
+import kaldi_shar as ks
+
+RNG = np.random.default_rng(0)
+TABLES = {
+    "IntVector": ("copy-int-vector", lambda at: RNG.integers(0, 10 ** (1 + at % 8), at % 90).tolist()),
+    "Vector": ("copy-vector", lambda at: RNG.normal(size=64 if at % 500 else at // 500).astype(np.float32)),
+    "Matrix": ("copy-feats", lambda at: RNG.normal(size=(1 + at % 9 if at % 700 else 900, 12)).astype(np.float32)),
+}
+
+
+def table(kind):
+    items = {f"é{at}" if at == 900 else f"u{at}": TABLES[kind][1](at) for at in range(3000)}
+    if kind == "IntVector":
+        items.update(u1500=[-1, 2**31 - 1], u2500=[123456789])
+    write(kind, "ark,scp:x.ark,x.scp", items)
+    return items
+
+
+@pytest.mark.parametrize("kind", TABLES)
+def test_the_same_as_kaldi(kind):
+    items, command = table(kind), TABLES[kind][0]
+    kaldi(command, "ark:x.ark", "ark,t,scp:x.txt,text.scp")
+    script = Path("x.scp").read_text().splitlines(keepends=True)
+    renamed = ["r" + line if at % 400 == 7 else line for at, line in enumerate(script)]
+    for name, lines in (("gaps", [line for at, line in enumerate(script) if at % 50]), ("renamed", renamed)):
+        Path(f"{name}.scp").write_text("".join(lines))
+    Path("shuffled.scp").write_text("".join(random.Random(0).sample(script, len(script))))
+    scripts = [f"scp:{name}.scp" for name in ("x", "text", "gaps", "renamed", "shuffled")]
+    for source in ("ark:x.ark", "ark:x.txt", "ark:cat x.txt x.ark x.txt |", *scripts):
+        for options in ("ark,scp", "ark,t,scp"):
+            outputs = []
+            for runner in (kaldi, call):
+                runner(command, source, f"{options}:y.ark,y.scp")
+                outputs.append((Path("y.ark").read_bytes(), Path("y.scp").read_bytes()))
+            assert outputs[0] == outputs[1], (source, options)
+    for source in ("ark:x.ark", "scp:x.scp", "ark,bg:x.ark", *["ark:x.txt"] * (kind == "IntVector")):
+        found = read(kind, source)
+        assert same(found, items)
+        assert all(value.numpy().flags.writeable for value in found.values())
+
+
+def test_faults_deep_inside_are_named():
+    table("IntVector")
+    call("copy-int-vector", "ark:x.ark", "ark,t:x.txt")
+    Path("x.txt").write_text(Path("x.txt").read_text().replace("\nu2000 ", "\nu2000 1.5 "))
+    assert "x.txt, line 2001, key u2000" in error_of("copy-int-vector", "ark:x.txt", "ark:y.ark", runner=call)
+    whole = Path("x.ark").read_bytes()
+    at = whole.index(b"u2000 \0B")
+    for change, named in (((at + 13, 8), "key u2000"), ((at + 1, 1), "after key u1999")):
+        Path("x.ark").write_bytes(whole[: change[0]] + bytes(change[1:]) + whole[change[0] + 1 :])
+        assert named in error_of("copy-int-vector", "ark:x.ark", "ark:y.ark", runner=call)
+        keys = []
+        with pytest.raises(ks.KaldiSharError):
+            keys.extend(key for key, _ in ks.SequentialIntVectorReader("ark:x.ark"))
+        assert len(keys) == 2000
