@@ -84,6 +84,9 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
         self._opened: SampleSource | None = open_source(*self._arguments)
         self._sizes = self._opened.shard_sizes()
         self._total = sum(self._sizes)
+        if shuffle and buffer_size > 1 and self._total:
+            with suppress(DataError):  # Damage is reported when its turn comes.
+                self._opened.at(0)  # Tars are indexed here once, and not in each forked worker of each epoch.
         self._shared = torch.zeros(3, dtype=torch.int64).share_memory_()  # Persistent workers see it change.
         self._loaded: dict[str, Any] | None = None
         self._running: order.Plan | None = None
@@ -278,7 +281,7 @@ class DurationBatches(IterableDataset):  # type: ignore[misc]
 
         def batches() -> Iterator[list[Any]]:
             yield from filter(None, (add(position, sample) for position, sample in samples))
-            yield from map(take, sorted(buckets))
+            yield from map(take, list(buckets))
 
         if any(add(position, self._dataset._mapped(self._dataset._read(position))) for position in waiting):
             raise UsageError("the state was saved with other batching options; resume with the same ones")

@@ -89,7 +89,7 @@ JOBS: dict[str, tuple[Callable[[], Result], float, str]] = {
     "reading in order": (read_in_order, 150, "MB"),
     "adding an unordered field": (add_field, 400, "MB"),
     "joining an unordered folder": (join, 400, "MB"),
-    "opening and fetching one key": (one_key, 0.5, "s"),
+    "starting Python, opening and fetching one key": (one_key, 0.5, "s"),
 }
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pytest
 import tools
+from servers import s3_environment
 
 from kaldi_shar.errors import AccessError, MissingFileError, StreamError, UsageError
 from kaldi_shar.streams import remote, stores
@@ -78,6 +79,19 @@ def test_a_dropped_connection_goes_on_from_its_offset(web, url, sequential):
     web.drop_after = 70_000
     assert remote.RemoteFile(url, sequential).read(0, len(DATA)) == DATA
     assert [start for _, start in web.requests] == [0, *range(4096, len(DATA), 70_000)]
+
+
+def test_the_s3_client_goes_on_after_a_drop_too(web, url, monkeypatch):
+    tools.peer("s3fs")
+    Path("bucket").mkdir()
+    Path("blob").rename("bucket/blob")
+    monkeypatch.setattr(stores, "_systems", {})
+    for name, value in s3_environment(web.url).items():
+        monkeypatch.setenv(name, value)
+    web.drop_after = 1_200_000
+    assert in_order(remote.RemoteFile("s3://bucket/blob", True)) == DATA
+    starts = [start for _, start in web.requests]
+    assert len(starts) > 4 and starts == sorted(starts) and starts[-1] >= len(DATA) - web.drop_after
 
 
 def test_a_drop_without_ranges_skips_what_was_read(web, url):

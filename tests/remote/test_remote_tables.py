@@ -194,3 +194,28 @@ def test_training_from_s3_in_forked_workers(s3, container):
     samples = {sample["__key__"]: sample.get("features", sample.get("npy")) for sample in loader}
     check(sorted(samples.items()))
     assert len(list(dataset)) == len(MATRICES)
+
+
+def test_whole_sets_go_to_s3_and_back(s3, tmp_path):
+    demo = {"cwd": tools.ROOT / "egs/demo"}
+    tools.ours("shar-pack", "--shard-size=3", "data", tmp_path / "local", **demo)
+    tools.ours("shar-pack", "--shard-size=3", "data", f"{s3}/packed", **demo)
+    tools.call("shar-copy", "shar:local/", f"shar,shard-size=3:{s3}/copied/")
+    tools.call("shar-verify", f"{s3}/copied")
+    download(s3, "fetched")
+    local = {name: data for name, data in tools.snapshot("local").items() if data}
+    assert tools.snapshot("fetched/packed") == tools.snapshot("fetched/copied") == local
+
+
+def test_a_field_is_added_and_replaced_in_place_on_s3(s3):
+    write(f"shar,shard-size=15:{s3}/s/")
+    for row in (0, 1):
+        vectors = {key: matrix[row] for key, matrix in MATRICES.items()}
+        with kaldi.VectorWriter(f"shar:{s3}/s/") as writer:
+            for key in reversed(vectors):
+                writer[key] = vectors[key]
+        check(kaldi.SequentialVectorReader(f"shar:{s3}/s/"), vectors)
+    check(read(f"shar:{s3}/s/"))
+    assert "shared file system" in tools.error_of(
+        "copy-feats", f"shar:{s3}/s/", f"shar,job=1/2:{s3}/o/", runner=tools.call
+    )

@@ -1,0 +1,19 @@
+"""The benchmark harness runs, on a sliver of its corpus. No time is judged here."""
+
+import sys
+
+import tools
+
+
+def test_rows_are_checked_and_a_failure_does_not_stop_the_run(tmp_path):
+    for name in "copy-feats", "espeak-ng":
+        tools.program(name)
+    tools.peer("kaldi_native_io")
+    only = "Command: copy-vector|Reading: ark: x-vectors"
+    command = [sys.executable, tools.ROOT / "egs/benchmark/run.py", "--fraction=0.001", "--cache=.", "--only", only]
+    table = tools.run(command).stdout.decode()
+    assert "| same bytes |" in table and "| same values |" in table
+
+    (tmp_path / "speech-0.001/xvector.scp").write_text("x-000000 nowhere.ark:9\n")
+    result = tools.run(command, check=False)
+    assert result.returncode == 1 and b"| FAILED: " in result.stdout and b"| same values |" in result.stdout
