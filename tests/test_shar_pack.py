@@ -200,6 +200,15 @@ def test_features_alone_and_audio_alone(data, tmp_path):
     assert_same(found, waves_of(folder))
 
 
+def test_waves_pass_through_without_numpy(tmp_path):
+    samples = wav(tmp_path / "a.wav", 0, 50000)
+    write_files(tmp_path / "data", wav_scp=f"a {tmp_path}/a.wav", text="a hi")
+    tools.run(
+        [sys.executable, "-c", WITHOUT_LHOTSE.replace("lhotse", "numpy"), "--audio=wav", "data", "set"], cwd=tmp_path
+    )
+    np.testing.assert_equal(lhotse_cuts(tmp_path / "set")[0].load_audio().T * 32768, samples)
+
+
 def test_untidy_files_give_the_same_bytes(data, packed, tmp_path):
     folder = copy_of(data, tmp_path)
     for path in folder.iterdir():
@@ -263,6 +272,13 @@ def test_overwrite(data, packed, tmp_path):
     result = pack("--overwrite", "--audio=none", "--field=words:none", data, tmp_path / "set")
     assert "wav.scp" in result.stderr and "words.scp" in result.stderr
     assert sorted(shards(tmp_path / "set")) == ["cuts.000000.jsonl.gz", "features.000000.tar", "vad.000000.tar"]
+
+
+def test_the_source_is_never_the_target(data, tmp_path):
+    assert "folder of its own" in refusal(data, data)
+    write_files(tmp_path, **{"cuts.jsonl": "{}"})
+    assert "folder of its own" in refusal("--overwrite", tmp_path / "cuts.jsonl", tmp_path)
+    assert "README" in pack(data, write_files(tmp_path / "set", README="")).stderr
 
 
 def test_commands_can_be_ruled_out(data, tmp_path, monkeypatch):

@@ -89,11 +89,16 @@ from corpora import loaded, lhotse_cuts
 assert lhotse.__version__.startswith("2.")
 import os; os.mkdir("theirs")
 lhotse.load_manifest("cuts.jsonl").to_shar("theirs", {FIELDS}, shard_size=3)
+import kaldi_shar
+with kaldi_shar.SharWriter("rewritten", {FIELDS}) as writer:
+    for cut in lhotse_cuts("theirs"):
+        writer.write(cut)
 with open("seen", "wb") as file:
     pickle.dump([[loaded(cut) for cut in lhotse_cuts(name)] for name in ("ours", "theirs")], file)
 """,
         cwd=tmp_path,
     )
+    assert_load_equal(lhotse_cuts(tmp_path / "rewritten"), exportable(cuts))
     in_ours, in_theirs = pickle.loads((tmp_path / "seen").read_bytes())
     for seen, cut in [
         *zip(in_ours, cuts, strict=True),

@@ -214,7 +214,8 @@ def cut_of_row(row: Row, opened: Collection[str] = ()) -> Cut:
     cut = cut_of_line(dict(row.cut), row.origin)
     with cut._checking():
         for field in opened:
-            if field not in row.stored and not cut._composite and outside.is_stub(manifests.entry(cut._line, field)):
+            value = None if field in row.stored or cut._composite else manifests.entry(cut._line, field)
+            if value and manifests.type_of(value) and manifests.is_stub(value):
                 manifests.set_entry(cut._line, field, None)
         for field, stored in row.stored.items():
             manifests.set_entry(cut._line, field, stored.manifest or stored.record.data)

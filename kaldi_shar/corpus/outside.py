@@ -50,13 +50,9 @@ def _storage_of(manifest: Manifest) -> list[tuple[str, Any]]:
     return [(array["storage_type"], array["storage_key"])]
 
 
-def is_stub(value: Any) -> bool:
-    return manifests.type_of(value) is not None and any(kind == "shar" for kind, _ in _storage_of(value))
-
-
 def lies_outside(manifest: Manifest) -> bool:
     """Whether the manifest alone is enough to find the data."""
-    return all(kind != "shar" and isinstance(source, str) for kind, source in _storage_of(manifest))
+    return not manifests.is_stub(manifest) and all(isinstance(source, str) for _, source in _storage_of(manifest))
 
 
 def paths_in(item: Any) -> Iterator[str]:

@@ -112,8 +112,7 @@ def pack(source: str, folder: str, options: Options) -> int:
     ):
         with publish.locked(folder):  # This completes the publication, which is all that was left to do.
             return dataset_from_folder(folder).count()
-    if not options.overwrite:
-        publish.check_free(folder, _REMEDY)
+    _check_target(source, folder, options)
     origin = (
         KaldiOrigin(source, options.codecs, options.audio, options.frame_shift)
         if os.path.isdir(source)
@@ -145,6 +144,19 @@ def pack(source: str, folder: str, options: Options) -> int:
             _publish(work, options)
     skips.report()
     return count
+
+
+def _check_target(source: str, folder: str, options: Options) -> None:
+    home = source if os.path.isdir(source) else os.path.dirname(source) or "."
+    if os.path.exists(source) and os.path.isdir(folder) and os.path.samefile(home, folder):
+        raise UsageError(f"{folder} holds the source, and a Shar set needs a folder of its own; name a new one")
+    if not options.overwrite:
+        publish.check_free(folder, ("it is finished, so there is nothing to resume; " * options.resume) + _REMEDY)
+    if os.path.isdir(folder):
+        with disk.doing(f"list {folder}"):
+            names = [name for name in sorted(os.listdir(folder)) if name != "cuts" and not name.endswith(".idx")]
+        if stray := [name for name in names if not layout.shard_file(name)]:
+            log.warn(f"Lhotse cannot open {folder} while it also holds {log.examples(stray, len(stray))}")
 
 
 def _storable(entries: Iterable[Entry], skips: log.Skips) -> Iterator[Entry]:
