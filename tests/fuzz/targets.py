@@ -4,6 +4,7 @@ Targets run in a scratch folder. No input can make them run a command, or open a
 """
 
 import io
+import json
 import tarfile
 import warnings
 from contextlib import suppress
@@ -15,7 +16,7 @@ from kaldi_shar import specifier
 from kaldi_shar.codecs import arrays, audio, htk, ints, npy, posterior, ranges, riff, scalars, tokens, wave
 from kaldi_shar.codecs.record import KALDI_BINARY, KALDI_TEXT, VALUE, AudioInfo, Form, Record
 from kaldi_shar.containers import ark, scp
-from kaldi_shar.containers.tar import archive, footer, headers
+from kaldi_shar.containers.tar import archive, footer, headers, saved
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.streams import names
 from kaldi_shar.streams.files import load, open_file
@@ -216,6 +217,20 @@ def seed_tar():
     return seeds
 
 
+def fuzz_join(data):
+    """What we accept, the standard library reads as the same list of sources."""
+    with suppress(KaldiSharError):
+        sources = saved.read(stored(data).name)["sources"]
+        assert [source["source"] for source in sources] == [source["source"] for source in json.loads(data)["sources"]]
+
+
+def seed_join():
+    shard = {"path": "a/0.tar", "size": 2048, "mtime_ns": 10**18, "fingerprint": 7, "index": [0, 512]}
+    options = {"missing": "none", "split": "first", "member_pattern": None}
+    sources = [{"source": "a", "name": "gt", "shards": [shard]}]
+    return [json.dumps({"format": saved.FORMAT, "version": saved.VERSION, **options, "sources": sources}).encode()]
+
+
 TARGETS = {
     "specifier": (fuzz_specifier, seed_specifier),
     "ark": (fuzz_ark, seed_ark),
@@ -223,6 +238,7 @@ TARGETS = {
     "riff": (fuzz_riff, seed_riff),
     "npy": (fuzz_npy, seed_npy),
     "tar": (fuzz_tar, seed_tar),
+    "join": (fuzz_join, seed_join),
 }
 
 
