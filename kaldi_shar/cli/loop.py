@@ -7,12 +7,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from functools import lru_cache, partial
-from itertools import islice, repeat
+from itertools import chain, islice, repeat
 from typing import Any, TypeVar
 
 from kaldi_shar.cli.command import Unsuccessful
-from kaldi_shar.codecs.arrays import MATRIX
-from kaldi_shar.codecs.ints import INT_ARRAY, INT_VECTOR
+from kaldi_shar.codecs.arrays import MATRIX, is_compressed
+from kaldi_shar.codecs.ints import INT_VECTOR, run_as_text
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
 from kaldi_shar.codecs.runs import Run
@@ -223,17 +223,25 @@ def copy(
 
 
 def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) -> int:
-    """Into an archive, small records go many at a time."""
-    count = 0
-    for block in _with_progress(reader):
+    """Into an archive, small records go many at a time, and large ones that need decoding go over the cores."""
+    kind, form, count = writer.kind, sink.form, 0
+
+    def convert(block: Record | Run) -> Encoded | Run:
         if isinstance(block, Record):
-            writer.put(writer.kind.convert(block, sink.form))
-        elif sink.form.text:
-            for key, value in zip(block.names(), INT_ARRAY.run_values(block), strict=True):
-                sink.put(INT_ARRAY.encode(key, value, sink.form))
+            return kind.convert(block, form)
+        return run_as_text(block) if form.text else block
+
+    blocks = _with_progress(reader)
+    first = list(islice(blocks, 1))
+    heavy = any(isinstance(block, Record) and is_compressed(block) for block in first)
+    spread = partial(parallel.map_batches, size=lambda block: block.size()) if heavy else map
+    for item in spread(convert, chain(first, blocks)):
+        if isinstance(item, Run):
+            sink.put_run(item)
+            count += len(item.keys)
         else:
-            sink.put_run(block)
-        count += 1 if isinstance(block, Record) else len(block.keys)
+            writer.put(item)
+            count += 1
     return count
 
 

@@ -33,6 +33,10 @@ def _start_of(payload: Payload) -> bytes:
     return (isinstance(payload, Span) and payload.start) or head(payload, 22)
 
 
+def is_compressed(record: Record) -> bool:
+    return record.encoding == "kaldi" and _COMPRESSED.match(_start_of(record.data)) is not None
+
+
 class Array(Kind):
     """An array of any shape and dtype, which only shards can hold."""
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
+from itertools import accumulate
 from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.codecs import npy, numbers, runs
@@ -64,6 +65,20 @@ def _run_from_text(text: bytes) -> runs.Run | None:
         starts.append(end + len(key) + 1)
         ends.append(end := starts[-1] + _HEADER + INT.size * count)
     return runs.Run([line[0] for line in lines], starts, ends, b"".join(pieces))
+
+
+def run_as_text(run: runs.Run) -> runs.Run:
+    """The same int vectors in the text form."""
+    spans = list(zip(run.starts, run.ends, strict=True))
+    data = memoryview(run.data)
+    flat = from_cells(b"".join([data[start + len(BINARY) : end] for start, end in spans]), 0)
+    # Each vector's count comes along in front of it, and gives its place to the end of the line before.
+    firsts = list(accumulate([(end - start - len(BINARY)) // INT.size for start, end in spans[:-1]], initial=0))
+    texts = digits.ints_text(flat, breaks=firsts).split(b"\n")[1:]
+    lines = [b"%s %s\n" % pair for pair in zip(run.keys, texts, strict=True)]
+    ends = list(accumulate(map(len, lines)))
+    starts = [end - len(text) - 1 for end, text in zip(ends, texts, strict=True)]
+    return runs.Run(run.keys, starts, ends, b"".join(lines))
 
 
 def as_int32(value: Any, noun: str = "an int vector") -> NDArray[np.int32]:

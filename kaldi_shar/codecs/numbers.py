@@ -116,15 +116,19 @@ def parse_int_rows(rows: list[bytes]) -> tuple[NDArray[np.int32], list[int]] | N
     digit = codes >= ord("0")
     if codes.max() > ord("9") or np.count_nonzero(digit) + np.count_nonzero(codes == ord(" ")) != len(codes):
         return None
-    lasts = np.flatnonzero(digit[7:-1] > digit[8:])  # Where the 8 bytes that end with each number's last digit start.
-    words = np.ndarray(len(text) - 7, ">u8", text, strides=1)[lasts].astype(np.uint64)
-    # A digit has the bit 0x10 and a space has not, so the lowest missing one marks the space before the number.
-    spaces = ~words & 0x1010101010101010
-    if not spaces.all() and digit[lasts[spaces == 0] - 1].any():
-        return None
-    words &= (spaces - 1) & ~spaces & 0x0F0F0F0F0F0F0F0F
-    words -= ((words >> 8) & 0x00FF00FF00FF00FF) * (256 - 10)
-    words -= ((words >> 16) & 0x0000FFFF0000FFFF) * (65536 - 100)
-    words -= (words >> 32) * (2**32 - 10000)
+    # For every byte at once: the value of the one, two and four digits that end there. A space counts as 0.
+    ones = codes & np.uint8(15)
+    twos = (ones[:-1] * np.uint8(10) + ones[1:]) * digit[1:].view(np.uint8)
+    two_long = digit[:-1] & digit[1:]
+    fours = (twos[:-2] * two_long[2:].view(np.uint8)).astype(np.uint16)
+    fours *= np.uint16(100)
+    fours += twos[2:]
+    four_long = two_long[:-2] & two_long[2:]
+    lasts = np.flatnonzero(digit[7:-1] > digit[8:])  # Each number's last digit, counted from byte 7.
+    found = fours[4:].take(lasts).astype(np.int32)
+    if (four_long[1:] & four_long[:-1]).any():
+        if (four_long[5:] & four_long[1:-4] & four_long[:-5]).any():
+            return None
+        found += (fours.take(lasts) * four_long[4:].take(lasts)).astype(np.int32) * np.int32(10000)
     row_ends = np.cumsum([0, *(len(row) + 1 for row in rows)]) + 1
-    return words.astype(np.int32), np.diff(np.searchsorted(lasts, row_ends)).tolist()
+    return found, np.diff(np.searchsorted(lasts, row_ends)).tolist()

@@ -15,7 +15,7 @@ _PLAIN_KEYS = re.compile(rb"(?:[!-~\x80-\xee\xf0-\xfe][!-~\x80-\xfe]* )*")  # 0x
 
 
 class Run(NamedTuple):
-    """Binary records back to back in `data`: each is its key, a space, and `data[start:end]`."""
+    """Records back to back in `data`: each is its key, a space, and `data[start:end]`."""
 
     keys: list[bytes]
     starts: list[int]
@@ -29,6 +29,9 @@ class Run(NamedTuple):
     def archive(self) -> memoryview:
         """The records as an archive holds them."""
         return memoryview(self.data)[self.starts[0] - len(self.keys[0]) - 1 : self.ends[-1]]
+
+    def size(self) -> int:
+        return self.ends[-1] - self.starts[0]
 
     def names(self) -> list[str]:
         return b" ".join(self.keys).decode("utf-8", "surrogateescape").split(" ")

@@ -271,10 +271,10 @@ class ArchiveSink(Sink):
             self.script.add(key, self._name, offset)
 
     def put_run(self, run: Run) -> None:
-        """The records as they are, which suits only the plain binary form."""
+        """The records as they are, so they must already have the form that is wanted."""
         archive = run.archive()
         shift = self.output.size + len(archive) - run.ends[-1]
-        self._binary = True
+        self._binary = not self.form.text
         self.output.write(archive)
         if self.script:
             name = self._name

@@ -7,6 +7,7 @@ is printed. Deleting the NULs gives the text.
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,7 @@ from kaldi_shar.support.lazy import np
 if TYPE_CHECKING:
     from numpy.typing import NDArray
 
+_SMALL = 1 << 16  # Ints below this come whole from one table.
 _FEW = 256  # Below this many numbers, Python's own formatting is faster.
 
 
@@ -64,7 +66,6 @@ def _tables() -> dict[str, NDArray[Any]]:
         "further": table([word.rstrip(b"0") for word in four] + four),
         "last": table([word.rstrip(b"0") + b" " for word in three]),
         "tens": 10.0 ** np.arange(11),
-        "small": np.array([b"%d " % n for n in range(100000)], "S8").view(np.uint64),
     }
 
 
@@ -102,18 +103,27 @@ def _float32_rows(matrix: NDArray[Any], row_start: bytes) -> bytes:
     return line.tobytes().translate(None, b"\0")
 
 
-def ints_text(numbers: NDArray[Any]) -> bytes:
-    """Each int32 followed by a space."""
-    if len(numbers) < 32:
+def ints_text(numbers: NDArray[Any], breaks: Sequence[int] = ()) -> bytes:
+    """Each int32 followed by a space. Those at the positions in `breaks` are printed as a newline instead."""
+    if len(numbers) < 32 and not breaks:
         return b"%d " * len(numbers) % tuple(numbers.tolist())
-    tables = _tables()
-    if numbers.view(np.uint32).max() < len(tables["small"]):
-        return tables["small"].take(numbers).tobytes().translate(None, b"\0")
-    size = np.abs(numbers.astype(np.int64))
-    high, middle, low = size // 10**8, size // 10000 % 10000, size % 10000
-    cells = np.empty((len(numbers), 4), np.uint32)
-    cells[:, 0] = tables["high"].take(high + 1000 * (numbers < 0))
-    cells[:, 1] = tables["middle"].take(middle + 10000 * (high > 0))
-    cells[:, 2] = tables["low"].take(low + 10000 * (size >= 10000))
-    cells[:, 3] = ord(" ")
-    return cells.tobytes().translate(None, b"\0")
+    if numbers.view(np.uint32).max() < _SMALL:
+        cells = _small_ints().take(numbers, mode="wrap").view(np.uint32).reshape(-1, 2)
+    else:
+        tables = _tables()
+        size = np.abs(numbers.astype(np.int64))
+        high, middle, low = size // 10**8, size // 10000 % 10000, size % 10000
+        cells = np.empty((len(numbers), 4), np.uint32)
+        cells[:, 0] = tables["high"].take(high + 1000 * (numbers < 0))
+        cells[:, 1] = tables["middle"].take(middle + 10000 * (high > 0))
+        cells[:, 2] = tables["low"].take(low + 10000 * (size >= 10000))
+        cells[:, 3] = ord(" ")
+    if breaks:
+        cells[breaks] = 0
+        cells[breaks, 0] = ord("\n")
+    return bytes(cells.tobytes().translate(None, b"\0"))
+
+
+@cache
+def _small_ints() -> NDArray[Any]:
+    return np.array((b"%d \n" * _SMALL % tuple(range(_SMALL))).split(b"\n")[:-1], "S8").view(np.uint64)

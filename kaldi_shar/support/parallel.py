@@ -6,7 +6,8 @@ import os
 import signal
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from itertools import islice
 from typing import Any, TypeVar
 
@@ -20,6 +21,17 @@ _BATCH_BYTES = 1 << 20
 _BATCH_ITEMS = 1024
 _BATCHES_BEFORE_POOL = 4
 _MOST_THREADS = 8
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Spare each record's temporary arrays their page faults.
+
+    glibc returns freed memory to the system above a threshold, which it raises to the size of a large block once
+    that is freed. The block is never touched, so it costs nothing, there or elsewhere.
+    """
+    with suppress(MemoryError):
+        bytes(1 << 24)
 
 
 def map_batches(

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from itertools import chain
+from operator import methodcaller
 from typing import Any, Generic, TypeVar
 
 from kaldi_shar.codecs.kind import Kind
@@ -28,12 +29,9 @@ def _items(reader: RecordReader) -> Iterator[tuple[str, Any]]:
             return zip(block.names(), kind.run_values(block), strict=True)
         return ((block.key, kind.value(block) if reader.spec.background else block),)
 
-    def size(block: Record | Run) -> int:
-        return len(block.archive()) if isinstance(block, Run) else block.size()
-
     blocks = reader.blocks()
     return chain.from_iterable(
-        parallel.map_batches(pairs, blocks, size) if reader.spec.background else map(pairs, blocks)
+        parallel.map_batches(pairs, blocks, methodcaller("size")) if reader.spec.background else map(pairs, blocks)
     )
 
 

@@ -14,6 +14,7 @@ from kaldi_shar.codecs.runs import Run
 from kaldi_shar.containers.base import Sink, Table, Wanted
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.specifier import parse_rspecifier, parse_wspecifier
+from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Closing
 from kaldi_shar.support.log import Skips
 
@@ -31,6 +32,7 @@ class RecordReader(Closing):
         self.spec = parse_rspecifier(rspecifier)
         self.kind = kind
         self.skips = Skips(self.spec.permissive, rspecifier)
+        parallel.keep_freed_memory()
         self._bad: set[str] = set()
         self._open()
 

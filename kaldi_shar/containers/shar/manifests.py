@@ -160,9 +160,12 @@ def full_duration(item: Manifest) -> float:
     """A cut's or a supervision's duration before any clipping. A mark that outlived a later edit is ignored."""
     duration: float = item["duration"]
     before = (item.get("custom") or {}).get(UNCLIPPED)
-    if isinstance(before, int | float) and before > duration and ("recording_id" in item or before - duration < 0.5):
+    if not isinstance(before, int | float) or before <= duration:
+        return duration
+    if "recording_id" in item:  # A supervision may have reached far beyond its cut.
         return before
-    return duration
+    shift = (item.get("features") or {}).get("frame_shift")
+    return before if before - duration <= ((FRAME_SLACK + 0.5) * shift if shift else 2 * TIME_SLACK) else duration
 
 
 def unclip(cut: Manifest) -> None:
