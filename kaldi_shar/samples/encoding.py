@@ -25,7 +25,7 @@ def kind_of(value: Any) -> Kind | None:
     """None for a value that is stored as text or JSON."""
     if hasattr(value, "sample_freq") and isinstance(value, values.Wave):
         return WAVE
-    return ARRAY if hasattr(value, "__array__") and getattr(value, "ndim", 1) else None
+    return ARRAY if hasattr(value, "__array__") and getattr(value, "ndim", 1) != 0 else None
 
 
 def by_type(spec: Specifier, key: str, value: Any) -> Encoded:
@@ -64,7 +64,7 @@ def member(spec: Specifier, key: str, field: str, value: Any) -> tuple[str, tupl
         torch.save(value, buffer := io.BytesIO())
         return suffix, (buffer.getvalue(),)
     if extension == "cls":
-        if not hasattr(value, "__index__") or getattr(value, "ndim", 0):
+        if not hasattr(value, "__index__") or getattr(value, "ndim", 0) != 0:
             raise ValueTypeError(f"a class is an int, not a {type(value).__name__}; convert it with int()")
         return suffix, (b"%d" % operator.index(value),)
     if encoding == "text":

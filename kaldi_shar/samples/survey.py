@@ -37,7 +37,8 @@ def _describe(shard: Shard) -> saved.Description:
 
 
 def _parked(members: Span, file: File) -> Listing | None:
-    return None if archive.is_zipped(file) else footer.parse(members.read())
+    listing = None if archive.is_zipped(file) else footer.parse(members.read())
+    return listing and listing._replace(crcs=None)
 
 
 def scan(sources: Sequence[Source], split: str, pattern: str | None, jobs: int) -> list[Survey]:

@@ -3,6 +3,8 @@ import os
 import random
 import shutil
 import warnings
+from contextlib import suppress
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
@@ -23,7 +25,7 @@ def random_source(rng, folder, order):
     cuts = [0, *sorted(rng.choices(range(len(order) + 1), k=rng.randrange(5))), len(order)]
     ending = rng.choice(["tar", "tar", "tgz"])
     os.makedirs(folder)
-    for shard, (start, stop) in enumerate(zip(cuts, cuts[1:], strict=False)):
+    for shard, (start, stop) in enumerate(pairwise(cuts)):
         path, field = f"{folder}/{shard}.{ending}", f"{folder[-1]}.txt"
         if rng.random() < 0.5:
             write(f"tar:{path}", [{"__key__": key, field: folder[-1] + key} for key in order[start:stop]])
@@ -65,7 +67,7 @@ def test_a_join_equals_a_dictionary_join(seed):
         assert all("has 2 key(s)" in report and "extra1" in report for report in reports)
         reader, by_key = kaldi.SampleReader(spec), {sample["__key__"]: sample for sample in expected}
         for key in rng.sample([*primary, "extra0"], len(primary) + 1):
-            assert (reader[key] if key in reader else None) == by_key.get(key)
+            assert (key in reader and reader[key]) == by_key.get(key, False)
         start, stop = sorted(rng.choices(range(len(expected) + 2), k=2))
         source, decode = open_source(spec), Decoder()
         assert list(map(decode, source.samples(start, stop))) == expected[start:stop]
@@ -97,7 +99,7 @@ def test_chained_joins_have_one_run_of_positions():
 def test_one_field_from_two_sources_needs_a_name():
     write("tar:a/", texts(1))
     write("tar:b/", texts(1, "new"))
-    with pytest.raises(KaldiSharError, match="txt comes from both a and b.*NAME=SOURCE"):
+    with pytest.raises(KaldiSharError, match=r"txt comes from both a and b.*NAME=SOURCE"):
         read("tar:a,b")
     assert read("tar:a,v2=b") == [{"__key__": "k0", "txt": "w0", "v2.txt": "new0"}]
     with pytest.warns(KaldiSharWarning, match="no field jpg; its fields are txt, v2.txt"):
@@ -121,7 +123,7 @@ def test_a_layout_of_the_users_own():
     assert read("tar:d", member_fn=by_folder, map_fn=lambda s: {"y": s["label"]}) == [{"y": 1}, {"y": 2}]
     tools.call("tar-prepare", r"--member-pattern=(?P<field>\w+)s/(?P<key>\w+)\.", "d")
     assert read("tar:dataset.json") == expected
-    with pytest.raises(TypeError, match="member_fn gave 'images/1.jpg'"):
+    with pytest.raises(TypeError, match=r"member_fn gave 'images/1\.jpg'"):
         read("tar:d", member_fn=str)
     with pytest.raises(KaldiSharError, match="field image twice"):
         read("tar:{one,d/images}.tar", member_fn=by_folder)
@@ -175,6 +177,20 @@ def test_a_saved_join_runs_no_commands(folders, command):
     with pytest.raises(FileNotFoundError):
         read("tar:dataset.json")
     assert not os.path.exists("ran")
+
+
+def test_any_wrong_value_in_a_saved_join_is_harmless_or_a_clean_error(folders):
+    tools.call("tar-prepare", "--num-jobs=1", "data/base")
+    content, expected = json.loads(Path("dataset.json").read_text()), read("tar:data/base")
+    (source,) = content["sources"]
+    for part in (content, source, source["shards"][0]):
+        for name, right in list(part.items()):
+            for wrong in (None, -1, 2**70, "(", "\0", "\ud800", [], [-1, 2**70], {}, [{}]):
+                part[name] = wrong
+                Path("dataset.json").write_text(json.dumps(content))
+                with suppress(KaldiSharError):
+                    assert [list(s.values()) for s in read("tar:dataset.json")] == [list(s.values()) for s in expected]
+            part[name] = right
 
 
 def test_what_tar_prepare_refuses(folders):

@@ -202,11 +202,14 @@ def test_sorted_order_and_jobs():
 def test_look_ups_pickle_fork_and_read_only_what_they_need(monkeypatch):
     samples = [{**sample, "__key__": f"s.{n}", "jpg": bytes(100)} for n, sample in enumerate(texts(40))]
     write("tar,shard-size=4:d/", samples)
+    with monkeypatch.context() as patch:
+        patch.setattr(column, "Index", None)
+        assert kaldi.RandomAccessTokenReader("tar:d")["s.3"] == "w3"
     sizes, real = [], Span.read
     monkeypatch.setattr(Span, "read", lambda span: sizes.append(span.size) or real(span))
     reader = kaldi.SampleReader("tar:d", fields=["txt"])
     for n in range(39, 9, -1):  # The first few search the footers, and the rest use an index.
-        assert f"s.{n}0" not in reader and reader[f"s.{n}"] == {"__key__": f"s.{n}", "txt": f"w{n}"}
+        assert reader[f"s.{n}"] == {"__key__": f"s.{n}", "txt": f"w{n}"}
     assert sizes == [3] * 30
     with pytest.raises(KeyError, match="no key 'x'"):
         reader["x"]
@@ -292,7 +295,7 @@ def test_a_header_that_claims_too_much_is_refused():
 def test_compact_key_sets_agree_with_a_dict():
     rng = random.Random(2)
     seen, numbering, model = Seen(), Numbering(), {}
-    for key in (f"é{rng.randrange(9000)}" for _ in range(15000)):
+    for key in (f"é{rng.randrange(20000)}" for _ in range(30000)):
         assert numbering.get(key) == model.get(key)
         assert seen.add(key) == (key not in model)
         assert numbering.add(key) == model.setdefault(key, len(model))

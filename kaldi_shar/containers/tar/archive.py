@@ -72,13 +72,17 @@ def _one_archive(reader: Reader, need_end: bool) -> Iterator[Member]:
             extended = {}
         if kind in _REGULAR and not name.endswith(b"/"):
             offset = reader.tell()
+            padding = -size % BLOCK
             if file and offset + size <= file.size:
                 earlier[name] = offset, size
-                reader.seek(offset + size)
                 yield key_text(name), Span(file, offset, size)
+                if offset + size + padding <= file.size:
+                    reader.seek(offset + size + padding)
+                    continue
+                reader.seek(offset + size)
             else:
                 yield key_text(name), reader.take(size)
-            reader.take(-size % BLOCK)
+            reader.take(padding)
         elif kind == b"1" and file and link in earlier:
             yield key_text(name), Span(file, *earlier[link])
         elif kind in (b"1", b"S"):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Generator, Iterable, Iterator
-from itertools import chain, islice, repeat
+from itertools import islice, repeat
 from typing import cast
 
 from kaldi_shar.codecs.record import Record, place
@@ -99,7 +99,8 @@ class Column(SampleSource):
 
         if len(listing.names) > _SMALL_SHARD:
             seen = Seen()
-            if self.scattered or all(seen.add(run.key) for run in runs()):
+            # Only our own shards have CRCs, and we keep a sample's members together.
+            if self.scattered or listing.crcs or all(seen.add(run.key) for run in runs()):
                 return runs()
         return self._regrouped(runs())
 
@@ -220,30 +221,30 @@ class Column(SampleSource):
     def find(self, key: str) -> RawSample | None:
         if self._index is None and self._searches < _SEARCHES_BEFORE_INDEX and self.seekable and not self.scattered:
             self._searches += 1
-            holders = self._search(key)
-            if holders is not None:
-                found = [s for s in chain.from_iterable(self._read(h, False) for h in holders) if s.key == key]
-                if len(found) == 1:
-                    return found[0]
+            if len(found := self._search(key)) == 1:
+                return found[0]
         return super().find(key)
 
-    def _search(self, key: str) -> list[Shard] | None:
-        """The shards whose footers mention a key, which is far quicker to learn than an index is to build."""
-        if len(self.shards) < 4 or not all(shard.status for shard in self.shards):
-            return None
-        stems = {key_bytes(stem + ".") for stem in (key, naming.member_stem(key, "first"))}
-        holders = []
-        for shard in self.shards:
-            try:
-                data = footer.read_bytes(shard.open())
-            except KaldiSharError:
-                data = None
-            if data is None:
-                self._searches = _SEARCHES_BEFORE_INDEX
-                return None
-            if any(stem in data for stem in stems):
-                holders.append(shard)
-        return holders
+    def _search(self, key: str) -> list[RawSample]:
+        """Look for a key in the bytes of the footers, which is far quicker than building an index.
+
+        Only a single find is sure. It is for the index to tell that a key is absent or repeated.
+        """
+        stem, found = naming.member_stem(key, "first") + ".", []
+        try:
+            for shard in self.shards:
+                file = shard.open() if shard.status else None
+                data = file and footer.read_bytes(file)
+                if not file or not data:
+                    self._searches = _SEARCHES_BEFORE_INDEX
+                    return []
+                if key_bytes(stem) in data and (listing := (shard.saved and shard.saved(file)) or footer.parse(data)):
+                    places = [at for at, name in enumerate(listing.names) if name.startswith(stem)]
+                    members = [(listing.names[at], archive.span_of(file, listing, at)) for at in places]
+                    found += [sample for sample in self._runs(shard, members) if sample.key == key]
+        except KaldiSharError:
+            return []
+        return found
 
     def close(self) -> None:
         self._index = None

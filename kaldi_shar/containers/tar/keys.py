@@ -13,7 +13,7 @@ class Seen:
     """Notices a repeated key, from 64-bit hashes. It starts afresh after three million, so it stays within 32 MB."""
 
     def __init__(self) -> None:
-        self._clear(1 << 10)
+        self._clear(1 << 14)
 
     def _clear(self, size: int) -> None:
         self._slots = array("q", [0]) * size

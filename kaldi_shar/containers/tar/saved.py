@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from array import array
 from collections.abc import Iterable, Sequence
 from functools import partial
@@ -75,7 +76,7 @@ def _relative(path: str, folder: str) -> str:
 def _relative_source(name: str, folder: str) -> str:
     """Only the folders in front of any pattern are rewritten."""
     pieces = name.split("/")
-    plain = next((at for at, piece in enumerate(pieces) if escape(unescape(piece)) != piece), len(pieces))
+    plain = next((at for at, piece in enumerate(pieces) if re.search(r"(?<!\\)[*?\[{]", piece)), len(pieces))
     start = unescape("/".join(pieces[:plain])) or ("/" if name.startswith("/") else ".")
     return "/".join([escape(_relative(start, folder)), *pieces[plain:]])
 
@@ -135,9 +136,9 @@ def _is_sound(content: dict[str, Any]) -> bool:
         return bool(
             content["missing"] in ("none", "skip", "error")
             and content["split"] in ("first", "last")
-            and isinstance(content["member_pattern"] or "", str)
+            and isinstance(content["member_pattern"], str | None)
             and content["sources"]
-            and all(isinstance(s["source"], str) and isinstance(s["name"], str) for s in content["sources"])
+            and all(b"\0" not in os.fsencode(s["source"]) and isinstance(s["name"], str) for s in content["sources"])
             and all(
                 [type(part) for part in (e["path"], e["size"], e["fingerprint"], e["mtime_ns"] or 0, *e["index"])]
                 == [str, int, int, int, int, int]
@@ -145,7 +146,7 @@ def _is_sound(content: dict[str, Any]) -> bool:
                 for e in source["shards"]
             )
         )
-    except (KeyError, TypeError):
+    except (KeyError, TypeError, ValueError):
         return False
 
 
