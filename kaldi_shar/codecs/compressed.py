@@ -135,10 +135,15 @@ def _from_anchors(data: Buffer, low: Any, span: Any, rows: int, cols: int) -> ND
         exact = np.take_along_axis(points, piece, 0) + rise.astype(np.float64) * (1.0 / count)
         return np.ascontiguousarray(exact, np.float32)
     table = np.empty((256, cols), np.float32)
-    for at, (first, count) in reversed(list(enumerate(_PIECES))):  # A code on a border belongs to the lower piece.
+    normal = np.abs(widths).min() > 1e-30
+    for at in (2, 1, 0):  # A code on a border belongs to the lower piece.
+        first, count = _PIECES[at]
         rise = np.arange(count + 1, dtype=np.float32)[:, None] * widths[at]
-        table[first : first + count + 1] = points[at] + rise.astype(np.float64) * (1.0 / count)
-    places = np.empty((rows, cols), np.intp)
-    np.multiply(np.ascontiguousarray(codes), cols, out=places, dtype=np.intp)
-    places += np.arange(cols)
+        if count == 63 or not normal:  # Else the division is exact, and the float32 sum rounds as the wider one does.
+            rise = rise.astype(np.float64)
+        rise *= 1.0 / count
+        np.add(rise, points[at], out=table[first : first + count + 1], casting="same_kind")
+    places = np.ascontiguousarray(codes).astype(np.uint16 if cols <= 256 else np.intp)
+    places *= cols
+    places += np.arange(cols, dtype=places.dtype)
     return table.take(places, mode="wrap")

@@ -11,7 +11,7 @@ from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.kind import BINARY, INT, Kind, take_count
 from kaldi_shar.codecs.record import Encoded, Form, Record
 from kaldi_shar.errors import DataError, ValueTypeError
-from kaldi_shar.streams.files import Payload, load
+from kaldi_shar.streams.files import Buffer, Payload, load
 from kaldi_shar.streams.reader import Reader, cut_short, from_bytes
 from kaldi_shar.support import digits
 from kaldi_shar.support.lazy import np, values
@@ -50,31 +50,31 @@ def _plain_size(header: bytes) -> int:
     return _HEADER + INT.size * int.from_bytes(header[3:], "little") if header.startswith(b"\0B\4") else 0
 
 
-def _run_from_text(text: bytes) -> runs.Run | None:
-    """Whole lines of text as the binary records that they stand for."""
-    lines = [line.partition(b" ") for line in text.split(b"\n")]
-    parsed = numbers.parse_int_rows([line[2] for line in lines])
+def _run_from_text(data: bytes, at: int) -> tuple[runs.Run, int] | None:
+    """Whole lines of text as the binary records that they stand for, and where the lines end."""
+    keys, rows = [], []
+    while (end := data.find(b"\n", at)) >= 0:  # Several times as fast as split(), for long lines.
+        key, _, row = data[at:end].partition(b" ")
+        keys.append(key)
+        rows.append(row)
+        at = end + 1
+    parsed = numbers.parse_int_rows(rows) if rows else None
     if parsed is None:
         return None
-    packed, counts = cells(parsed[0]), parsed[1]
-    pieces: list[bytes] = []
+    packed, counts = memoryview(cells(parsed[0])), parsed[1]
+    pieces: list[Buffer] = []
     starts, ends = [], []
     taken = end = 0
-    for (key, _, _), count in zip(lines, counts, strict=True):
+    for key, count in zip(keys, counts, strict=True):
         pieces += key, b" \0B", INT.pack(4, count), packed[taken : (taken := taken + INT.size * count)]
         starts.append(end + len(key) + 1)
         ends.append(end := starts[-1] + _HEADER + INT.size * count)
-    return runs.Run([line[0] for line in lines], starts, ends, b"".join(pieces))
+    return runs.Run(keys, starts, ends, b"".join(pieces)), at
 
 
 def run_as_text(run: runs.Run) -> runs.Run:
     """The same int vectors in the text form."""
-    spans = list(zip(run.starts, run.ends, strict=True))
-    data = memoryview(run.data)
-    flat = from_cells(b"".join([data[start + len(BINARY) : end] for start, end in spans]), 0)
-    # Each vector's count comes along in front of it, and gives its place to the end of the line before.
-    firsts = list(accumulate([(end - start - len(BINARY)) // INT.size for start, end in spans[:-1]], initial=0))
-    texts = digits.ints_text(flat, breaks=firsts).split(b"\n")[1:]
+    texts = [digits.ints_text(array) for array in INT_ARRAY.run_values(run)]
     lines = [b"%s %s\n" % pair for pair in zip(run.keys, texts, strict=True)]
     ends = list(accumulate(map(len, lines)))
     starts = [end - len(text) - 1 for end, text in zip(ends, texts, strict=True)]
@@ -130,11 +130,8 @@ class _IntVector(Array):
             spans = zip(run.starts, run.ends, strict=True)
             sizes = b"".join([data[start + len(BINARY) : end : INT.size] for start, end in spans])
             return (run, run.ends[-1]) if sizes == b"\4" * len(sizes) else None
-        end = data.rfind(b"\n", at)
-        if end - at < _WORTH_NUMPY or b"\0" in data[at : at + _WORTH_NUMPY]:
-            return None
-        text_run = _run_from_text(data[at:end])
-        return text_run and (text_run, end + 1)
+        text = len(data) - at >= _WORTH_NUMPY and b"\0" not in data[at : at + _WORTH_NUMPY]
+        return _run_from_text(data, at) if text else None
 
     def run_values(self, run: runs.Run) -> list[Any]:
         data, spans = run.data, zip(run.starts, run.ends, strict=True)

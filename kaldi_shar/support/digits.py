@@ -1,22 +1,24 @@
 """Arrays of numbers as the text that C's `%.7g` and `%d` print, without a Python call per number.
 
-Each number is assembled from four-byte table entries in a fixed-width cell, with NUL wherever nothing
+Each float is assembled from four-byte table entries in a fixed-width cell, with NUL wherever nothing
 is printed. Deleting the NULs gives the text.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
-from kaldi_shar.support.lazy import np
+from kaldi_shar.support.lazy import lazy_module, np
 
 if TYPE_CHECKING:
+    import orjson
     from numpy.typing import NDArray
+else:
+    orjson = lazy_module("orjson")
 
-_SMALL = 1 << 16  # Ints below this come whole from one table.
+_AS_SPACES = bytes.maketrans(b",]", b"  ")
 _FEW = 256  # Below this many numbers, Python's own formatting is faster.
 
 
@@ -61,7 +63,6 @@ def _tables() -> dict[str, NDArray[Any]]:
     return {
         "high": table([sign + word.lstrip(b"0") for sign in (b"", b"-") for word in three]),
         "low": table([b"%d" % n for n in range(10000)] + four),
-        "middle": table([word.lstrip(b"0") for word in four] + four),
         "tenths": table([(b"." + word).rstrip(b"0").rstrip(b".") for word in three] + [b"." + w for w in three]),
         "further": table([word.rstrip(b"0") for word in four] + four),
         "last": table([word.rstrip(b"0") + b" " for word in three]),
@@ -103,27 +104,7 @@ def _float32_rows(matrix: NDArray[Any], row_start: bytes) -> bytes:
     return line.tobytes().translate(None, b"\0")
 
 
-def ints_text(numbers: NDArray[Any], breaks: Sequence[int] = ()) -> bytes:
-    """Each int32 followed by a space. Those at the positions in `breaks` are printed as a newline instead."""
-    if len(numbers) < 32 and not breaks:
-        return b"%d " * len(numbers) % tuple(numbers.tolist())
-    if numbers.view(np.uint32).max() < _SMALL:
-        cells = _small_ints().take(numbers, mode="wrap").view(np.uint32).reshape(-1, 2)
-    else:
-        tables = _tables()
-        size = np.abs(numbers.astype(np.int64))
-        high, middle, low = size // 10**8, size // 10000 % 10000, size % 10000
-        cells = np.empty((len(numbers), 4), np.uint32)
-        cells[:, 0] = tables["high"].take(high + 1000 * (numbers < 0))
-        cells[:, 1] = tables["middle"].take(middle + 10000 * (high > 0))
-        cells[:, 2] = tables["low"].take(low + 10000 * (size >= 10000))
-        cells[:, 3] = ord(" ")
-    if breaks:
-        cells[breaks] = 0
-        cells[breaks, 0] = ord("\n")
-    return bytes(cells.tobytes().translate(None, b"\0"))
-
-
-@cache
-def _small_ints() -> NDArray[Any]:
-    return np.array((b"%d \n" * _SMALL % tuple(range(_SMALL))).split(b"\n")[:-1], "S8").view(np.uint64)
+def ints_text(numbers: NDArray[Any]) -> bytes:
+    """Each int32 followed by a space. orjson prints an array's numbers faster than numpy can."""
+    listed = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
+    return listed[1:].translate(_AS_SPACES) if len(numbers) else b""
