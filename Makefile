@@ -9,6 +9,9 @@ BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
 CONDA := micromamba create --quiet --yes --override-channels --channel conda-forge --prefix
 
+# Without cached bytecode, each command would compile the package again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: demo test lint bench fuzz peers
 
 demo: $(VENV)/.product

@@ -43,7 +43,9 @@ def shared(path):
 
 def environment(**more):
     path = f"{ROOT / 'bin'}{os.pathsep}{os.environ['PATH']}"
-    return {**os.environ, "PATH": path, "PYTHONPATH": str(ROOT), "KALDI_SHAR_PYTHON": sys.executable, **more}
+    # Without cached bytecode, each command would compile the package again.
+    inherited = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
+    return {**inherited, "PATH": path, "PYTHONPATH": str(ROOT), "KALDI_SHAR_PYTHON": sys.executable, **more}
 
 
 def run(command, check=True, stdin=b"", env=None, **options):
