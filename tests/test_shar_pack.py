@@ -519,3 +519,21 @@ def test_speakers_out_of_order_and_cuts_with_gaps(tmp_path):
     assert_valid(tmp_path / "out")
     assert (tmp_path / "out/utt2lang.some").read_text() == "a_b-whole en\n"
     np.testing.assert_equal(waves_of(tmp_path / "out")["a_b-whole"][0], cuts[0].load_audio().T * 32768)
+
+
+@pytest.mark.parametrize(
+    ("line", "remedy"),
+    [
+        ("shar-pack data tar:out", "DIR is a plain folder"),
+        ("shar-pack data shar,shard-size=2:out", "--shard-size"),
+        ("shar-pack scp:data/wav.scp out", "wav-copy"),
+        ("shar-pack data/wav.scp out", "name the data directory"),
+        ("shar-unpack packed ark:out", "DATA-DIR is a plain folder"),
+    ],
+)
+def test_a_table_in_place_of_a_folder_is_refused(tmp_path, monkeypatch, line, remedy):
+    shutil.copytree(tools.ROOT / "egs/demo/data", tmp_path / "data")
+    monkeypatch.chdir(tmp_path)
+    pack("data", "shar:packed")
+    assert remedy in tools.error_of(*line.split(), runner=tools.call)
+    assert sorted(os.listdir()) == ["data", "packed"]

@@ -2,7 +2,7 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.errors import UsageError
-from kaldi_shar.specifier import parse_job
+from kaldi_shar.specifier import is_specifier, parse_job
 from kaldi_shar.support import log
 
 
@@ -66,6 +66,16 @@ def command(
     """
     from kaldi_shar.corpus.pack import Options, pack
 
+    if is_specifier(source):
+        raise UsageError(
+            f"'{source}' is a table, but SOURCE is a data directory or a cut manifest; name one, or copy the table "
+            "with shar-copy, wav-copy or copy-feats"
+        )
+    if is_specifier(folder) and not folder.startswith("shar:"):
+        raise UsageError(
+            f"'{folder}' is a specifier, but DIR is a plain folder; name one, and give options as flags such as "
+            "--shard-size. shar-copy turns a packed set into tar shards"
+        )
     codecs = {"recording": audio, "features": features}
     for choice in field:
         name, _, codec = choice.rpartition(":")

@@ -20,6 +20,8 @@ def command(source: str, target: str, link: bool, overwrite: bool, speaker_prefi
     from kaldi_shar.containers.shar.dataset import dataset_from_folder, open_dataset
     from kaldi_shar.corpus.unpack import unpack
 
+    if is_specifier(target):
+        raise UsageError(f"'{target}' is a specifier, but DATA-DIR is a plain folder; drop the part up to the colon")
     if is_specifier(source):
         spec = parse_rspecifier(source)
         if spec.container != "shar" or spec.job or spec.field or spec.permissive:

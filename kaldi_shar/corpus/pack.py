@@ -112,6 +112,8 @@ def pack(source: str, folder: str, options: Options) -> int:
     ):
         with publish.locked(folder):  # This completes the publication, which is all that was left to do.
             return dataset_from_folder(folder).count()
+    if os.path.isfile(source) and source.endswith(".scp"):
+        raise UsageError(f"{source} is one table; name the data directory that holds it")
     _check_target(source, folder, options)
     origin = (
         KaldiOrigin(source, options.codecs, options.audio, options.frame_shift)
