@@ -214,3 +214,9 @@ def test_values_beyond_a_codecs_range():
     for method, top in ((4, 32767), (6, 255), (7, 1)):
         with pytest.warns(ks.KaldiSharWarning, match=f"key k: compression method {method} clips"):
             assert through(Form("kaldi", method=method), [[1e5]]).tolist() == [[top]]
+
+
+def test_last_key_with_no_newline_is_an_empty_transcript():
+    Path("text").write_text("a b\nlonger-key")
+    with pytest.warns(ks.KaldiSharWarning, match="empty transcript"):
+        assert read("TokenVector", "ark:text") == [("a", ["b"]), ("longer-key", [])]
