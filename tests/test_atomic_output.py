@@ -16,7 +16,7 @@ from tools import ROOT, call, environment, error_of, kaldi, ours, shell, snapsho
 import kaldi_shar as ks
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
-STEPS = ("open", "dup", "fchmod", "writev", "copy_file_range", "fsync", "close", "unlink", "replace")
+STEPS = ("open", "dup", "fchmod", "writev", "fsync", "close", "unlink", "replace")
 
 
 @pytest.fixture(autouse=True)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sets import read, same, write
-from tools import call, error_of, kaldi
+from tools import call, error_of, kaldi, shell
 
 import kaldi_shar as ks
 
@@ -63,3 +63,16 @@ def test_faults_deep_inside_are_named():
         with pytest.raises(ks.KaldiSharError):
             keys.extend(key for key, _ in ks.SequentialIntVectorReader("ark:x.ark"))
         assert len(keys) == 2000
+
+
+def test_a_large_output_is_written_behind_without_mixing_or_losing_anything():
+    reused = np.empty((500, 100), np.float32)
+    with ks.MatrixWriter("ark,scp:x.ark,x.scp") as writer:
+        for at in range(100):
+            reused[:] = at
+            writer[f"u{at}"] = reused
+    assert [np.unique(matrix).tolist() for matrix in read("Matrix", "scp:x.scp").values()] == [[n] for n in range(100)]
+    assert call("copy-feats", "scp:x.scp", "ark:y.ark") and Path("y.ark").read_bytes() == Path("x.ark").read_bytes()
+    for blocks in (9000, 19500):  # The disk fills up midway, or in the last batch.
+        result = shell(f"trap '' XFSZ; ulimit -f {blocks}; copy-feats scp:x.scp ark:z.ark", check=False)
+        assert result.returncode == 255 and "cannot write z.ark" in result.stderr and not list(Path().glob("*z.ark*"))

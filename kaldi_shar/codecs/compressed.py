@@ -125,9 +125,9 @@ def decompress(token: bytes, data: Buffer) -> NDArray[Any]:
 
 
 def _from_anchors(data: Buffer, low: Any, span: Any, rows: int, cols: int) -> NDArray[Any]:
-    points = _anchor_values(np.frombuffer(data, "<u2", 4 * cols, HEADER.size).reshape(cols, 4), low, span).T
+    points = _anchor_values(np.frombuffer(data, "<u2", 4 * cols, HEADER.size).reshape(cols, 4), low, span).T.copy()
     codes = np.frombuffer(data, np.uint8, rows * cols, HEADER.size + 8 * cols).reshape(cols, rows).T
-    widths = np.diff(points, axis=0)
+    widths = points[1:] - points[:-1]
     if rows < 64:  # Too few values to repay a table.
         piece = (codes > 64).astype(np.intp) + (codes > 192)
         first, count = np.array(_PIECES).T[:, piece]
@@ -143,7 +143,7 @@ def _from_anchors(data: Buffer, low: Any, span: Any, rows: int, cols: int) -> ND
             rise = rise.astype(np.float64)
         rise *= 1.0 / count
         np.add(rise, points[at], out=table[first : first + count + 1], casting="same_kind")
-    places = np.ascontiguousarray(codes).astype(np.uint16 if cols <= 256 else np.intp)
+    places: NDArray[Any] = np.ascontiguousarray(codes).astype(np.uint16 if cols <= 256 else np.intp)
     places *= cols
     places += np.arange(cols, dtype=places.dtype)
     return table.take(places, mode="wrap")

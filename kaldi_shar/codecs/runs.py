@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import accumulate
 from typing import NamedTuple
 
 from kaldi_shar.codecs.record import Record
 
+_WORTH_A_PATTERN = 8
 _PLAIN_KEYS = re.compile(rb"(?:[!-~\x80-\xee\xf0-\xfe][!-~\x80-\xfe]* )*")  # 0xEF may start a byte order mark.
 
 
@@ -50,14 +53,30 @@ def split(data: bytes, at: int, header_size: int, size_of: Callable[[bytes], int
     """The whole records from `at` on. `size_of` gives an object's size from its header, or 0 to stop there."""
     keys, starts, ends = [], [], []
     find, held = data.find, len(data)
-    header, size = b"", 0
+    header, size, alike = b"", 0, 0
     while start := find(b" ", at) + 1:
-        if not (size and data.startswith(header, start)):
-            header = data[start : start + header_size]
+        if size and data.startswith(header, start):
+            alike += 1
+        else:
+            header, alike = data[start : start + header_size], 0
             size = size_of(header) if len(header) == header_size else 0
         if not size or start + size > held:
             break
         keys.append(data[at : start - 1])
         starts.append(start)
         ends.append(at := start + size)
+        if alike == _WORTH_A_PATTERN:  # Records of one shape, such as x-vectors, need no loop of ours.
+            one, many = _patterns(header, size)
+            more = one.findall(data, at, many.match(data, at).end())  # type: ignore[union-attr]
+            more_ends = list(accumulate([len(key) + 1 + size for key in more], initial=at))[1:]
+            keys += more
+            starts += [end - size for end in more_ends]
+            ends += more_ends
+            at = ends[-1]
     return Run(keys, starts, ends, data)
+
+
+@lru_cache(64)
+def _patterns(header: bytes, size: int) -> tuple[re.Pattern[bytes], re.Pattern[bytes]]:
+    after_key = b" %s.{%d}" % (re.escape(header), size - len(header))
+    return re.compile(b"([^ ]+)" + after_key, re.S), re.compile(b"(?:[^ ]+%s)*" % after_key, re.S)

@@ -40,6 +40,7 @@ def _read_key(reader: Reader, most: int) -> str | None:
             break
         reader.position = start
         if not reader.fill():
+            start, end = reader.position, len(reader.buffer)  # The buffer may have moved.
             if start == end:
                 return None
             break

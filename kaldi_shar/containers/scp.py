@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import chain, islice
 
 from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.kind import Kind
@@ -108,7 +108,8 @@ class Loader:
         if not taken or taken[0].data is not data:
             return None
         run = taken[0]
-        expected = [b"%s %s:%d" % (key, path, base + start) for key, start in zip(run.keys, run.starts, strict=True)]
+        fields = chain.from_iterable(zip(run.keys, map(base.__add__, run.starts), strict=True))
+        expected = ((b"%s " + path.replace(b"%", b"%%") + b":%d\n") * len(run.keys) % tuple(fields)).splitlines()
         count = min(len(expected), len(script))
         if expected[:count] != script[:count]:
             count = next(at for at in range(count) if expected[at] != script[at])

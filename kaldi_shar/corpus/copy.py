@@ -266,6 +266,7 @@ class _Copy:
         remedy = "choose another folder, or replace it with --overwrite"
         if target.mode != "replace":
             publish.check_free(folder, remedy)
+        layout.warn_of_strays(folder)
         with publish.Work(folder) as work:
             count = self._stage(work.path, target.shard_size)
             self._end(count or bool(target.job))

@@ -32,6 +32,8 @@ def rspecifier_for(name: str) -> str:
     """`name` if it is a specifier, or else the one that suits the folder or the file."""
     if is_specifier(name):
         return name
+    if name.endswith((".jsonl", ".jsonl.gz")):
+        raise UsageError(f"{name} is a manifest; name the folder of its Shar set, or pack it with shar-pack")
     if name.endswith((".tar", ".tar.gz", ".tgz", ".json")):
         return f"tar:{escape(name) if os.path.exists(name) else name}"
     if os.path.isdir(name) or name.endswith("/") or (is_url(name) and not name.endswith((".ark", ".scp"))):

@@ -154,11 +154,7 @@ def _check_target(source: str, folder: str, options: Options) -> None:
         raise UsageError(f"{folder} holds the source, and a Shar set needs a folder of its own; name a new one")
     if not options.overwrite:
         publish.check_free(folder, ("it is finished, so there is nothing to resume; " * options.resume) + _REMEDY)
-    if os.path.isdir(folder):
-        with disk.doing(f"list {folder}"):
-            names = [name for name in sorted(os.listdir(folder)) if name != "cuts" and not name.endswith(".idx")]
-        if stray := [name for name in names if not layout.shard_file(name)]:
-            log.warn(f"Lhotse cannot open {folder} while it also holds {log.examples(stray, len(stray))}")
+    layout.warn_of_strays(folder)
 
 
 def _storable(entries: Iterable[Entry], skips: log.Skips) -> Iterator[Entry]:

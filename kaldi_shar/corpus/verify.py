@@ -131,14 +131,10 @@ def _strays(folder: str) -> Iterator[str]:
         yield f"{folder}: a change was interrupted, and Lhotse may see half of it; complete it with shar-index"
     elif advice := layout.advice_on_pending(folder):
         log.warn(f"{folder}: {advice}")
-    for name in sorted(os.listdir(folder)):
-        path = os.path.join(folder, name)
-        if name.endswith(".idx"):
-            log.warn(f"{path} is Lhotse 2.0's index, which stops Lhotse 1 from opening the folder")
-        elif not (layout.shard_file(name) and not os.path.isdir(path)) and (
-            name.partition(".")[0] != "cuts" or "jsonl" in name.split(".")
-        ):
-            yield f"{path}: Lhotse would take this stray file for a shard; move it out, or into cuts/"
+    if any(name.endswith(".idx") for name in os.listdir(folder)):
+        log.warn(f"{folder} has Lhotse 2.0's .idx files, which stop Lhotse 1 from opening it")
+    for name in layout.strays(folder):
+        yield f"{folder}/{name}: Lhotse would take this stray file for a shard; move it out, or into cuts/"
 
 
 def _shar_tasks(one: Layout, faults: _Faults) -> Iterator[tuple[ShardFile, dict[str, ShardFile], set[str]]]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from operator import itemgetter
 
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.reader import Reader, open_input
@@ -24,8 +25,9 @@ def start_text(reader: Reader) -> None:
         raise DataError("the file is UTF-16; convert it with: iconv -f UTF-16 -t UTF-8")
 
 
-def numbered_lines(reader: Reader, number: int = 0) -> Iterator[tuple[int, bytes]]:
-    """The lines that are not blank, stripped, with their numbers. `number` lines have gone before."""
+def numbered_lines(reader: Reader) -> Iterator[tuple[int, bytes]]:
+    """The lines that are not blank, stripped, with their numbers."""
+    number = 0
     most = settings.limit("LINE")
     try:
         start_text(reader)
@@ -36,8 +38,13 @@ def numbered_lines(reader: Reader, number: int = 0) -> Iterator[tuple[int, bytes
             else:
                 block, reader.position = reader.buffer[reader.position : end], end + 1
             suspect = len(block) > most or b"\r" in block or BOM in block
-            for line in block.split(b"\n"):
-                if line := _tidy(line, most) if suspect else line.strip():
+            split = block.split(b"\n")
+            if not suspect:
+                yield from filter(itemgetter(1), enumerate(map(bytes.strip, split), number + 1))
+                number += len(split)
+                continue
+            for line in split:
+                if line := _tidy(line, most):
                     yield number + 1, line
                 number += 1
     except KaldiSharError as error:

@@ -13,11 +13,14 @@ from typing import Any
 
 from kaldi_shar.errors import AccessError, MissingFileError, StreamError, stream_error
 from kaldi_shar.streams import disk
-from kaldi_shar.streams.files import Buffer, Payload, Span, load
+from kaldi_shar.streams.behind import WriteBehind
+from kaldi_shar.streams.files import Buffer, Payload, load
 from kaldi_shar.streams.names import is_url, parse_wxfilename
+from kaldi_shar.support import settings
 
 _BUFFER = 1 << 18
 _WORTH_OWN_CALL = 1 << 15
+_WORTH_A_THREAD = 1 << 22
 _WRITE_BACK_STEP = 1 << 23
 
 
@@ -36,7 +39,6 @@ class Output:
         self._descriptor = descriptor
         self._pending = bytearray()
         self._open = True
-        self._can_splice = False
 
     def __enter__(self) -> Output:
         return self
@@ -48,10 +50,9 @@ class Output:
             commit([self])
 
     def write(self, data: Payload) -> None:
+        data = load(data)
         size = len(data)
-        if isinstance(data, Span):
-            self._copy(data)
-        elif size >= _WORTH_OWN_CALL:
+        if size >= _WORTH_OWN_CALL:
             self._send(data)
         else:
             self._pending += data
@@ -62,25 +63,11 @@ class Output:
     def flush(self) -> None:
         self._send()
 
-    def _copy(self, span: Span) -> None:
-        if self._can_splice and span.crc is None and span.file.descriptor >= 0:
-            self._send()
-            offset, end = span.offset, span.offset + span.size
-            with suppress(OSError):  # Not on this file system. A real fault comes again in the plain write.
-                while offset < end and (
-                    count := os.copy_file_range(span.file.descriptor, self._descriptor, end - offset, offset)
-                ):
-                    offset += count
-                    self._wrote(count)
-            if offset == end:
-                return
-            self._can_splice = False
-            span = Span(span.file, offset, end - offset)
-        self._send(load(span))
-
     def _send(self, data: Buffer = b"") -> None:
         pending, self._pending = self._pending, bytearray()
-        pieces = [memoryview(piece) for piece in (pending, data) if len(piece)]
+        self._deliver([memoryview(piece) for piece in (pending, data) if len(piece)])
+
+    def _deliver(self, pieces: list[memoryview]) -> None:
         try:
             while pieces:
                 count = self._write(pieces)
@@ -165,9 +152,33 @@ class FileOutput(Output):
             raise _creation_error(error, path) from None
         super().__init__(path, descriptor)
         self.has_offsets = (regular and not _is_descriptor(path)) or path == os.devnull
-        self._can_splice = regular and hasattr(os, "copy_file_range")
+        self._may_lag = regular and settings.cores() > 1
+        self._behind: WriteBehind | None = None
         self._sync = sync and regular
         self._written = self._started = 0
+
+    def _send(self, data: Buffer = b"") -> None:
+        if not self._may_lag or self.size < _WORTH_A_THREAD or len(data) > _WORTH_A_THREAD:
+            self._catch_up()
+            super()._send(data)
+            return
+        self._behind = self._behind or WriteBehind(self._deliver)
+        view, pending, self._pending = memoryview(data), self._pending, bytearray()
+        # The caller may change an array as soon as we return.
+        self._behind.add([memoryview(pending), view if isinstance(view.obj, bytes) else memoryview(bytes(view))])
+
+    def _catch_up(self) -> None:
+        behind, self._behind = self._behind, None
+        if behind:
+            behind.stop()
+
+    def flush(self) -> None:
+        self._may_lag = False
+        super().flush()
+
+    def abort(self, last_words: bytes = b"") -> None:
+        self._may_lag = False
+        super().abort(last_words)
 
     def _wrote(self, count: int) -> None:
         self._written += count
@@ -176,7 +187,7 @@ class FileOutput(Output):
             self._started = self._written
 
     def finish(self) -> None:
-        self._send()
+        self.flush()
         if self._sync:
             with disk.doing(f"write {self.name}"):
                 os.fsync(self._descriptor)

@@ -88,7 +88,8 @@ class Reader:
     def fill(self) -> bool:
         """Add to the buffer. False at the end of the input."""
         unread = len(self.buffer) - self.position
-        if self.file and self.file.descriptor >= 0 and 0 < unread < self._chunk // 8:
+        local = self.file and self.file.descriptor >= 0 and self.base + len(self.buffer) < self.file.size
+        if local and 0 < unread < self._chunk // 8:
             self.buffer, self.position, self.base = b"", 0, self.tell()  # Reading these again beats joining.
             return self.fill() and len(self.buffer) > unread
         more = self._fetch(max(self._chunk, unread))

@@ -143,7 +143,7 @@ class Dataset:
         self._shards = [(layout, at) for layout in layouts for at in range(len(layout.cuts))]
         self._paired: set[tuple[int, str]] = set()
         self._starts: list[int] | None = None
-        self._lines, self._tars = Recent(16), Recent()
+        self._lines, self._tars = Recent(), Recent()
 
     def shard_sizes(self) -> list[int]:
         return [size for one in self._sets for size in one.sizes()]

@@ -176,6 +176,20 @@ def list_shards(folder: str) -> dict[str, list[ShardFile]]:
     return fields
 
 
+def strays(folder: str) -> list[str]:
+    """The entries of a local folder that Lhotse would take for shards, and fail on."""
+    with disk.doing(f"list {folder}"):
+        names = sorted(os.listdir(folder)) if os.path.isdir(folder) else []
+    shards = {name for name in names if shard_file(name) and not os.path.isdir(os.path.join(folder, name))}
+    ignored = {name for name in names if name.partition(".")[0] == "cuts" and "jsonl" not in name.split(".")}
+    return [name for name in names if name not in shards and name not in ignored and not name.endswith(".idx")]
+
+
+def warn_of_strays(folder: str) -> None:
+    if names := strays(folder):
+        log.warn(f"Lhotse cannot open {folder} while it also holds {log.examples(names, len(names))}; move them out")
+
+
 def pending(folder: str, place: str) -> list[str]:
     """The names of the PARTS, the KEPT work or the WORK in a folder."""
     try:

@@ -45,14 +45,16 @@ class Request(NamedTuple):
     permissive: bool = False
 
 
-def unknown_key(name: str, key: str, permissive: bool) -> MissingKeyError:
-    if permissive:
-        return MissingKeyError(f"{name} has no cut with the key {key}")
-    return MissingKeyError(
-        f"{name} has no cut with the key {key}; check the keys, or drop such items with the p option. "
-        "To start a set of one field anew say mode=replace; for other values use another folder or field=, "
-        "and for array jobs job=I/N"
-    )
+def unknown_key(name: str, key: str, request: Request) -> MissingKeyError:
+    message = f"{name} has no cut with the key {key}"
+    if not request.permissive:
+        message += "; check the keys, or drop such items with the p option"
+        if "supervision" not in request.fields.values():
+            message += (
+                ". To start a set of one field anew say mode=replace; for other values use another folder or field=, "
+                "and for array jobs job=I/N"
+            )
+    return MissingKeyError(message)
 
 
 def sort_of(stored: Stored | None, value: Any = None) -> str:
@@ -225,7 +227,7 @@ def merge(work: publish.Work, sources: Sequence[str], request: Request, target: 
     changes = [_Change(field, request, target, len(positions), spool) for field in order]
     for row in _staged_rows(sources):
         if row.key not in positions:
-            skips.add(unknown_key(target.name, row.key, request.permissive))
+            skips.add(unknown_key(target.name, row.key, request))
             continue
         for change in changes:
             if record := (

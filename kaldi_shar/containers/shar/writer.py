@@ -64,6 +64,8 @@ class FieldsWriter(Closing):
         self._work = publish.Work(self._folder)
         try:
             self._target = commit.open_target(base, self._folder)
+            if self._target is None:
+                layout.warn_of_strays(self._folder)
             if spec.scp is not None:
                 self._script = ScriptOutput(spec.scp)
                 self._work.before_change = self._script.withdraw  # Its offsets are about to be wrong.
@@ -132,7 +134,7 @@ class FieldsWriter(Closing):
                 self._try_first(target, key, items, values)
             # In a large set, keys in no order would each cost a block of the index. The merge checks those.
             if len(self._seen) < 100_000 and target.position(key) is None:
-                self._skips.add(merge.unknown_key(target.name, key, self._spec.permissive))
+                self._skips.add(merge.unknown_key(target.name, key, self._request))
                 return None
         return cut, values
 
