@@ -9,10 +9,9 @@ from typing import Any
 from kaldi_shar.containers.shar.dataset import dataset_from_files, dataset_from_folder
 from kaldi_shar.corpus.cut import Cut, cut_of_row
 from kaldi_shar.errors import MissingKeyError, UsageError
-from kaldi_shar.support.closing import Closing
 
 
-class SharReader(Closing):
+class SharReader:
     """Yields a `Cut` for each line of a set, and has `reader[key]`, `in` and `len()`. Payloads are read on demand.
 
     Give `in_dir`, and optionally the names of the `fields` to open. Or give `fields` alone, as a dict that lists
@@ -56,3 +55,9 @@ class SharReader(Closing):
 
     def close(self) -> None:
         """Nothing is pending. A shard is closed when the last cut that reads from it goes."""
+
+    def __enter__(self) -> SharReader:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()

@@ -5,6 +5,8 @@ Targets run in a scratch folder. No input can make them run a command, or open a
 
 import io
 import json
+import shutil
+import struct
 import tarfile
 import warnings
 from contextlib import suppress
@@ -15,7 +17,9 @@ import numpy as np
 from kaldi_shar import specifier
 from kaldi_shar.codecs import arrays, audio, htk, ints, npy, posterior, ranges, riff, scalars, tokens, wave
 from kaldi_shar.codecs.record import KALDI_BINARY, KALDI_TEXT, VALUE, AudioInfo, Form, Record
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.containers import ark, scp
+from kaldi_shar.containers.shar import manifests as shar
 from kaldi_shar.containers.tar import archive, footer, headers, saved
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.streams import names
@@ -24,6 +28,7 @@ from kaldi_shar.streams.output import FileOutput
 from kaldi_shar.streams.reader import Reader, from_bytes, from_file
 from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.log import Skips
+from kaldi_shar.tables.records import RecordReader
 
 MATRIX = np.arange(18, dtype=np.float32).reshape(9, 2) / 7
 SAMPLES = audio.Samples(np.arange(12, dtype=np.int16).reshape(6, 2), 8000)
@@ -231,7 +236,60 @@ def seed_join():
     return [json.dumps({"format": saved.FORMAT, "version": saved.VERSION, **options, "sources": sources}).encode()]
 
 
+def fuzz_runs(data):
+    """Records taken many at a time are those taken one by one, up to the same fault."""
+    kind = (ints.INT_ARRAY, arrays.VECTOR, arrays.MATRIX)[len(data) % 3]
+
+    def values(in_runs):
+        for _, block in ark.scan(from_bytes(data * (9000 // (len(data) + 1) + 1)), kind, Skips(False, ""), in_runs):
+            pairs = zip(block.names(), kind.run_values(block), strict=True) if isinstance(block, Run) else None
+            for key, value in pairs or [(block.key, kind.value(block))]:
+                yield key, value.shape, value.tobytes()
+
+    assert until_refused(values(True)) == until_refused(values(False))
+
+
+def seed_runs():
+    kinds = {ints.INT_VECTOR: np.arange(40, dtype=np.int32), arrays.VECTOR: MATRIX.ravel(), arrays.MATRIX: MATRIX}
+    bodies = [encoded(kind, value) for kind, value in kinds.items()] + [b"1 22 333 4444 55555 12345678 0 " * 6 + b"\n"]
+    return [b"k" * length + b" " + body for body in bodies for length in (1, 2, 3)]
+
+
+def fuzz_shar(data):
+    """A cut's line, its two manifests and the key index's directory, parted by newlines."""
+    cut, *manifests, directory = [*data.split(b"\n"), b"", b"", b""][:4]
+    shutil.rmtree("set", ignore_errors=True)
+    Path("set/cuts/kaldi_shar").mkdir(parents=True)
+    Path("set/cuts.jsonl").write_bytes(cut)
+    block = b'{"a":0}'
+    end = struct.pack("<QI8s", len(directory), crc32(directory), b"KSHARKEY")
+    Path("set/cuts/kaldi_shar/index").write_bytes(block + directory + end)
+    items = {"features": npy.encode("a", MATRIX), "recording": audio.encode("a", SAMPLES, "wav")}
+    for (field, item), manifest in zip(items.items(), manifests, strict=True):
+        with FileOutput(f"set/{field}.tar") as output:
+            tar = archive.TarWriter(output)
+            tar.add(f"a.{item.extension}", item.parts)
+            tar.add("a.json", [manifest])
+            tar.end()
+    for kind in (arrays.MATRIX, wave.WAVE, tokens.TOKEN_VECTOR):
+        with suppress(KaldiSharError), RecordReader("shar:set/", kind) as reader:
+            until_refused(map(kind.value, reader.records()))
+            reader.get("a")
+
+
+def seed_shar():
+    features, recording = shar.features(MATRIX.shape, 0.01, 8000, "a"), shar.recording("a", SAMPLES.info)
+    cut = {**shar.new_cut("a"), "duration": 0.05, "start": 0.01, "custom": {shar.UNCLIPPED: 0.06}}
+    cut["supervisions"] = [{**shar.new_supervision(cut, "a"), "text": "hi"}] * 2
+    line = json.dumps(cut).encode()
+    about, blocks = [["cuts.jsonl", len(line), crc32(line), 1]], [["a", 0, 7, crc32(b'{"a":0}')]]
+    rest = (features, recording, {"version": 1, "about": about, "blocks": blocks})
+    return [b"\n".join([line, *(json.dumps(part).encode() for part in rest)])]
+
+
 TARGETS = {
+    "runs": (fuzz_runs, seed_runs),
+    "shar": (fuzz_shar, seed_shar),
     "specifier": (fuzz_specifier, seed_specifier),
     "ark": (fuzz_ark, seed_ark),
     "scp": (fuzz_scp, seed_scp),

@@ -17,7 +17,7 @@ from kaldi_shar.containers.tar import archive, column, join
 from kaldi_shar.samples.decoding import Decoder
 from kaldi_shar.samples.source import open_source
 
-FROZEN = tools.ROOT / "tests" / "frozen" / "join-1"
+FROZEN = tools.ROOT / "tests" / "fixtures" / "join-v1"
 
 
 def random_source(rng, folder, order):

@@ -61,6 +61,7 @@ class _Set:
         self.layout = layout
         self._index = _saved_index(layout)
         self._checked = False
+        self._indexed = 0
         self._sizes: list[int] | None = None
         self._positions: dict[str, int] | None = None
         if lost := lost_shards(layout, self._index):
@@ -74,6 +75,7 @@ class _Set:
                 not is_url(cuts[0].path) and [entry[1:3] for entry in about] != [stamp(shard) for shard in cuts]
             ):
                 self._index = None
+            self._indexed = sum(entry[3] for entry in about)
             self._checked = True
         return self._index
 
@@ -94,7 +96,8 @@ class _Set:
     def position(self, key: str) -> int | None:
         if index := self._valid_index():
             try:
-                return index.get(key)
+                if (position := index.get(key)) is None or position in range(self._indexed):
+                    return position
             except DataError:
                 pass
         return self.scan().get(key)

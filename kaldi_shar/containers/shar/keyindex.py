@@ -20,7 +20,7 @@ _BLOCK_KEYS = 1024
 
 
 def write(output: Output, positions: Mapping[str, int], about: Any) -> None:
-    """`about` is any JSON value that says what was indexed."""
+    """`about` lists each cuts file as its name, size, CRC-32 and count."""
     keys = sorted(positions)
     blocks = []
     for at in range(0, len(keys), _BLOCK_KEYS):
@@ -55,6 +55,15 @@ class KeyIndex:
             yield from self._load(at).items()
 
 
+def _are_entries(entries: Any) -> bool:
+    return isinstance(entries, list) and all(
+        isinstance(entry, list)
+        and [*map(type, entry)] == [str, int, int, int]
+        and 0 <= min(entry[1:]) <= max(entry[1:]) < 2**62
+        for entry in entries
+    )
+
+
 def read(path: str) -> KeyIndex | None:
     """None if the index is absent, damaged or of another version. It can always be made again."""
     try:
@@ -63,6 +72,7 @@ def read(path: str) -> KeyIndex | None:
         if magic != _MAGIC or size > file.size - _END.size:
             raise DataError
         directory = jsontext.loads(Span(file, file.size - _END.size - size, size, crc).read())
-        return KeyIndex(file, directory) if directory["version"] == VERSION else None
+        sound = directory["version"] == VERSION and all(map(_are_entries, (directory["about"], directory["blocks"])))
+        return KeyIndex(file, directory) if sound else None
     except (KaldiSharError, struct.error, LookupError, TypeError):
         return None

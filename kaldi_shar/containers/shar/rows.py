@@ -138,7 +138,9 @@ def _from_pair(key: str, file: ShardFile, payload: archive.Member, description: 
         if manifest is None or kind is None:
             raise ValueError
         info = manifests.audio_info(manifest) if kind == "recording" else None
-    except (LookupError, TypeError, ValueError):
+        if info and not (0 < info.rate < 2**31 and info.samples >= 0):
+            raise ValueError
+    except (LookupError, TypeError, ValueError, OverflowError):
         raise DataError(f"{description[0]} is not a Lhotse manifest; restore the shard, or read it with tar:") from None
     if extension == "original":
         extension = audio.format_of(payload[1]) or extension

@@ -28,15 +28,16 @@ def record_of(row: Row, field: str) -> Record | None:
         if stored.record.encoding == "audio":
             return _audio_span(row.cut, field, stored.manifest, stored.record)
         return _array_span(row.cut, stored.manifest, stored.record)
-    except KaldiSharError:
-        raise
+    except KaldiSharError as error:
+        raise error._at(place(row.origin, row.key)) from None
     except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
         raise malformed(error, row) from None
 
 
-def malformed(error: Exception, row: Row) -> DataError:
+def malformed(error: Exception, row: Row | None = None) -> DataError:
     fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-    return DataError(f"a manifest of this cut is malformed ({fault}); mend it")._at(place(row.origin, row.key))
+    result = DataError(f"a manifest of a cut is malformed ({fault}); mend it")
+    return result._at(place(row.origin, row.key)) if row else result
 
 
 def is_json(row: Row, field: str) -> bool:
@@ -46,6 +47,13 @@ def is_json(row: Row, field: str) -> bool:
 
 def own_value(cut: Manifest, field: str) -> Any:
     """A JSON value from the cut's line. Several supervisions' texts are joined in time order."""
+    try:
+        return _own_value(cut, field)
+    except (LookupError, TypeError, AttributeError) as error:
+        raise malformed(error) from None
+
+
+def _own_value(cut: Manifest, field: str) -> Any:
     if field in SUPERVISION_FIELDS:
         supervisions = cut.get("supervisions") or ()
         if len(supervisions) > 1:

@@ -1,0 +1,93 @@
+"""The shape of the package: imports run one way, and nothing is public by accident."""
+
+import ast
+import json
+import re
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+from tools import ROOT, ours, peer, run, shell
+
+import kaldi_shar
+from kaldi_shar.cli.main import NAMES
+
+LAYERS = "errors support values specifier streams codecs containers features tables samples corpus torch cli __main__"
+SOURCES = sorted((ROOT / "kaldi_shar").rglob("*.py"))
+
+
+def imported(tree):
+    for node in ast.walk(tree):
+        if isinstance(node, ast.ImportFrom):
+            assert not node.level
+            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+        elif isinstance(node, ast.Import):
+            yield from (alias.name for alias in node.names)
+
+
+def test_imports_run_one_way():
+    rank = LAYERS.split().index
+    upward = []
+    for path in SOURCES:
+        layer = path.relative_to(ROOT / "kaldi_shar").parts[0].removesuffix(".py")
+        names = [name.split(".")[1] for name in imported(ast.parse(path.read_text())) if name.startswith("kaldi_shar.")]
+        if layer != "__init__":
+            upward += [(path.name, name) for name in names if name != "__version__" and rank(name) > rank(layer)]
+    assert upward == [("lazy.py", "values")]  # For type checkers only.
+
+
+def surface(module):
+    return {
+        name: sorted(own for own in dir(value) if not own.startswith("_") and defined_by_us(value, own))
+        if isinstance(value := getattr(module, name), type)
+        else None
+        for name in module.__all__
+    }
+
+
+def defined_by_us(cls, name):
+    return any(name in vars(base) for base in cls.__mro__ if base.__module__.startswith("kaldi_shar"))
+
+
+@pytest.mark.parametrize("module", ["kaldi_shar", "kaldi_shar.features", "kaldi_shar.torch"])
+def test_the_public_names_are_the_listed_ones(module):
+    """A name in the list must stay. Add one only on purpose."""
+    if module.endswith("torch"):
+        peer("torch")
+    listed = json.loads((ROOT / "tests/fixtures/public-names.json").read_text())[module]
+    assert {name: " ".join(names or ()) for name, names in surface(peer(module)).items()} == listed
+
+
+def test_every_command_is_installed_linked_and_listed():
+    scripts = re.findall(r'^([a-z-]+) = "kaldi_shar.cli.main:main"', (ROOT / "pyproject.toml").read_text(), re.M)
+    assert set(scripts) == {path.name for path in (ROOT / "bin").iterdir()} == {"kaldi-shar", *NAMES}
+    listing = ours("kaldi-shar", "--help").stdout.decode()
+    assert "Whole corpora:" in listing and all(f"  {name} " in listing for name in NAMES)
+    assert ours("kaldi-shar", "--version").stdout.split()[1].decode() == kaldi_shar.__version__
+
+
+def test_shell_completion():
+    def complete(words):
+        settings = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" ")), "_KALDI_SHAR_COMPLETE": "bash_complete"}
+        return ours("kaldi-shar", env=settings).stdout.decode().split()
+
+    assert complete("kaldi-shar shar-pa") == ["plain,shar-pack"]
+    assert complete("kaldi-shar copy-feats --htk") == ["plain,--htk-in"]
+
+
+def test_links_in_the_docs_lead_somewhere():
+    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
+        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
+            assert (page.parent / target).exists(), (page.name, target)
+
+
+def test_the_readme_examples_run():
+    shutil.copytree(ROOT / "egs/demo/data", "data")
+    readme = (ROOT / "README.md").read_text()
+    examples = re.findall(r"```(sh|python)\n(.*?)```", readme, re.S)
+    examples = [(language, code) for language, code in examples if "make " not in code and "pip " not in code]
+    assert len(examples) >= 2
+    for language, code in examples:
+        shell(code) if language == "sh" else run([sys.executable, "-c", code])
+    assert Path("out/cuts.000000.jsonl.gz").exists()
