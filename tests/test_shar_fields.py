@@ -60,6 +60,15 @@ def test_a_partial_rewrite_is_refused_and_kept(base, mode):
     assert sorted(snapshot("out/cuts")) == ["kaldi_shar/index", "kaldi_shar/lock"]
 
 
+def test_kept_work_does_not_outlive_a_later_write(base):
+    write("IntVector", "shar:out/", ALI)
+    with pytest.raises(ValueError, match="kept"):
+        write("IntVector", "shar:out/", {"u4": [7]})
+    write("IntVector", "shar,mode=update:out/", {"u4": [8]})
+    assert "no parts or kept work" in error_of("shar-commit", "--mode=replace", "out/", runner=call)
+    assert read("IntVector", "shar:out/") == {**ALI, "u4": [8]}
+
+
 def test_values_of_another_kind_are_refused(base):
     vad = {key: np.ones(len(matrix), np.float32) for key, matrix in matrices(7).items()}
     xvectors = {key: np.ones(192, np.float32) for key in KEYS}

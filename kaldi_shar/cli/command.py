@@ -171,7 +171,7 @@ class Command(click.Command):
                 os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
             return CONSUMER_GONE
         except KeyboardInterrupt as interrupt:
-            log.emit("ERROR", "interrupted; earlier output is as it was")
+            log.emit("ERROR", "interrupted; output that was not yet published is discarded")
             return 128 + int(interrupt.args[0] if interrupt.args else signal.SIGINT)
         except KaldiSharError as error:
             log.emit("ERROR", str(error))

@@ -36,6 +36,8 @@ def publish_items(work: Work, request: Request, sources: Sequence[str] | None = 
         publish.publish_set(work, sources)
     else:
         merge.merge(work, sources or [work.path], request, target, sources or ())
+    # Work that an earlier refusal kept is out of date now, and a later shar-commit must not bring it back.
+    shutil.rmtree(os.path.join(work.home, KEPT, state_of(request)["field"]), ignore_errors=True)
 
 
 def state_of(request: Request) -> dict[str, Any]:
@@ -98,6 +100,8 @@ def commit(folder: str, mode: str | None = None) -> list[str]:
             _check_parts(folder, label, parts)
         for label, parts in groups.items():
             sources, state = [path for path, _ in parts], parts[0][1]
+            if not os.path.isdir(sources[0]):  # Kept work that the parts before it have outdated.
+                continue
             if "field" in state:
                 publish_items(work, _request_of(state, mode), sources)
             else:
