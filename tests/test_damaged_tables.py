@@ -220,3 +220,12 @@ def test_last_key_with_no_newline_is_an_empty_transcript():
     Path("text").write_text("a b\nlonger-key")
     with pytest.warns(ks.KaldiSharWarning, match="empty transcript"):
         assert read("TokenVector", "ark:text") == [("a", ["b"]), ("longer-key", [])]
+
+
+def test_the_limit_on_an_unzipped_member(monkeypatch):
+    with ks.SampleWriter("tar:x.tar") as writer:
+        writer["a"] = {"txt.gz": "x" * 5000}
+    assert len(ks.SampleReader("tar:x.tar")["a"]["txt.gz"]) == 5000
+    monkeypatch.setenv("KALDI_SHAR_MAX_UNZIPPED", "4999")
+    with pytest.raises(ValueError, match=r"key a.*KALDI_SHAR_MAX_UNZIPPED"):
+        list(ks.SampleReader("tar:x.tar"))
