@@ -1,5 +1,6 @@
 """Tables of many small records take a quick path, which must give what Kaldi does and miss no fault."""
 
+import os
 import random
 from pathlib import Path
 
@@ -9,6 +10,9 @@ from sets import read, same, write
 from tools import call, error_of, kaldi, shell
 
 import kaldi_shar as ks
+from kaldi_shar.codecs.arrays import MATRIX
+from kaldi_shar.tables.encoding import write_all
+from kaldi_shar.tables.records import RecordReader, RecordWriter
 
 RNG = np.random.default_rng(0)
 TABLES = {
@@ -47,6 +51,34 @@ def test_the_same_as_kaldi(kind):
         found = read(kind, source)
         assert same(found, items)
         assert all(value.numpy().flags.writeable for value in found.values())
+
+
+def test_large_neighbours_in_a_script_are_copied_as_kaldi_does():
+    write("Matrix", "ark,scp:x.ark,x.scp", {f"u{at}": np.full((300 + at, 99), at, np.float32) for at in range(120)})
+    script = Path("x.scp").read_text().splitlines(keepends=True)
+    for lines in (script, script[::-1], [line for at, line in enumerate(script) if at % 7], script[:50] + script[20:]):
+        Path("some.scp").write_text("".join(lines))
+        outputs = []
+        for runner in (kaldi, call):
+            runner("copy-feats", "scp:some.scp", "ark,scp:y.ark,y.scp")
+            outputs.append((Path("y.ark").read_bytes(), Path("y.scp").read_bytes()))
+        assert outputs[0] == outputs[1]
+        assert Path("y.ark").stat().st_blocks * 512 < len(outputs[0][0]) + (1 << 20)  # No reserved room is left over.
+    os.truncate("x.ark", Path("x.ark").stat().st_size // 2)
+    assert "x.scp, line 65, key u64" in error_of("copy-feats", "scp:x.scp", "ark:y.ark", runner=call)
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_lilcom_workers_read_the_file_that_was_opened(replace, monkeypatch):
+    items = {f"u{at}": np.full((400, 99), at, np.float32) for at in range(80)}
+    write("Matrix", "ark:x.ark", items)
+    monkeypatch.setenv("KALDI_SHAR_THREADS", "2")
+    with RecordReader("ark:x.ark", MATRIX) as reader, RecordWriter("shar,codec=lilcom:out/", MATRIX) as writer:
+        if replace:
+            write("Matrix", "ark:x.ark", {key: -matrix for key, matrix in items.items()})
+        assert len(list(write_all(writer, reader.records()))) == 80
+    found = read("Matrix", "shar:out/")
+    assert list(found) == list(items) and all(abs(found[key] - items[key]).max() < 0.02 for key in items)
 
 
 def test_faults_deep_inside_are_named():

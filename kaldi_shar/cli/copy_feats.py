@@ -1,6 +1,6 @@
 import click
 
-from kaldi_shar.cli import loop
+from kaldi_shar.cli import copying
 from kaldi_shar.cli.command import binary_option, kaldi_command, option
 from kaldi_shar.codecs import arrays, compressed, htk
 from kaldi_shar.errors import UsageError
@@ -47,4 +47,4 @@ def command(
     summary = "Copied {} feature matrices."
     names = "standard input" if source == "-" else source, "standard output" if target == "-" else target
     single = "Copied features from {} to {}".format(*names)
-    loop.copy(kind, source, target, summary, binary=binary, method=method, lengths=write_num_frames, single=single)
+    copying.copy(kind, source, target, summary, binary=binary, method=method, lengths=write_num_frames, single=single)

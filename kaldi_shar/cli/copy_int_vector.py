@@ -1,6 +1,6 @@
 import click
 
-from kaldi_shar.cli import loop
+from kaldi_shar.cli import copying
 from kaldi_shar.cli.command import binary_option, kaldi_command
 from kaldi_shar.codecs.ints import INT_VECTOR
 
@@ -14,6 +14,6 @@ def command(source: str, target: str, binary: bool) -> None:
 
     SOURCE and TARGET are both tables, or both single files.
     """
-    loop.copy(
+    copying.copy(
         INT_VECTOR, source, target, "Copied {} vectors of int32.", binary=binary, single=f"Copied vector to {target}"
     )

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kaldi_shar.cli import loop
+from kaldi_shar.cli import copying
 from kaldi_shar.cli.command import binary_option, kaldi_command, option
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.errors import DataError, UsageError
@@ -69,6 +69,6 @@ def command(
         raise UsageError("--apply-log, --apply-exp and --apply-softmax-per-row exclude each other; keep one")
     changes = any(functions) or scale != 1 or apply_power != 1
     change = partial(_change, scale, *functions, apply_power) if changes else None
-    loop.copy(
+    copying.copy(
         MATRIX, source, target, "Copied {} matrices.", change=change, binary=binary, single=f"Copied matrix to {target}"
     )

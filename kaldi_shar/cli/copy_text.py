@@ -1,6 +1,6 @@
 import click
 
-from kaldi_shar.cli import loop
+from kaldi_shar.cli import copying
 from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.codecs.tokens import TOKEN_VECTOR
 
@@ -15,4 +15,4 @@ def command(source: str, target: str) -> None:
 
     In a Shar set, the fields text, speaker, language and gender change only for the keys given.
     """
-    loop.copy(TOKEN_VECTOR, source, target, "Copied {} lines of text.")
+    copying.copy(TOKEN_VECTOR, source, target, "Copied {} lines of text.")

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from kaldi_shar.cli import loop
+from kaldi_shar.cli import copying
 from kaldi_shar.cli.command import binary_option, kaldi_command, option
 from kaldi_shar.codecs.arrays import VECTOR
 from kaldi_shar.support.lazy import np
@@ -34,7 +34,7 @@ def command(source: str, target: str, binary: bool, change_dim: int, scale: floa
     """
     change = partial(_change, change_dim, scale) if change_dim >= 0 or scale != 1 else None
     resized = f", setting dim to {change_dim} scaled by {scale:g}" if change_dim >= 0 else "."
-    loop.copy(
+    copying.copy(
         VECTOR,
         source,
         target,

@@ -5,32 +5,27 @@ from __future__ import annotations
 import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from functools import lru_cache, partial
-from itertools import chain, islice, repeat
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from typing import Any, TypeVar
 
 from kaldi_shar.cli.command import Unsuccessful
-from kaldi_shar.codecs.arrays import MATRIX, is_compressed
-from kaldi_shar.codecs.ints import INT_VECTOR, run_as_text
+from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
-from kaldi_shar.codecs.runs import Run
-from kaldi_shar.codecs.scalars import INT32
+from kaldi_shar.codecs.record import VALUE, Record
 from kaldi_shar.codecs.tokens import TOKEN
 from kaldi_shar.containers.ark import ArchiveSink
 from kaldi_shar.containers.base import Wanted
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.specifier import is_specifier
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.lines import key_text, numbered_lines
 from kaldi_shar.streams.output import Output, open_output
 from kaldi_shar.streams.reader import open_input
-from kaldi_shar.support import log, parallel
+from kaldi_shar.support import log
 from kaldi_shar.tables import objects
+from kaldi_shar.tables.encoding import write_all
 from kaldi_shar.tables.records import RecordReader, RecordWriter
 
-Change = Callable[[Any], Any]
 _T = TypeVar("_T")
 
 
@@ -90,6 +85,8 @@ class Loop:
     def create(self, wspecifier: str, kind: Kind, method: int = 0) -> RecordWriter:
         writer = self._outputs.enter_context(RecordWriter(wspecifier, kind, method))
         self._writes_part |= bool(writer.spec.job)
+        if isinstance(writer.sink, ArchiveSink):
+            writer.sink.output.may_keep = True  # No step changes a value that it has returned.
         return writer
 
     def create_file(self, wxfilename: str) -> Output:
@@ -183,118 +180,6 @@ def are_tables(*names: str) -> bool:
     return all(tables)
 
 
-def copy(
-    kind: Kind,
-    source: str,
-    target: str,
-    summary: str,
-    *,
-    change: Change | None = None,
-    binary: bool = True,
-    method: int = 0,
-    lengths: str = "",
-    single: str = "",
-) -> None:
-    """A copy command, for tables or for one object. `summary` is the log line, with {} for the count.
-
-    `single` is the line for one object. `lengths` is a wspecifier for each array's number of rows.
-    A table with no items is a failure.
-    """
-    if not are_tables(source, target):
-        if lengths:
-            raise UsageError("--write-num-frames needs tables; give rspecifiers, or drop it")
-        record = _changed(kind, change, objects.read_record(source, kind))
-        objects.write_object(target, kind, kind.decode(record), binary, method)
-        if single:
-            log.info(single)
-        return
-    with Loop(summary.format("{done}")) as loop:
-        reader = loop.open_main(source, kind)
-        counter = loop.create(lengths, INT32) if lengths else None
-        writer = loop.create(target, kind, method)
-        sink = writer.sink
-        plain = not (change or counter or method or sink.prompt) and (not sink.form.text or kind is INT_VECTOR)
-        if plain and isinstance(sink, ArchiveSink):
-            loop.done = _copy_blocks(reader, writer, sink)
-            return
-        for item in write_all(writer, loop.each(read_all(reader), partial(_changed, kind, change))):
-            if counter:
-                counter.write(item.key, item.info.shape[0])
-
-
-def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) -> int:
-    """Into an archive, small records go many at a time, and large ones that need decoding go over the cores."""
-    kind, form, count = writer.kind, sink.form, 0
-
-    def convert(block: Record | Run) -> Encoded | Run:
-        if isinstance(block, Record):
-            return kind.convert(block, form)
-        return run_as_text(block) if form.text else block
-
-    blocks = _with_progress(reader)
-    first = list(islice(blocks, 1))
-    heavy = any(isinstance(block, Record) and is_compressed(block) for block in first)
-    spread = partial(parallel.map_batches, size=lambda block: block.size()) if heavy else map
-    for item in spread(convert, chain(first, blocks)):
-        if isinstance(item, Run):
-            sink.put_run(item)
-            count += len(item.keys)
-        else:
-            writer.put(item)
-            count += 1
-    return count
-
-
-def _with_progress(reader: RecordReader) -> Iterator[Record | Run]:
-    ticks = iter(log.progress(repeat(None), reader.table.estimate())) if log.shows_progress() else None
-    for block in reader.blocks():
-        yield block
-        if ticks:
-            deque(islice(ticks, 1 if isinstance(block, Record) else len(block.keys)), maxlen=0)
-
-
-def _changed(kind: Kind, change: Change | None, record: Record) -> Record:
-    if change is None:
-        return record
-    try:
-        return with_value(record, change(kind.decode(record)))
-    except KaldiSharError as error:
-        raise error._at(record.place) from None
-
-
 def read_all(reader: RecordReader, wanted: Wanted = None) -> Iterable[Record]:
     total = reader.table.estimate() if log.shows_progress() and wanted is None else None
     return log.progress(reader.records(wanted), total)
-
-
-def write_all(writer: RecordWriter, records: Iterable[Record]) -> Iterator[Encoded]:
-    """Write the records, encoding on several cores where that takes time, and yield each as it goes out."""
-    kind, form = writer.kind, writer.sink.form
-    if writer.sink.prompt or not (form.method or form.text or form.codec in ("lilcom", "flac", "opus", "mp3")):
-        for record in records:
-            item = kind.convert(record, form)
-            writer.put(item)
-            yield item
-        return
-    apart = form.codec == "lilcom"  # It holds the GIL.
-    encode = partial(_convert_apart, kind, form) if apart else partial(kind.convert, form=form)
-    with closing(
-        parallel.map_batches(encode, map(_loaded, records) if apart else records, Record.size, apart)
-    ) as items:
-        for item in items:
-            writer.put(item)
-            yield item
-
-
-def _loaded(record: Record) -> Record:
-    if record.encoding != VALUE:
-        try:
-            record.data = bytes(load(record.data))
-        except KaldiSharError as error:
-            raise error._at(record.place) from None
-    return record
-
-
-def _convert_apart(kind: Kind, form: Form, record: Record) -> Encoded:
-    item = kind.convert(record, form)
-    return item._replace(parts=tuple(bytes(load(part)) for part in item.parts))

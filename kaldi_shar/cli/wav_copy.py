@@ -1,6 +1,6 @@
 import click
 
-from kaldi_shar.cli import loop
+from kaldi_shar.cli import copying
 from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.codecs.wave import WAVE
 
@@ -13,4 +13,4 @@ def command(source: str, target: str) -> None:
 
     SOURCE and TARGET are both tables, or both single files.
     """
-    loop.copy(WAVE, source, target, "Copied {} wave files")
+    copying.copy(WAVE, source, target, "Copied {} wave files")

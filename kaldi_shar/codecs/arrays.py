@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 _MATRIX_HEADER = struct.Struct("<5sbibi")
 _VECTOR_HEADER = struct.Struct("<5sbi")
+_HEADER_SIZES = {b"FM ": _MATRIX_HEADER.size, b"FV ": _VECTOR_HEADER.size}
 _DTYPES = {b"F": "<f4", b"D": "<f8"}
 _BARE_RETURN = re.compile(rb"\r[ \t]*[^\s]")
 _COMPRESSED = re.compile(rb"\0B(CM[23]?) ")
@@ -30,11 +31,8 @@ _COMPRESSED = re.compile(rb"\0B(CM[23]?) ")
 
 def _start_of(payload: Payload) -> bytes:
     """Enough of an object to hold its header."""
-    return (isinstance(payload, Span) and payload.start) or head(payload, 22)
-
-
-def is_compressed(record: Record) -> bool:
-    return record.encoding == "kaldi" and _COMPRESSED.match(_start_of(record.data)) is not None
+    start = (isinstance(payload, Span) and payload.start) or head(payload, 22)
+    return start[: _HEADER_SIZES.get(start[2:5], 22)]  # Without values, it is a key that the caches can find again.
 
 
 class Array(Kind):

@@ -6,6 +6,7 @@ The order and the width of every operation here decide the last bit, so none can
 from __future__ import annotations
 
 import struct
+from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.errors import DataError, UsageError
@@ -125,25 +126,40 @@ def decompress(token: bytes, data: Buffer) -> NDArray[Any]:
 
 
 def _from_anchors(data: Buffer, low: Any, span: Any, rows: int, cols: int) -> NDArray[Any]:
-    points = _anchor_values(np.frombuffer(data, "<u2", 4 * cols, HEADER.size).reshape(cols, 4), low, span).T.copy()
-    codes = np.frombuffer(data, np.uint8, rows * cols, HEADER.size + 8 * cols).reshape(cols, rows).T
-    widths = points[1:] - points[:-1]
+    points = _anchor_values(np.ndarray((cols, 4), "<u2", data, HEADER.size), low, span)
+    codes = np.ndarray((cols, rows), np.uint8, data, HEADER.size + 8 * cols)
     if rows < 64:  # Too few values to repay a table.
-        piece = (codes > 64).astype(np.intp) + (codes > 192)
-        first, count = np.array(_PIECES).T[:, piece]
-        rise = np.take_along_axis(widths, piece, 0) * (codes - first).astype(np.float32)
-        exact = np.take_along_axis(points, piece, 0) + rise.astype(np.float64) * (1.0 / count)
-        return np.ascontiguousarray(exact, np.float32)
-    table = np.empty((256, cols), np.float32)
-    normal = np.abs(widths).min() > 1e-30
-    for at in (2, 1, 0):  # A code on a border belongs to the lower piece.
-        first, count = _PIECES[at]
-        rise = np.arange(count + 1, dtype=np.float32)[:, None] * widths[at]
-        if count == 63 or not normal:  # Else the division is exact, and the float32 sum rounds as the wider one does.
-            rise = rise.astype(np.float64)
-        rise *= 1.0 / count
-        np.add(rise, points[at], out=table[first : first + count + 1], casting="same_kind")
-    places: NDArray[Any] = np.ascontiguousarray(codes).astype(np.uint16 if cols <= 256 else np.intp)
-    places *= cols
-    places += np.arange(cols, dtype=places.dtype)
-    return table.take(places, mode="wrap")
+        return np.ascontiguousarray(_decoded(points, codes).T)
+    places = np.add(codes.T, np.arange(0, 256 * cols, 256), order="C")
+    return np.asarray(_table(points).take(places, mode="wrap"))
+
+
+def _decoded(points: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
+    """The value of each code. Both arrays have a row for each column of the matrix."""
+    piece = (codes > 64).astype(np.intp) + (codes > 192)  # A code on a border belongs to the lower piece.
+    first, count = np.array(_PIECES).T[:, piece]
+    rise = np.take_along_axis(np.diff(points), piece, 1) * (codes - first).astype(np.float32)
+    return np.asarray(np.take_along_axis(points, piece, 1) + rise.astype(np.float64) * (1.0 / count), np.float32)
+
+
+def _table(points: NDArray[Any]) -> NDArray[Any]:
+    """As `_decoded` for all 256 codes, in fewer steps."""
+    widths = points[:, 1:] - points[:, :3]
+    if not 1e-30 < widths.min() <= widths.max() < 1e30:
+        return _decoded(points, np.arange(256, dtype=np.uint8)[None])
+    # In this range, dividing by 64 or 128 is exact, and the float32 sum rounds as the wider one does.
+    counts, factors = _table_steps()
+    table: NDArray[Any] = widths.repeat(counts, 1)
+    table *= factors
+    top = np.multiply(table[:, 193:], 1.0 / 63, dtype=np.float64)
+    top += points[:, 2:3]
+    table += points[:, :3].repeat(counts, 1)
+    table[:, 193:] = top
+    return table
+
+
+@cache
+def _table_steps() -> tuple[NDArray[Any], NDArray[Any]]:
+    """The number of codes in each piece, and what each code multiplies its piece's width by."""
+    factors = np.arange(65) / 64, np.arange(1, 129) / 128, np.arange(1, 64)
+    return np.array([len(piece) for piece in factors]), np.concatenate(factors).astype(np.float32)

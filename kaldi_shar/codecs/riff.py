@@ -5,11 +5,12 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable
+from functools import lru_cache
 from typing import NamedTuple
 
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Payload, head, load
+from kaldi_shar.streams.files import Payload, Span, head, load
 from kaldi_shar.streams.reader import Reader, cut_short
 from kaldi_shar.support import log
 
@@ -17,6 +18,7 @@ MAGICS = (b"RIFF", b"RIFX")
 PCM, IEEE_FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _PLAIN_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
 _LONGEST_HEADER = 1 << 24
+_USUAL_HEADER = re.compile(rb"RIFF.{4}WAVEfmt \x10\0\0\0.{16}data", re.S)
 _NEXT_RECORD = re.compile(rb" RIF[FX]....WAVE", re.S)
 _CHUNK_NAME = re.compile(rb"[A-Za-z0-9_ ]{4}")
 
@@ -51,7 +53,16 @@ class Layout(NamedTuple):
 def parse(peek: Callable[[int], bytes]) -> Layout:
     """`peek(n)` gives the file's first n bytes."""
     data = peek(44)
+    return _parse_short(data) if _USUAL_HEADER.match(data) else _parse(data, peek)
 
+
+@lru_cache(16)
+def _parse_short(header: bytes) -> Layout:
+    """The usual header is whole in 44 bytes, and each step of a copy asks about it."""
+    return _parse(header, lambda size: header)
+
+
+def _parse(data: bytes, peek: Callable[[int], bytes]) -> Layout:
     def need(size: int) -> None:
         nonlocal data
         if size > _LONGEST_HEADER:
@@ -85,9 +96,9 @@ def parse(peek: Callable[[int], bytes]) -> Layout:
 def take(reader: Reader, whole: bool) -> Payload:
     """One wave from a stream, with true sizes in its header. With `whole`, nothing else is in the stream."""
     layout = parse(reader.peek)
-    end = layout.offset + layout.size
+    start, end = reader.peek(layout.offset), layout.offset + layout.size
     if whole or layout.streamed:
-        payload = reader.rest()
+        payload = _knowing(start, reader.rest())
         if not whole and _NEXT_RECORD.search(load(payload)):
             raise DataError(
                 "this wave's header gives no length, so it would swallow the records after it; "
@@ -97,7 +108,13 @@ def take(reader: Reader, whole: bool) -> Payload:
     trailing = layout.riff_size + 8 - end
     if 0 < trailing < _LONGEST_HEADER and _is_chunk_tail(reader.peek(end + trailing)[end:], trailing, layout):
         end += trailing
-    return reader.take(end)
+    return _knowing(start, reader.take(end))
+
+
+def _knowing(start: bytes, payload: Payload) -> Payload:
+    if isinstance(payload, Span):
+        payload.start = start
+    return payload
 
 
 def _is_chunk_tail(tail: bytes, size: int, layout: Layout) -> bool:

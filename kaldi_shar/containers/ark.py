@@ -126,7 +126,7 @@ class _Archive(Table):
             if wanted is None or wanted(record.key):
                 yield record
 
-    def blocks(self) -> Iterator[Record | Run]:
+    def blocks(self, long: bool = False) -> Iterator[Record | Run]:
         return (block for _, block in scan(self._reader, self._kind, self._skips, in_runs=True))
 
     def _advance(self, until: str | None = None) -> None:

@@ -25,8 +25,8 @@ class Table:
         """The records in order. Those whose key is not `wanted` are loaded as little as possible."""
         raise NotImplementedError
 
-    def blocks(self) -> Iterator[Record | Run]:
-        """As `records`, but small neighbours may come together, for a caller that can take them so."""
+    def blocks(self, long: bool = False) -> Iterator[Record | Run]:
+        """As `records`, but small neighbours may come together. With `long`, for a plain copy, large ones may too."""
         return self.records()
 
     def prepare(self) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from bisect import bisect_right
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import chain, islice
 
@@ -25,6 +26,8 @@ from kaldi_shar.support import settings
 from kaldi_shar.support.log import Skips
 
 _RUN_BYTES = 1 << 18
+_LONG_RUN_BYTES = 1 << 21
+_LONG_RUN_LINES = 32
 _BATCH_LINES = 4096
 _WORTHWHILE_RUN = 8
 
@@ -74,6 +77,11 @@ def quick_run(kind: Kind, data: bytes, at: int, longest_key: int, longest_record
     return taken if taken and plain_keys(taken[0].keys, longest_key) else None
 
 
+def _offset_in(line: bytes) -> int:
+    digits = line.rpartition(b":")[2]
+    return int(digits) if digits.isdigit() and len(digits) < 19 else -1
+
+
 class Loader:
     """Fetches the objects that rxfilenames point at, with few files open. `sequential` streams URLs."""
 
@@ -95,15 +103,20 @@ class Loader:
         except KaldiSharError as error:
             raise error._at(f"{place(origin, key, line)} ({rxfilename[:200]})") from None
 
-    def run(self, script: Sequence[bytes]) -> Run | None:
+    def run(self, script: Sequence[bytes], long: bool) -> Run | None:
         """As many of these lines as name neighbours in the archive that the line before them pointed into."""
         file = self._reader and self._reader.file
         key, _, target = script[0].partition(b" ")
-        path, _, offset = target.rpartition(b":")
-        if not file or file.descriptor < 0 or path != os.fsencode(file.name) or not offset.isdigit():
+        path = target.rpartition(b":")[0]
+        base = _offset_in(script[0]) - len(key) - 1
+        if not file or file.descriptor < 0 or path != os.fsencode(file.name) or not 0 <= base < file.size:
             return None
-        base = int(offset[:19]) - len(key) - 1
-        data = file.read(base, _RUN_BYTES) if 0 <= base < file.size else b""
+        size = _RUN_BYTES
+        if long:  # If the offsets ascend, the read ends where a record does.
+            near = script[:_LONG_RUN_LINES]
+            last = near[bisect_right(near, base + _LONG_RUN_BYTES, 1, key=_offset_in) - 1]
+            size = max(size, _offset_in(last) - base)
+        data = file.read(base, size)
         taken = quick_run(self._kind, data, 0, settings.limit("KEY"), file.longest_record)
         if not taken or taken[0].data is not data:
             return None
@@ -171,7 +184,7 @@ class Script(Table):
         script = (line for line in self._lines() if wanted is None or wanted(line[1]))
         return self._load(script, Loader(self._kind, sequential=True))
 
-    def blocks(self) -> Iterator[Record | Run]:
+    def blocks(self, long: bool = False) -> Iterator[Record | Run]:
         if not self._file or self._spec.job:
             yield from self.records()
             return
@@ -180,11 +193,11 @@ class Script(Table):
         while batch := list(islice(numbered, _BATCH_LINES)):
             script, at = [line for _, line in batch], 0
             while at < len(batch):
-                run = loader.run(script[at:])
+                run = loader.run(script[at:], long)
                 if run:
                     yield run
                     at += len(run.keys)
-                if run and len(run.keys) >= _WORTHWHILE_RUN:
+                if run and (len(run.keys) >= _WORTHWHILE_RUN or (long and 2 * run.size() > len(run.data))):
                     singly = 1
                 else:
                     yield from self._load(_parsed(batch[at : at + singly], self.name, self._skips), loader)

@@ -78,19 +78,29 @@ def sync_folder(path: str) -> None:
 
 def start_write_back(descriptor: int, offset: int, size: int) -> None:
     """Ask Linux to start writing a range out now, so that the final sync has little left to wait for."""
-    if call := _sync_file_range():
+    if call := _linux_call("sync_file_range", "int int64 int64 uint"):
         call(descriptor, offset, size, 2)  # SYNC_FILE_RANGE_WRITE
 
 
+def reserve(descriptor: int, offset: int, size: int) -> bool:
+    """Ask Linux for a range's blocks at once, which spares each write finding its own. False if it cannot.
+
+    The file's size stays. Truncate it to that size in the end, to give back what was not used.
+    `os.posix_fallocate` would not do: where it is not supported, it writes the range out.
+    """
+    call = _linux_call("fallocate64", "int int int64 int64")
+    return bool(call) and call(descriptor, 1, offset, size) == 0  # FALLOC_FL_KEEP_SIZE
+
+
 @cache
-def _sync_file_range() -> Any:
+def _linux_call(name: str, argument_types: str) -> Any:
     if sys.platform != "linux":
         return None
     try:
         import ctypes
 
-        call = ctypes.CDLL(None).sync_file_range
+        call = getattr(ctypes.CDLL(None), name)
     except (ImportError, OSError, AttributeError):
         return None
-    call.argtypes = (ctypes.c_int, ctypes.c_int64, ctypes.c_int64, ctypes.c_uint)
+    call.argtypes = [getattr(ctypes, f"c_{kind}") for kind in argument_types.split()]
     return call

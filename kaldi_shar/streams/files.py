@@ -167,9 +167,11 @@ def load(payload: Payload) -> Buffer:
 
 def head(payload: Payload, size: int) -> bytes:
     """The first bytes of a payload, unchecked."""
-    if isinstance(payload, Span):
-        return payload.file.read(payload.offset, min(size, payload.size))
-    return bytes(payload[:size])
+    if not isinstance(payload, Span):
+        return bytes(payload[:size])
+    if len(payload.start) >= size:
+        return payload.start[:size]
+    return payload.file.read(payload.offset, min(size, payload.size))
 
 
 def part(payload: Payload, start: int, size: int) -> Payload:

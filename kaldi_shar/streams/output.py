@@ -22,6 +22,7 @@ _BUFFER = 1 << 18
 _WORTH_OWN_CALL = 1 << 15
 _WORTH_A_THREAD = 1 << 22
 _WRITE_BACK_STEP = 1 << 23
+_RESERVED_STEP = 1 << 24
 
 
 class Output:
@@ -32,6 +33,7 @@ class Output:
 
     has_offsets = False  # Whether an scp can point into the result.
     atomic = False
+    may_keep = False  # Set it to promise that nothing given to `write` is changed afterwards, which saves a copy.
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name = name
@@ -155,17 +157,19 @@ class FileOutput(Output):
         self._may_lag = regular and settings.cores() > 1
         self._behind: WriteBehind | None = None
         self._sync = sync and regular
-        self._written = self._started = 0
+        self._may_reserve = regular and not _is_descriptor(path)
+        self._written = self._started = self._reserved = 0
 
     def _send(self, data: Buffer = b"") -> None:
         if not self._may_lag or self.size < _WORTH_A_THREAD or len(data) > _WORTH_A_THREAD:
             self._catch_up()
             super()._send(data)
             return
-        self._behind = self._behind or WriteBehind(self._deliver)
+        self._behind = self._behind or WriteBehind(self._deliver, self._written)
         view, pending, self._pending = memoryview(data), self._pending, bytearray()
-        # The caller may change an array as soon as we return.
-        self._behind.add([memoryview(pending), view if isinstance(view.obj, bytes) else memoryview(bytes(view))])
+        if not (self.may_keep or isinstance(view.obj, bytes)):
+            view = memoryview(bytes(view))
+        self._behind.add([memoryview(pending), view])
 
     def _catch_up(self) -> None:
         behind, self._behind = self._behind, None
@@ -182,14 +186,30 @@ class FileOutput(Output):
 
     def _wrote(self, count: int) -> None:
         self._written += count
+        if self._may_reserve and self._written >= max(_WORTH_A_THREAD, self._reserved - _WORTH_A_THREAD):
+            start = max(self._reserved, self._written)
+            self._may_reserve = disk.reserve(self._descriptor, start, _RESERVED_STEP)
+            self._reserved = start + _RESERVED_STEP
         if self._sync and self._written - self._started >= _WRITE_BACK_STEP:
             disk.start_write_back(self._descriptor, self._started, self._written - self._started)
             self._started = self._written
 
+    def _give_back(self) -> None:
+        if self._reserved:
+            self._may_reserve, self._reserved = False, 0
+            os.ftruncate(self._descriptor, self._written)
+
+    def _close(self) -> None:
+        try:
+            self._give_back()
+        finally:
+            super()._close()
+
     def finish(self) -> None:
         self.flush()
-        if self._sync:
-            with disk.doing(f"write {self.name}"):
+        with disk.doing(f"write {self.name}"):
+            self._give_back()
+            if self._sync:
                 os.fsync(self._descriptor)
         super().finish()
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import zlib
 
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Buffer, Payload, load
+from kaldi_shar.streams.files import Buffer
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.reader import Reader, from_bytes
 from kaldi_shar.support import settings
@@ -67,12 +67,12 @@ class Zipped(Output):
         self._inner = inner
         self._state = zlib.compressobj(6, zlib.DEFLATED, _GZIP)
 
-    def write(self, data: Payload) -> None:
-        self.size += len(data)
-        if packed := self._state.compress(load(data)):
-            self._inner.write(packed)
+    def _write(self, pieces: list[memoryview]) -> int:
+        self._inner.write(self._state.compress(pieces[0]))
+        return len(pieces[0])
 
     def finish(self) -> None:
+        self._send()
         self._inner.write(self._state.flush())
         self._inner.finish()
 

@@ -11,6 +11,7 @@ import tarfile
 import warnings
 from contextlib import suppress
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
@@ -130,12 +131,22 @@ def fuzz_scp(data):
         with suppress(KaldiSharError):
             if names.parse_rxfilename(ranges.split_range(target)[0])[:2] == ("file", "m.ark"):
                 arrays.MATRIX.value(loader.record(key, target, "scp", number))
+    script = data.split(b"\n")
+    for long in (False, True):  # A run is what its lines give one by one.
+        run = loader.run(script, long)
+        for line, record in zip(script, run.records() if run else (), strict=False):
+            key, target = line.decode("utf-8", "surrogateescape").split(" ")
+            assert (key, load(loader.record(key, target, "scp").data)) == (record.key, record.data)
 
 
 def seed_scp():
     forms = KALDI_BINARY, KALDI_TEXT, Form("kaldi", method=2)
     Path("m.ark").write_bytes(b"".join(b"k " + encoded(arrays.MATRIX, MATRIX, form) for form in forms * 4))
-    return [b"a m.ark:2\r\nb\tm.ark:91[0:11,1:1]\n\nc m.ark:512[:,0:1]", b"\xef\xbb\xbfk m.ark\nx cat a |[1:2]\n"]
+    return [
+        b"k m.ark:2\nk m.ark:91\n",
+        b"a m.ark:2\r\nb\tm.ark:91[0:11,1:1]\n\nc m.ark:512[:,0:1]",
+        b"\xef\xbb\xbfk m.ark\nx cat a |[1:2]\n",
+    ]
 
 
 def fuzz_riff(data):
@@ -198,6 +209,9 @@ def fuzz_tar(data):
             with suppress(KaldiSharError):
                 for _, payload in archive.members(reader):
                     load(payload)
+        with suppress(KaldiSharError), mock.patch.object(footer, "_PIECE", 50):
+            if (pieces := footer.read_pieces(file)) and (whole := footer.read(file)):
+                assert [name for piece in pieces for name in piece.names] == whole.names
         for offset in range(512, min(len(version), 4096), 512):
             with suppress(KaldiSharError):
                 if member := archive.member_at(file, offset):

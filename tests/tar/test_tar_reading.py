@@ -300,3 +300,21 @@ def test_compact_key_sets_agree_with_a_dict():
         assert seen.add(key) == (key not in model)
         assert numbering.add(key) == model.setdefault(key, len(model))
     assert [numbering[number] for number in range(len(numbering))] == list(model)
+
+
+@pytest.mark.parametrize("piece", [7, 64, 1000])
+def test_a_huge_tars_footer_is_read_in_pieces(piece, monkeypatch):
+    samples = [{"__key__": f"é{at}" * (1 + at % 9), "txt": f"word {at}", "cls": at} for at in range(200)]
+    with kaldi.SampleWriter("tar:x.tar") as writer:
+        for sample in samples:
+            writer.write(sample)
+    monkeypatch.setattr("kaldi_shar.containers.tar.footer._PIECE", piece)
+    assert list(kaldi.SampleReader("tar:x.tar")) == samples
+    assert all(kaldi.SampleReader("tar:x.tar")[sample["__key__"]] == sample for sample in samples[::7])
+    whole = Path("x.tar").read_bytes()
+    Path("x.tar").write_bytes(whole.replace(b"word 150", b"ward 150"))
+    with pytest.raises(kaldi.KaldiSharError, match="CRC-32"):
+        list(kaldi.SampleReader("tar:x.tar"))
+    at = whole.rindex(b"150.txt")  # A damaged footer is not believed, and the headers are read instead.
+    Path("x.tar").write_bytes(whole[:at] + b"9" + whole[at + 1 :])
+    assert list(kaldi.SampleReader("tar:x.tar")) == samples

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Iterator
+from itertools import repeat
 from typing import cast
 
 from kaldi_shar.containers.tar import footer, headers
@@ -21,6 +22,7 @@ from kaldi_shar.support.checksum import crc32
 
 Member = tuple[str, Payload]
 _LONGEST_EXTENSION = 1 << 20
+_WORTH_JOINING = 1 << 12
 _REGULAR = (b"0", b"\0", b"7")
 
 
@@ -157,11 +159,17 @@ def span_of(file: File, listing: Listing, at: int) -> Span:
     return Span(file, listing.offsets[at], listing.sizes[at], listing.crcs[at] if listing.crcs else None)
 
 
+def listed_members(file: File, listings: Iterable[Listing]) -> Iterator[Member]:
+    for listing in listings:
+        spans = map(Span, repeat(file), listing.offsets, listing.sizes, listing.crcs or repeat(None))
+        yield from zip(listing.names, spans, strict=True)
+
+
 def members(reader: Reader, need_end: bool = True) -> Iterator[Member]:
     """The members of any tar, gzipped or not, in a file or a stream."""
     file = reader.file
-    if file and "no ranges" not in file.notes and (listing := footer_of(file)):
-        return ((name, span_of(file, listing, at)) for at, name in enumerate(listing.names))
+    if file and "no ranges" not in file.notes and (pieces := footer.read_pieces(file)):
+        return listed_members(file, pieces)
     if file and file.descriptor < 0:  # A URL is read once, in order.
         reader = Reader(reader.name, receive=reader.read)
     return scan(unzipped(reader), need_end)
@@ -212,11 +220,11 @@ class TarWriter:
             crc = crc32(piece, crc)
         if size > self._most:
             raise settings.over_limit("RECORD", size)._at(f"{self.output.name}, member {name}")
-        write(headers.build(key_bytes(name), size))
-        offset = self.output.size
-        for piece in pieces:
+        header = headers.build(key_bytes(name), size)
+        offset = self.output.size + len(header)
+        pieces = [header, *pieces, headers.padding(size)]
+        for piece in pieces if size > _WORTH_JOINING else [b"".join(pieces)]:
             write(piece)
-        write(headers.padding(size))
         self._names.append(name)
         self._offsets.append(offset)
         self._sizes.append(size)

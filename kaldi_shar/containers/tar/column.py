@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Generator, Iterable, Iterator
-from itertools import islice, repeat
+from itertools import chain, islice
 from typing import cast
 
 from kaldi_shar.codecs.record import Record, place
@@ -94,8 +94,7 @@ class Column(SampleSource):
 
     def _listed(self, shard: Shard, file: File, listing: Listing) -> Iterable[RawSample]:
         def runs() -> Iterator[RawSample]:
-            spans = map(Span, repeat(file), listing.offsets, listing.sizes, listing.crcs or repeat(None))
-            return self._runs(shard, zip(listing.names, spans, strict=True))
+            return self._runs(shard, archive.listed_members(file, [listing]))
 
         if len(listing.names) > _SMALL_SHARD:
             seen = Seen()
@@ -132,8 +131,14 @@ class Column(SampleSource):
             file = shard.open(sequential=payloads)
             if payloads and "no ranges" in file.notes:
                 yield from self._runs(shard, archive.members(from_file(file)))
-            elif listing := (shard.saved and shard.saved(file)) or footer.read(file):
+            elif listing := shard.saved and shard.saved(file):
                 yield from self._listed(shard, file, listing)
+            elif pieces := footer.read_pieces(file):
+                first = list(islice(pieces, 2))
+                if len(first) == 1:
+                    yield from self._listed(shard, file, first[0])
+                else:
+                    yield from self._runs(shard, archive.listed_members(file, chain(first, pieces)))
             elif archive.is_zipped(file) or (payloads and file.descriptor < 0):
                 yield from self._runs(shard, archive.members(from_file(file)))
             else:
@@ -234,14 +239,19 @@ class Column(SampleSource):
         try:
             for shard in self.shards:
                 file = shard.open() if shard.status else None
-                data = file and footer.read_bytes(file)
-                if not file or not data:
+                pieces = file and footer.read_pieces(file, key_bytes(stem))
+                if not file or not pieces:
                     self._searches = _SEARCHES_BEFORE_INDEX
                     return []
-                if key_bytes(stem) in data and (listing := (shard.saved and shard.saved(file)) or footer.parse(data)):
-                    places = [at for at, name in enumerate(listing.names) if name.startswith(stem)]
-                    members = [(listing.names[at], archive.span_of(file, listing, at)) for at in places]
-                    found += [sample for sample in self._runs(shard, members) if sample.key == key]
+                members = [
+                    (name, archive.span_of(file, listing, at))
+                    for listing in pieces
+                    for at, name in enumerate(listing.names)
+                    if name.startswith(stem)
+                ]
+                if members and shard.saved:
+                    shard.saved(file)  # Raises if the shard has changed since the join was saved.
+                found += [sample for sample in self._runs(shard, members) if sample.key == key]
         except KaldiSharError:
             return []
         return found

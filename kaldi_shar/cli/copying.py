@@ -1,0 +1,96 @@
+"""The body of the copy commands."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Callable, Iterator
+from functools import partial
+from itertools import islice, repeat
+from typing import Any
+
+from kaldi_shar.cli.loop import Loop, are_tables, read_all, with_value
+from kaldi_shar.codecs.ints import INT_VECTOR, run_as_text
+from kaldi_shar.codecs.kind import Kind
+from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.runs import Run
+from kaldi_shar.codecs.scalars import INT32
+from kaldi_shar.containers.ark import ArchiveSink
+from kaldi_shar.errors import KaldiSharError, UsageError
+from kaldi_shar.support import log
+from kaldi_shar.tables import objects
+from kaldi_shar.tables.encoding import write_all
+from kaldi_shar.tables.records import RecordReader, RecordWriter
+
+Change = Callable[[Any], Any]
+
+
+def copy(
+    kind: Kind,
+    source: str,
+    target: str,
+    summary: str,
+    *,
+    change: Change | None = None,
+    binary: bool = True,
+    method: int = 0,
+    lengths: str = "",
+    single: str = "",
+) -> None:
+    """A copy command, for tables or for one object. `summary` is the log line, with {} for the count.
+
+    `single` is the line for one object. `lengths` is a wspecifier for each array's number of rows.
+    A table with no items is a failure.
+    """
+    if not are_tables(source, target):
+        if lengths:
+            raise UsageError("--write-num-frames needs tables; give rspecifiers, or drop it")
+        record = _changed(kind, change, objects.read_record(source, kind))
+        objects.write_object(target, kind, kind.decode(record), binary, method)
+        if single:
+            log.info(single)
+        return
+    with Loop(summary.format("{done}")) as loop:
+        reader = loop.open_main(source, kind)
+        counter = loop.create(lengths, INT32) if lengths else None
+        writer = loop.create(target, kind, method)
+        sink = writer.sink
+        plain = not (change or counter or method or sink.prompt) and (not sink.form.text or kind is INT_VECTOR)
+        if plain and isinstance(sink, ArchiveSink):
+            loop.done = _copy_blocks(reader, writer, sink)
+            return
+        for item in write_all(writer, loop.each(read_all(reader), partial(_changed, kind, change))):
+            if counter:
+                counter.write(item.key, item.info.shape[0])
+
+
+def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) -> int:
+    """Into an archive, records that need no change go many at a time.
+
+    Decompression stays on this thread: it takes many short steps, and threads would lose more to the GIL than they win.
+    """
+    count = 0
+    for block in _with_progress(reader):
+        if isinstance(block, Run):
+            sink.put_run(run_as_text(block) if sink.form.text else block)
+            count += len(block.keys)
+        else:
+            writer.put(writer.kind.convert(block, sink.form))
+            count += 1
+    return count
+
+
+def _with_progress(reader: RecordReader) -> Iterator[Record | Run]:
+    ticks = iter(log.progress(repeat(None), reader.table.estimate())) if log.shows_progress() else None
+    for block in reader.blocks(long=True):
+        yield block
+        if ticks:
+            deque(islice(ticks, 1 if isinstance(block, Record) else len(block.keys)), maxlen=0)
+
+
+def _changed(kind: Kind, change: Change | None, record: Record) -> Record:
+    if change is None:
+        return record
+    try:
+        return with_value(record, change(kind.decode(record)))
+    except KaldiSharError as error:
+        raise error._at(record.place) from None
