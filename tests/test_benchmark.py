@@ -10,7 +10,15 @@ def test_rows_are_checked_and_a_failure_does_not_stop_the_run(tmp_path):
         tools.program(name)
     tools.peer("kaldi_native_io")
     only = "Command: copy-vector|Reading: ark: x-vectors"
-    command = [sys.executable, tools.ROOT / "egs/benchmark/run.py", "--fraction=0.001", "--cache=.", "--only", only]
+    command = [
+        sys.executable,
+        tools.ROOT / "egs/benchmark/run.py",
+        "--rounds=1",
+        "--fraction=0.001",
+        "--cache=.",
+        "--only",
+        only,
+    ]
     table = tools.run(command).stdout.decode()
     assert "| same bytes |" in table and "| same values |" in table
 

@@ -13,12 +13,15 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 PEERS = ROOT / ".peers"
+_BUDGET = 12  # Seconds, after which no third or later round starts.
+most_rounds = 15
 
 
 class Failure(Exception):
@@ -77,13 +80,18 @@ def remove(path: str) -> None:
         os.unlink(path)
 
 
-def best(command: list[str], target: str, most: int = 3, budget: float = 2.5) -> Result:
-    """The fastest of up to `most` runs that each write `target` afresh. None starts after `budget` seconds."""
-    results: list[Result] = []
-    while len(results) < most and sum(result.seconds for result in results) < budget:
-        remove(target)
-        results.append(run(command))
-    return min(results, key=lambda result: result.seconds)
+def afresh(command: list[str], target: str) -> Result:
+    remove(target)
+    return run(command)
+
+
+def in_turn(*jobs: Callable[[], Result]) -> list[Result]:
+    """Each job's fastest run. They take turns, so that a slow spell of the machine meets them all."""
+    rounds: list[list[Result]] = []
+    start = time.perf_counter()
+    while len(rounds) < min(2, most_rounds) or (len(rounds) < most_rounds and time.perf_counter() - start < _BUDGET):
+        rounds.append([job() for job in jobs])
+    return [min(results, key=lambda result: result.seconds) for results in zip(*rounds, strict=True)]
 
 
 def reading(reader: str, *arguments: object, **variables: str) -> Result:

@@ -12,10 +12,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from measure import PEERS, ROOT, Failure, Result, agree, best, digest, kaldi, ours, reading, remove, run, script
+from measure import PEERS, ROOT, Failure, Result, afresh, agree, digest, in_turn, kaldi, ours, reading, run, script
 
 COLUMNS = ["Peer", "Peer's time", "Ours", "Ratio", "Target", "Met", "Floor", "Peer's MB", "Our MB", "Outputs"]
 Rows = dict[str, Callable[[], list[str]]]
+Job = Callable[[], Result]
 OURS, THEIRS = "out/ours", "out/theirs"
 
 
@@ -23,15 +24,19 @@ def seconds(value: float) -> str:
     return f"{value:.{3 if value < 1 else 2}f} s"
 
 
-def cells(peer: str, theirs: Result, mine: Result, target: float | None, floor: float, outputs: str) -> list[str]:
+def cells(peer: str, theirs: Result, mine: Result, target: float | None, floor: Result, outputs: str) -> list[str]:
     ratio = theirs.seconds / mine.seconds
     verdict = ["", ""] if target is None else [f"{target:g}x", "yes" if ratio >= target else "**no**"]
     times = [seconds(theirs.seconds), seconds(mine.seconds), f"{ratio:.2f}x"]
-    return [peer, *times, *verdict, seconds(floor), f"{theirs.megabytes:.0f}", f"{mine.megabytes:.0f}", outputs]
+    return [peer, *times, *verdict, seconds(floor.seconds), f"{theirs.megabytes:.0f}", f"{mine.megabytes:.0f}", outputs]
 
 
-def cat(source: str) -> float:
-    return best(["sh", "-c", f"cat {source} > out/floor"], "out/floor").seconds
+def writing(command: list[str], target: str) -> Job:
+    return partial(afresh, command, target)
+
+
+def cat(source: str) -> Job:
+    return writing(["sh", "-c", f"cat {source} > out/floor"], "out/floor")
 
 
 def closeness(archive: str) -> str:
@@ -42,9 +47,9 @@ def closeness(archive: str) -> str:
 
 
 def beside_kaldi(line: str, source: str, target: float | None = None, exact: bool = True) -> list[str]:
-    floor = cat(source)
-    remove("out/floor")
-    theirs, mine = best(kaldi(line.format(THEIRS)), THEIRS), best(ours(line.format(OURS)), OURS)
+    floor, theirs, mine = in_turn(
+        cat(source), writing(kaldi(line.format(THEIRS)), THEIRS), writing(ours(line.format(OURS)), OURS)
+    )
     outputs = "same bytes"
     if not filecmp.cmp(OURS, THEIRS, shallow=False):
         if exact:
@@ -63,55 +68,62 @@ def beside_lhotse(codec: str, target: float) -> list[str]:
     data, field, source = (
         ("audio", "recording", "wav/*") if codec in ("wav", "flac") else ("data", "features", "feats.ark")
     )
-    floor = cat(source)
-    remove("out/floor")
-    mine = best(packing(codec, OURS), OURS)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    tries = {
-        jobs: best(script("jobs.py", "lhotse_pack", data, THEIRS, field, codec, jobs), THEIRS)
-        for jobs in {1, min(cores, 8)}
-    }
+    counts = sorted({1, min(cores, 8)})
+    lhotse = [writing(script("jobs.py", "lhotse_pack", data, THEIRS, field, codec, jobs), THEIRS) for jobs in counts]
+    floor, mine, *theirs = in_turn(cat(source), writing(packing(codec, OURS), OURS), *lhotse)
+    tries = dict(zip(counts, theirs, strict=True))
     jobs = min(tries, key=lambda jobs: tries[jobs].seconds)
     agree(*(digest("tarfile_payloads", f"{folder}/{field}.*.tar") for folder in (OURS, THEIRS)))
     return cells(f"Lhotse, {jobs} job{'s' * (jobs > 1)}", tries[jobs], mine, target, floor, "same values")
 
 
 def start_up() -> list[str]:
-    theirs = best([sys.executable, "-c", "import click, numpy"], THEIRS, most=20)
-    mine = best(ours(f"copy-int-vector ark:one.txt ark:{OURS}"), OURS, most=20)
+    floor, theirs, mine = in_turn(
+        partial(run, [sys.executable, "-c", ""]),
+        partial(run, [sys.executable, "-c", "import click, numpy"]),
+        writing(ours(f"copy-int-vector ark:one.txt ark:{OURS}"), OURS),
+    )
     run(kaldi(f"copy-int-vector ark:one.txt ark:{THEIRS}"))
     agree(Path(OURS).read_bytes(), Path(THEIRS).read_bytes())
     imports = run(ours("copy-feats scp:tenth.scp ark:/dev/null"), PYTHONPROFILEIMPORTTIME="1").log
     if re.search(r"\| +numpy$", imports, re.M):
         raise Failure("copy-feats loads numpy to pass bytes through")
-    floor = best([sys.executable, "-c", ""], THEIRS, most=20).seconds
     return cells("`import click, numpy`", theirs, mine, 1, floor, "same bytes; a plain copy loads no numpy")
 
 
-def read_both(peer: str, theirs: Result, mine: Result, target: float | None, *sources: str) -> list[str]:
+def reader(*arguments: object, **variables: str) -> Job:
+    return partial(reading, *arguments, **variables)
+
+
+def read_both(peer: str, their_job: Job, my_job: Job, target: float | None, source: str) -> list[str]:
+    floor, theirs, mine = in_turn(reader("bare", source), their_job, my_job)
     agree(mine.output, theirs.output)
-    return cells(peer, theirs, mine, target, reading("bare", *sources).seconds, "same values")
+    return cells(peer, theirs, mine, target, floor, "same values")
 
 
 def read_ark(kind: str, path: str, target: float | None, options: str = "") -> list[str]:
-    mine = reading("ours_table", kind, f"ark{options}:{path}")
+    mine = reader("ours_table", kind, f"ark{options}:{path}")
     if target is None:
-        return read_both("kaldiio", reading("kaldiio_table", path), mine, None, path)
-    return read_both("kaldi-native-io", reading("native_table", kind, f"ark:{path}"), mine, target, path)
+        return read_both("kaldiio", reader("kaldiio_table", path), mine, None, path)
+    return read_both("kaldi-native-io", reader("native_table", kind, f"ark:{path}"), mine, target, path)
 
 
 def compressed_beside_kaldiio() -> list[str]:
     """kaldiio rounds otherwise than Kaldi, so Kaldi's own decoding is the judge of both."""
-    mine, theirs = reading("ours_table", "Matrix", "ark,bg:compressed.ark"), reading("kaldiio_table", "compressed.ark")
-    run(kaldi(f"copy-feats ark:compressed.ark ark:{THEIRS}"))
+    path = "compressed.ark"
+    floor, theirs, mine = in_turn(
+        reader("bare", path), reader("kaldiio_table", path), reader("ours_table", "Matrix", f"ark,bg:{path}")
+    )
+    run(kaldi(f"copy-feats ark:{path} ark:{THEIRS}"))
     agree(mine.output, digest("kaldiio_table", THEIRS))
-    return cells("kaldiio", theirs, mine, None, reading("bare", "compressed.ark").seconds, closeness("compressed.ark"))
+    return cells("kaldiio", theirs, mine, None, floor, closeness(path))
 
 
 def read_shar(kind: str, codec: str, target: float) -> list[str]:
     run(packing(codec, OURS))
-    mine = reading("ours_table", kind, f"shar,bg:{OURS}")
-    return read_both("Lhotse", reading("lhotse_shar", kind, OURS), mine, target, f"{OURS}/*.tar")
+    mine = reader("ours_table", kind, f"shar,bg:{OURS}")
+    return read_both("Lhotse", reader("lhotse_shar", kind, OURS), mine, target, f"{OURS}/*.tar")
 
 
 def read_tar(joined: bool, target: float) -> list[str]:
@@ -121,8 +133,8 @@ def read_tar(joined: bool, target: float) -> list[str]:
     run(ours("copy-feats scp:data/feats.scp tar:out/audio/,out/feats/"))
     run(ours(f"shar-copy tar:{join} tar,shard-size=250:out/merged/"))
     os.sync()
-    mine = reading("ours_samples", f"tar:{join if joined else 'out/merged/'}")
-    return read_both("webdataset", reading("webdataset_samples", "out/merged"), mine, target, "out/merged/*.tar")
+    mine = reader("ours_samples", f"tar:{join if joined else 'out/merged/'}")
+    return read_both("webdataset", reader("webdataset_samples", "out/merged"), mine, target, "out/merged/*.tar")
 
 
 def look_ups(target: float) -> list[str]:
@@ -133,8 +145,8 @@ def look_ups(target: float) -> list[str]:
             Path(THEIRS, path.stem).write_bytes(gzip.decompress(path.read_bytes()))
         else:
             os.link(path, Path(THEIRS, path.name))
-    mine = reading("ours_look_ups", f"shar:{OURS}", "data/feats.scp")
-    theirs = reading("lhotse_look_ups", THEIRS, "data/feats.scp", PYTHONPATH=f"{PEERS / 'lhotse2'}{os.pathsep}{ROOT}")
+    mine = reader("ours_look_ups", f"shar:{OURS}", "data/feats.scp")
+    theirs = reader("lhotse_look_ups", THEIRS, "data/feats.scp", PYTHONPATH=f"{PEERS / 'lhotse2'}{os.pathsep}{ROOT}")
     return read_both("Lhotse 2.0, by position", theirs, mine, target, f"{OURS}/*.tar")
 
 

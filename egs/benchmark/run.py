@@ -15,6 +15,7 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
+import measure
 import rows
 import scale
 from measure import HERE, Failure, Result, remove, run, script
@@ -75,7 +76,9 @@ def main() -> None:
     parser.add_argument("--fraction", type=float, default=1.0, help="the share of the full corpus to use")
     parser.add_argument("--no-scale", action="store_true", help="leave out the slow rows with a million keys")
     parser.add_argument("--cache", type=Path, default=HERE / "exp", help="where the corpus is kept")
+    parser.add_argument("--rounds", type=int, default=measure.most_rounds, help="the most runs of each side of a row")
     options = parser.parse_args()
+    measure.most_rounds = max(1, options.rounds)
     only, within = re.compile(options.only, re.I), partial(in_corpus, options.cache.resolve())
     sizes = [max(2, round(size * options.fraction)) for size in scale.SIZES]
 

@@ -59,6 +59,13 @@ def read_in_order() -> Result:
     return result
 
 
+def read_one_tar() -> Result:
+    run(ours("copy-feats scp:data/feats.scp tar:out/one.tar"))
+    result = read_once("ours_table", "Matrix", "tar:out/one.tar")
+    check_features(result.output)
+    return result
+
+
 def add_field() -> Result:
     make_set()
     result = run(ours("copy-vector ark:unordered.ark shar:out/set/"))
@@ -87,6 +94,7 @@ JOBS: dict[str, tuple[Callable[[], Result], float, str]] = {
     "`shar-pack`": (pack, 400, "MB"),
     "`copy-feats scp: shar:`": (lambda: pack("copy-feats scp:data/feats.scp shar:out/set/"), 400, "MB"),
     "reading in order": (read_in_order, 150, "MB"),
+    "reading one huge tar in order": (read_one_tar, 150, "MB"),
     "adding an unordered field": (add_field, 400, "MB"),
     "joining an unordered folder": (join, 400, "MB"),
     "starting Python, opening and fetching one key": (one_key, 0.5, "s"),
