@@ -4,6 +4,7 @@ VENV ?= .venv
 PEERS ?= .peers
 PYTEST_ARGS ?= -n 2
 FUZZ_SECONDS ?= 600
+OTHER_PYTHONS ?= 3.10 3.14
 
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -12,13 +13,20 @@ CONDA := micromamba create --quiet --yes --override-channels --channel conda-for
 # Without cached bytecode, each command would compile the package again.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint bench fuzz peers
+.PHONY: demo test test-pythons lint bench fuzz peers
 
 demo: $(VENV)/.product
 	cd egs/demo && KALDI_SHAR_PYTHON=$(BIN)/python ./run.sh
 
 test: $(VENV)/.test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)
+
+# The tests that need no Python peer, on the oldest and the newest Python. This also needs micromamba.
+test-pythons: $(OTHER_PYTHONS:%=$(PEERS)/pythons/%/bin/python)
+	for version in $(OTHER_PYTHONS); do \
+	  home=$(abspath $(PEERS))/pythons/$$version; \
+	  KALDI_SHAR_REQUIRE_PEERS= $(MAKE) test PYTHON=$$home/bin/python VENV=$$home/venv || exit; \
+	done
 
 lint: $(VENV)/.lint
 	$(BIN)/ruff check .
@@ -55,6 +63,9 @@ $(VENV)/.peers: tests/peers.txt $(VENV)/.test
 
 $(PEERS)/kaldi/bin/copy-feats:
 	$(CONDA) $(abspath $(PEERS))/kaldi 'kaldi=5.5.1172=cpu*'
+
+$(PEERS)/pythons/%/bin/python:
+	$(CONDA) $(abspath $(PEERS))/pythons/$* python=$*
 
 $(PEERS)/seaweedfs/bin/weed:
 	$(CONDA) $(abspath $(PEERS))/seaweedfs seaweedfs

@@ -1,4 +1,5 @@
 import pytest
+from servers import cluster, s3, s3_endpoint, web  # noqa: F401
 
 
 @pytest.fixture(autouse=True)

@@ -1,9 +1,11 @@
 """Servers on loopback: a real S3 store, and a web server that can misbehave."""
 
+import json
 import os
 import re
 import socket
 import subprocess
+import sys
 import threading
 import time
 import uuid
@@ -159,3 +161,30 @@ def s3_endpoint(tmp_path_factory):
 def s3(s3_endpoint):
     """The URL of a new folder."""
     return f"s3://data/{uuid.uuid4().hex}"
+
+
+@pytest.fixture
+def cluster(tmp_path_factory):
+    """The address of a Dask scheduler, and its two workers' processes."""
+    distributed = tools.peer("distributed")
+    home = tmp_path_factory.mktemp("dask")
+    common = [
+        "--host=127.0.0.1",
+        f"--scheduler-file={home}/address",
+        "--no-dashboard",
+        "--dashboard-address=127.0.0.1:0",
+    ]
+
+    def start(*arguments):
+        command = [sys.executable, "-m", "dask", *arguments, *common]
+        return subprocess.Popen(command, cwd=home, env=tools.environment(), stderr=subprocess.DEVNULL)
+
+    processes = [start("scheduler", "--port=0"), *(start("worker", "--nthreads=1", "--no-nanny") for _ in range(2))]
+    try:
+        with distributed.Client(scheduler_file=f"{home}/address", timeout=120, set_as_default=False) as client:
+            client.wait_for_workers(2, timeout=120)
+        yield json.loads((home / "address").read_text())["address"], processes[1:]
+    finally:
+        for process in processes:
+            process.kill()
+            process.wait()

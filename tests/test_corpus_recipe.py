@@ -1,15 +1,12 @@
 """egs/corpus, run in a copy and judged by Kaldi and Lhotse."""
 
-import shutil
-
 import numpy as np
 import tools
 from corpora import assert_same, kaldi_arrays, kaldi_waves, lhotse_cuts
 
 
 def test_the_recipe(tmp_path, monkeypatch):
-    for name in "demo", "corpus":
-        shutil.copytree(tools.ROOT / "egs" / name, tmp_path / "egs" / name, ignore=shutil.ignore_patterns("exp"))
+    tools.copy_recipes("demo", "corpus")
     recipe, exp = tmp_path / "egs/corpus/run.sh", tmp_path / "egs/corpus/exp"
     tools.run([recipe])
     audio = (exp / "shar/recording.000000.tar").stat()

@@ -1,16 +1,12 @@
 """The per-shard tasks on a real Dask cluster, with a worker killed midway."""
 
-import json
 import os
 import signal
-import subprocess
-import sys
 import time
 from pathlib import Path
 
-import pytest
 from sets import flip_last_byte, waves
-from tools import call, environment, ours, peer, snapshot
+from tools import call, ours, snapshot
 
 import kaldi_shar as ks
 
@@ -20,32 +16,6 @@ def wait_for(condition):
     while not condition():
         assert time.monotonic() < deadline
         time.sleep(0.05)
-
-
-@pytest.fixture
-def cluster(tmp_path_factory):
-    distributed = peer("distributed")
-    home = tmp_path_factory.mktemp("dask")
-    common = [
-        "--host=127.0.0.1",
-        f"--scheduler-file={home}/address",
-        "--no-dashboard",
-        "--dashboard-address=127.0.0.1:0",
-    ]
-
-    def start(*arguments):
-        command = [sys.executable, "-m", "dask", *arguments, *common]
-        return subprocess.Popen(command, cwd=home, env=environment(), stderr=subprocess.DEVNULL)
-
-    processes = [start("scheduler", "--port=0"), *(start("worker", "--nthreads=1", "--no-nanny") for _ in range(2))]
-    try:
-        with distributed.Client(scheduler_file=f"{home}/address", timeout=120, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=120)
-        yield json.loads((home / "address").read_text())["address"], processes[1:]
-    finally:
-        for process in processes:
-            process.kill()
-            process.wait()
 
 
 def test_same_bytes_as_the_local_pool(cluster):

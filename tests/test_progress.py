@@ -2,8 +2,13 @@
 
 import re
 
+import numpy as np
 import pytest
+from sets import write
 from tools import ROOT, environment, ours, peer
+
+from kaldi_shar.codecs.arrays import MATRIX
+from kaldi_shar.tables.records import RecordReader
 
 
 @pytest.fixture
@@ -22,6 +27,14 @@ def test_a_terminal_gets_a_bar_with_rate_and_time_left(slow_table, words):
     screen = child.read().decode()
     assert child.wait() == 0, screen
     assert re.search(rf"{name}: +\d+%\|.*\| \d/5 \[\d\d:\d\d<\d\d:\d\d, +[\d.]+(s/ items| items/s)\]", screen), screen
+
+
+@pytest.mark.parametrize("table", ["ark:x.ark", "tar:x.tar", "tar,shard-size=30:x/", "shar:x/"])
+def test_the_number_of_items_is_estimated_on_the_way(table):
+    write("Matrix", table, {f"u{at:03}": np.ones((900, 10), np.float32) for at in range(90)})
+    with RecordReader(table.replace(",shard-size=30", ""), MATRIX) as reader:
+        estimates = [reader.table.estimate(done) for done, _ in enumerate(reader.records(), 1)]
+    assert len(estimates) == 90 and all(88 <= estimate <= 92 for estimate in estimates), estimates
 
 
 def test_a_pipe_gets_only_the_log(slow_table):

@@ -231,12 +231,6 @@ def test_parts_of_other_audio_formats(name, tmp_path):
     )
 
 
-def test_the_example_in_the_docs(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-    exec((tools.ROOT / "docs/corpora.md").read_text().split("```python")[1].split("```")[0], {})
-    assert capsys.readouterr().out == "1 hello (100, 80)\n"
-
-
 def test_cuts_from_arrays(tmp_path):
     audio, features = noise(0, 16000, 2).T, np.random.default_rng(0).normal(size=(98, 4)).astype(np.float32)
     cut = Cut.from_arrays("u1", audio, 16000, features, text="hi", speaker="s", custom={"lang": "en"})

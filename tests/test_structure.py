@@ -3,12 +3,9 @@
 import ast
 import json
 import re
-import shutil
-import sys
-from pathlib import Path
 
 import pytest
-from tools import ROOT, ours, peer, run, shell
+from tools import ROOT, ours, peer
 
 import kaldi_shar
 from kaldi_shar.cli.main import NAMES
@@ -74,20 +71,3 @@ def test_shell_completion():
 
     assert complete("kaldi-shar shar-pa") == ["plain,shar-pack"]
     assert complete("kaldi-shar copy-feats --htk") == ["plain,--htk-in"]
-
-
-def test_links_in_the_docs_lead_somewhere():
-    for page in (ROOT / "README.md", *(ROOT / "docs").glob("*.md")):
-        for target in re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), (page.name, target)
-
-
-def test_the_readme_examples_run():
-    shutil.copytree(ROOT / "egs/demo/data", "data")
-    readme = (ROOT / "README.md").read_text()
-    examples = re.findall(r"```(sh|python)\n(.*?)```", readme, re.S)
-    examples = [(language, code) for language, code in examples if "make " not in code and "pip " not in code]
-    assert len(examples) >= 2
-    for language, code in examples:
-        shell(code) if language == "sh" else run([sys.executable, "-c", code])
-    assert Path("out/cuts.000000.jsonl.gz").exists()

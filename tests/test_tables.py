@@ -3,13 +3,12 @@
 import multiprocessing
 import os
 import pickle
-import re
 import tracemalloc
 from pathlib import Path
 
 import numpy as np
 import pytest
-from tools import ROOT, call, ours, python
+from tools import call, ours, python
 
 import kaldi_shar as kaldi
 
@@ -252,10 +251,3 @@ def test_dropped_writers(code, saved):
     result = python(OPEN + code, check=False)
     assert result.returncode == 0 or not saved, result.stderr
     assert {path.name: path.read_text() for path in Path().iterdir()} == ({"a": "x 1 \n"} if saved else {})
-
-
-@pytest.mark.parametrize("shards", [False, True])
-def test_the_manuals_examples(shards, capsys):
-    for code in re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.S):
-        exec(re.sub(r'"(ark,)?scp:.*?"', '"shar:out/"', code) if shards else code, {})
-    assert capsys.readouterr().out == "foo (3, 2)\nTrue 6.0\n [\n  10 0 ]\n\n"

@@ -3,6 +3,7 @@
 import importlib
 import io
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -94,6 +95,7 @@ def python(code, **options):
 
 def lhotse2(code, **options):
     """Run Python code with the Lhotse 2.0 pre-release in place of the stable one."""
+    peer("lhotse")  # It brings what the pre-release needs.
     if not (PEERS / "lhotse2").exists():
         missing("Lhotse 2.0")
     return python(code, env={"PYTHONPATH": f"{PEERS / 'lhotse2'}{os.pathsep}{ROOT}"}, **options)
@@ -110,3 +112,14 @@ def error_of(name, *arguments, runner=ours, **options):
 def snapshot(folder):
     """The bytes of every file below a folder."""
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
+
+
+def copy_recipes(*names):
+    """Copy folders of egs/ into the working directory, so that their output stays out of the checkout."""
+    for name in ("utils", *names):
+        shutil.copytree(ROOT / "egs" / name, f"egs/{name}", ignore=shutil.ignore_patterns("exp"))
+
+
+def examples(page, language):
+    """The code blocks of a page of the manual."""
+    return re.findall(rf"```{language}\n(.*?)```", (ROOT / page).read_text(), re.S)

@@ -4,18 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 . ./path.sh
-
-stage=1
-case "$#:${1:-}" in
-  0:) ;;
-  1:--stage=*) stage=${1#*=} ;;
-  2:--stage) stage=$2 ;;
-  *) stage=wrong ;;
-esac
-if ! [[ $stage =~ ^[0-9]+$ ]]; then
-  echo "usage: $0 [--stage N]" >&2
-  exit 1
-fi
+. ../utils/stage.sh
 
 exp=$PWD/exp
 cd ../demo # The paths in its scp files start from there.

@@ -3,13 +3,7 @@
 set -euo pipefail
 cd "$(dirname "$0")"
 . ./path.sh
-
-options="$*"
-case $options in
-  "") stage=0 ;;
-  --stage[\ =][0-9]) stage=${options#--stage?} ;;
-  *) echo "usage: $0 [--stage N]" >&2 && exit 1 ;;
-esac
+. ../utils/stage.sh
 
 join=exp/base/,exp/ground_truth/,exp/extracted_features/
 

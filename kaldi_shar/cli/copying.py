@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from functools import partial
-from itertools import islice, repeat
 from typing import Any
 
 from kaldi_shar.cli.loop import Loop, are_tables, read_all, with_value
@@ -69,22 +67,17 @@ def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) 
     Decompression stays on this thread: it takes many short steps, and threads would lose more to the GIL than they win.
     """
     count = 0
-    for block in _with_progress(reader):
+    for block in log.progress(reader.blocks(long=True), reader.table.estimate, weight=_count_of):
         if isinstance(block, Run):
             sink.put_run(run_as_text(block) if sink.form.text else block)
-            count += len(block.keys)
         else:
             writer.put(writer.kind.convert(block, sink.form))
-            count += 1
+        count += _count_of(block)
     return count
 
 
-def _with_progress(reader: RecordReader) -> Iterator[Record | Run]:
-    ticks = iter(log.progress(repeat(None), reader.table.estimate())) if log.shows_progress() else None
-    for block in reader.blocks(long=True):
-        yield block
-        if ticks:
-            deque(islice(ticks, 1 if isinstance(block, Record) else len(block.keys)), maxlen=0)
+def _count_of(block: Record | Run) -> int:
+    return len(block.keys) if isinstance(block, Run) else 1
 
 
 def _changed(kind: Kind, change: Change | None, record: Record) -> Record:

@@ -181,5 +181,4 @@ def are_tables(*names: str) -> bool:
 
 
 def read_all(reader: RecordReader, wanted: Wanted = None) -> Iterable[Record]:
-    total = reader.table.estimate() if log.shows_progress() and wanted is None else None
-    return log.progress(reader.records(wanted), total)
+    return log.progress(reader.records(wanted), reader.table.estimate if wanted is None else None)

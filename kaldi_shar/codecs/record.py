@@ -71,7 +71,6 @@ class Form(NamedTuple):
 
 
 KALDI_BINARY = Form("kaldi")
-KALDI_TEXT = Form("kaldi", text=True)
 
 
 class Encoded(NamedTuple):

@@ -129,6 +129,10 @@ class _Archive(Table):
     def blocks(self, long: bool = False) -> Iterator[Record | Run]:
         return (block for _, block in scan(self._reader, self._kind, self._skips, in_runs=True))
 
+    def estimate(self, done: int) -> int | None:
+        read = self._reader.tell() - self._start
+        return done * (self._file.size - self._start) // read if self._file and read else None
+
     def _advance(self, until: str | None = None) -> None:
         for offset, record in self._scan:
             if self._spec.sorted:

@@ -41,8 +41,8 @@ class Table:
     def keys(self) -> Collection[str]:
         raise NotImplementedError
 
-    def estimate(self) -> int | None:
-        """The number of records, for a progress bar, if that is cheap to tell."""
+    def estimate(self, done: int) -> int | None:
+        """Roughly the number of records, for a progress bar, now that `done` have been read in order."""
         return None
 
     def finish(self) -> None:

@@ -58,6 +58,10 @@ class SampleSource:
         keys = list(map(key_bytes, self.keys()))
         return sorted(range(len(keys)), key=keys.__getitem__)
 
+    def estimate(self, done: int) -> int | None:
+        """As `Table.estimate`."""
+        return None
+
     def close(self) -> None:
         pass
 
@@ -119,6 +123,9 @@ class Selection(SampleSource):
         if isinstance(chosen, range):
             return islice(self.whole.keys(), chosen.start, chosen.stop)
         return map(list(self.whole.keys()).__getitem__, chosen)
+
+    def estimate(self, done: int) -> int | None:
+        return len(self._chosen) if "_chosen" in vars(self) else self.whole.estimate(done)
 
     def close(self) -> None:
         self.whole.close()

@@ -163,6 +163,7 @@ class Script(Table):
         self._file = self._reader.file
         self._entries: dict[str, tuple[int, str]] | None = None
         self._loader = Loader(kind)
+        self._count: int | None = None
         self.name = self._reader.name
         self.forkable = self._file is not None
 
@@ -229,10 +230,11 @@ class Script(Table):
         entry = self.keys().get(key)
         return entry and self._loader.record(key, entry[1], self.name, entry[0])
 
-    def estimate(self) -> int | None:
-        if not self._file or self._spec.job:
-            return None
-        return sum(self._file.read(at, 1 << 20).count(b"\n") for at in range(0, self._file.size, 1 << 20))
+    def estimate(self, done: int) -> int | None:
+        if self._count is None and (file := self._file):
+            count = sum(file.read(at, 1 << 20).count(b"\n") for at in range(0, file.size, 1 << 20))
+            self._count = len(job_range(self._spec.job, count))
+        return self._count and max(self._count, done)
 
     def close(self) -> None:
         self._reader.close()

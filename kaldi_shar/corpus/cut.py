@@ -15,11 +15,11 @@ from kaldi_shar.codecs.record import VALUE, AudioInfo, Record
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.containers.shar import manifests
 from kaldi_shar.containers.shar import values as stored_values
-from kaldi_shar.containers.shar.manifests import FRAME_SLACK, UNCLIPPED, Manifest
+from kaldi_shar.containers.shar.manifests import FRAME_SLACK, Manifest
 from kaldi_shar.containers.shar.rows import Row, Stored
 from kaldi_shar.corpus import outside, through_lhotse
 from kaldi_shar.corpus.outside import NeedsLhotse, Outside
-from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError, ValueTypeError
+from kaldi_shar.errors import DataError, MissingKeyError, UsageError, ValueTypeError
 from kaldi_shar.support.lazy import np, values
 
 if TYPE_CHECKING:
@@ -60,7 +60,7 @@ class Cut:
                 self._line = through_lhotse.flattened(self._lhotse, line)
             elif not (0 <= line["duration"] < 1e12 and 0 <= line.get("start", 0) < 1e12):
                 raise DataError("its start or duration is negative or out of range; correct it")
-            _drop_stale_mark(self._line)
+            manifests.drop_stale_mark(self._line)
 
     @classmethod
     def from_arrays(
@@ -195,11 +195,8 @@ class Cut:
         place = f"{self._origin}, key {self.id}" if self._origin else f"key {self.id}"
         try:
             yield
-        except KaldiSharError as error:
-            raise error._at(place) from None
-        except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-            fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise DataError(f"a manifest of this cut is malformed ({fault}); mend it")._at(place) from None
+        except stored_values.FAULTS as error:
+            raise stored_values.explained(error)._at(place) from None
 
 
 def cut_of_line(line: Manifest, origin: str = "") -> Cut:
@@ -310,15 +307,6 @@ def assemble(
     if features:
         hold_features(cut, *features, frame_shift, rate)
     return cut
-
-
-def _drop_stale_mark(line: Manifest) -> None:
-    """Lhotse copies `custom` when it trims a cut, and then the duration noted there is no longer the cut's."""
-    before = (line.get("custom") or {}).get(UNCLIPPED)
-    shift = (line.get("features") or {}).get("frame_shift")
-    if before and shift and before - line["duration"] > (FRAME_SLACK + 0.5) * shift:
-        for item in (line, *line.get("supervisions", ())):
-            manifests.set_entry(item, UNCLIPPED, None)
 
 
 def _audio_record(key: str, audio: Any, rate: int | None) -> Record:

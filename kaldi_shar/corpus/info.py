@@ -93,7 +93,7 @@ def describe(name: str) -> dict[str, Any]:
     hundredths: Counter[int] = Counter()
     with Items(name) as items:
         fields = {field: _Field() for field in items.declared}
-        for item in log.progress(items, items.estimate() if log.shows_progress() else None):
+        for item in log.progress(items, items.estimate):
             try:
                 guesses, duration, named = _facts(item)
             except KaldiSharError as error:
@@ -126,10 +126,10 @@ def _facts(item: Item) -> tuple[dict[str, Guess], float | None, list[str]]:
     guesses = {field: guess(record) for field, record in item.fields.items()}
     try:
         return guesses, _seconds(item, guesses), _speakers(item)
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        if isinstance(error, KaldiSharError) or not item.row:
+    except values.FAULTS as error:
+        if not item.row:
             raise
-        raise values.malformed(error, item.row) from None
+        raise values.explained(error, item.row) from None
 
 
 def _histogram(counts: Counter[int], unit: str, per_unit: int) -> dict[str, Any] | None:

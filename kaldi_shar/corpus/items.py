@@ -60,10 +60,10 @@ class Items(Closing):
         else:
             self._table = RecordReader(spec.source, UNKNOWN)
 
-    def estimate(self) -> int | None:
+    def estimate(self, done: int) -> int | None:
         if self.spec.container == "shar":
             return len(job_range(self.spec.job, self._set.count()))
-        return None if self.spec.container == "tar" else self._table.table.estimate()
+        return (self._samples if self.spec.container == "tar" else self._table.table).estimate(done)
 
     def __iter__(self) -> Iterator[Item]:
         if self.spec.container == "shar":
@@ -104,8 +104,8 @@ class Items(Closing):
                     and (own := values.own_value(row.cut, field)) is not None
                 ):
                     fields[field] = Record(row.key, VALUE, own, row.origin)
-        except (LookupError, TypeError, AttributeError) as error:
-            raise values.malformed(error, row) from None
+        except values.FAULTS as error:
+            raise values.explained(error, row) from None
         return Item(row.key, fields, row)
 
     def find(self, key: str) -> Item:

@@ -39,7 +39,10 @@ def check_may_run(what: str, from_set: bool) -> None:
 
 
 def _not_stored() -> DataError:
-    return DataError("the cut says that this is in a Shar shard, and none that is open holds it; open that field too")
+    return DataError(
+        "the cut says that this is in a Shar shard, and none that is open holds it; "
+        "open that field too, or to repack a set use shar-copy"
+    )
 
 
 def _storage_of(manifest: Manifest) -> list[tuple[str, Any]]:

@@ -56,10 +56,10 @@ def plot(source: str, key: str, picture: str, frame_shift: float) -> list[str]:
         item = items.find(key)
         try:
             tracks = tracks_of(item, frame_shift)
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
-            if isinstance(error, KaldiSharError) or not item.row:
+        except values.FAULTS as error:
+            if not item.row:
                 raise
-            raise values.malformed(error, item.row) from None
+            raise values.explained(error, item.row) from None
     if not tracks:
         raise DataError(f"{source}, key {key}: no field runs along time; see the fields with shar-info")
     data = io.BytesIO()

@@ -54,7 +54,7 @@ def unpack(dataset: Dataset, folder: str, link: bool, overwrite: bool, speaker_p
     """Returns the number of utterances."""
     with scratch_database() as database, KaldiFiles(folder, database, overwrite) as files:
         unpacker = _Unpacker(files, link, speaker_prefix)
-        for row in log.progress(dataset.rows(), dataset.count() if log.shows_progress() else None, "cuts"):
+        for row in log.progress(dataset.rows(), lambda done: dataset.count(), "cuts"):
             named = {"recording", "features", *(row.cut.get("custom") or ())}
             cut = cut_of_row(row, named)  # A field whose shards were deleted counts as absent.
             with cut._checking():

@@ -71,17 +71,31 @@ def collecting() -> Iterator[list[tuple[str, str]]]:
         _collector = before
 
 
-def progress(items: Iterable[_T], total: int | None = None, unit: str = "items") -> Iterable[_T]:
-    """Show a bar once the work has taken a second, in a command whose stderr is a terminal."""
-    if not shows_progress():
+def progress(
+    items: Iterable[_T],
+    total: int | Callable[[int], int | None] | None = None,
+    unit: str = "items",
+    weight: Callable[[_T], int] = lambda item: 1,
+) -> Iterable[_T]:
+    """Show a bar once the work has taken a second, in a command whose stderr is a terminal.
+
+    `total` may be a function that estimates it from the count so far. `weight` is how much an item counts.
+    """
+    if _program is None or _collector is not None or not sys.stderr.isatty():
         return items
+    return _with_bar(items, total, unit, weight)
+
+
+def _with_bar(
+    items: Iterable[_T], total: int | Callable[[int], int | None] | None, unit: str, weight: Callable[[_T], int]
+) -> Iterator[_T]:
     from tqdm import tqdm
 
-    return tqdm(items, total=total, unit=f" {unit}", desc=_program, delay=1, leave=False)
-
-
-def shows_progress() -> bool:
-    return _program is not None and _collector is None and sys.stderr.isatty()
+    with tqdm(unit=f" {unit}", desc=_program, delay=1, leave=False) as bar:
+        for item in items:
+            yield item
+            bar.total = total(int(bar.n) + weight(item)) if callable(total) else total
+            bar.update(weight(item))
 
 
 def examples(names: Iterable[str], total: int, most: int = 3) -> str:

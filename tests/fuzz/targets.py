@@ -17,7 +17,7 @@ import numpy as np
 
 from kaldi_shar import specifier
 from kaldi_shar.codecs import arrays, audio, htk, ints, npy, posterior, ranges, riff, scalars, tokens, wave
-from kaldi_shar.codecs.record import KALDI_BINARY, KALDI_TEXT, VALUE, AudioInfo, Form, Record
+from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, AudioInfo, Form, Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.containers import ark, scp
 from kaldi_shar.containers.shar import manifests as shar
@@ -31,6 +31,7 @@ from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.log import Skips
 from kaldi_shar.tables.records import RecordReader
 
+KALDI_TEXT = Form("kaldi", text=True)
 MATRIX = np.arange(18, dtype=np.float32).reshape(9, 2) / 7
 SAMPLES = audio.Samples(np.arange(12, dtype=np.int16).reshape(6, 2), 8000)
 VALUES = {

@@ -238,7 +238,7 @@ def test_version_1_of_the_footer_and_of_the_saved_join_stays_readable(monkeypatc
 
 
 def test_the_recipe():
-    shutil.copytree(tools.ROOT / "egs" / "join", "egs/join", ignore=shutil.ignore_patterns("exp"))
+    tools.copy_recipes("join")
     os.symlink(tools.ROOT / "bin", "bin")
     before, after = tools.run(["egs/join/run.sh"]).stdout.decode().split("Stage 4")
     assert "samples/sample_0005 (no label) pgm features.npy json\n" in before

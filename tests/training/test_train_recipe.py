@@ -1,6 +1,5 @@
 """egs/train, run in a copy."""
 
-import shutil
 import sys
 from pathlib import Path
 
@@ -9,8 +8,7 @@ import tools
 
 def test_a_resumed_run_equals_an_unbroken_one():
     lhotse = tools.peer("lhotse")
-    for name in "demo", "train":
-        shutil.copytree(tools.ROOT / "egs" / name, f"egs/{name}", ignore=shutil.ignore_patterns("exp"))
+    tools.copy_recipes("demo", "train")
     tools.run(["egs/train/run.sh"])
     keys = [line.split()[0] for line in Path("egs/demo/data/text").read_text().splitlines()]
     assert [cut.id for cut in lhotse.CutSet.from_shar(in_dir="egs/train/exp/shar")] == keys

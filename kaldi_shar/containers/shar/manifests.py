@@ -175,6 +175,14 @@ def unclip(cut: Manifest) -> None:
             _set_custom(item, UNCLIPPED, None)
 
 
+def drop_stale_mark(cut: Manifest) -> None:
+    """Lhotse copies `custom` when it trims a cut, and then the duration noted there is no longer the cut's."""
+    before = (cut.get("custom") or {}).get(UNCLIPPED)
+    if before and (cut.get("features") or {}).get("frame_shift") and before > full_duration(cut):
+        for item in (cut, *cut.get("supervisions", ())):
+            _set_custom(item, UNCLIPPED, None)
+
+
 def set_duration(cut: Manifest, duration: float) -> None:
     """Give a cut its true length. Supervisions that covered all of it still do."""
     unclip(cut)

@@ -282,7 +282,7 @@ def _write_shards(path: str, changes: list[_Change], target: Dataset, sizes: lis
     )
     moves: dict[str, str] = {}
     refitted = start = 0
-    for shard, (cuts, size) in enumerate(zip(log.progress(one.cuts, unit="shards"), sizes, strict=True)):
+    for shard, (cuts, size) in enumerate(zip(log.progress(one.cuts, len(sizes), "shards"), sizes, strict=True)):
         first, start = start, start + size
         if all_here and not any(change.touches(first, start) for change in changes):
             continue
@@ -296,8 +296,8 @@ def _write_shards(path: str, changes: list[_Change], target: Dataset, sizes: lis
                     items = {c.field: c.apply(position, row, cut, known, ending == "jsonl") for c in changes}
                 except KaldiSharError as error:
                     raise error._at(place(target.name, row.key)) from None
-                except (LookupError, TypeError) as error:
-                    raise values.malformed(error, row) from None
+                except values.FAULTS as error:
+                    raise values.explained(error, row) from None
                 writer.write(cut, {field: items[field] for field in storages})
                 edited = edited or cut != row.cut
                 refitted += bool(row.cut.get("duration")) and cut.get("duration") != row.cut["duration"]

@@ -140,7 +140,7 @@ class _Field(Table):
             self._keys = dict.fromkeys(row.key for row in self._rows(False) if self._holds(row))
         return self._keys
 
-    def estimate(self) -> int | None:
+    def estimate(self, done: int) -> int | None:
         return len(self._share) if self._share is not None else self._dataset.count()
 
 

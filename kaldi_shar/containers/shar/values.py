@@ -12,6 +12,9 @@ from kaldi_shar.containers.shar.manifests import FRAME_SLACK, SUPERVISION_FIELDS
 from kaldi_shar.containers.shar.rows import Row
 from kaldi_shar.errors import DataError, KaldiSharError
 
+# What can come of using a cut's manifests: our own errors, and those that a malformed one causes.
+FAULTS = (KaldiSharError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+
 
 def record_of(row: Row, field: str) -> Record | None:
     """None if the row has no value. A payload that the cut covers whole stays undecoded.
@@ -28,16 +31,16 @@ def record_of(row: Row, field: str) -> Record | None:
         if stored.record.encoding == "audio":
             return _audio_span(row.cut, field, stored.manifest, stored.record)
         return _array_span(row.cut, stored.manifest, stored.record)
-    except KaldiSharError as error:
-        raise error._at(place(row.origin, row.key)) from None
-    except (LookupError, TypeError, ValueError, AttributeError, ArithmeticError) as error:
-        raise malformed(error, row) from None
+    except FAULTS as error:
+        raise explained(error, row) from None
 
 
-def malformed(error: Exception, row: Row | None = None) -> DataError:
-    fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-    result = DataError(f"a manifest of a cut is malformed ({fault}); mend it")
-    return result._at(place(row.origin, row.key)) if row else result
+def explained(error: Exception, row: Row | None = None) -> KaldiSharError:
+    """One of FAULTS as our own error, which names the row."""
+    if not isinstance(error, KaldiSharError):
+        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
+        error = DataError(f"a manifest of this cut is malformed ({fault}); mend it")
+    return error._at(place(row.origin, row.key)) if row else error
 
 
 def is_json(row: Row, field: str) -> bool:
@@ -49,8 +52,8 @@ def own_value(cut: Manifest, field: str) -> Any:
     """A JSON value from the cut's line. Several supervisions' texts are joined in time order."""
     try:
         return _own_value(cut, field)
-    except (LookupError, TypeError, AttributeError) as error:
-        raise malformed(error) from None
+    except FAULTS as error:
+        raise explained(error) from None
 
 
 def _own_value(cut: Manifest, field: str) -> Any:

@@ -42,6 +42,7 @@ class Column(SampleSource):
         self._index: Index | None = None
         self._sizes: list[int] | None = None
         self._searches = 0
+        self._latest: tuple[int, RawSample] | None = None  # The last that `feed` gave.
         self._owner = os.getpid()
 
     def _is_news(self, text: str) -> bool:
@@ -154,6 +155,7 @@ class Column(SampleSource):
             for sample in self._read(self.shards[number], payloads):
                 if self.scattered or seen.add(sample.key):
                     if held:
+                        self._latest = held
                         yield held
                     held = number, sample
                     continue
@@ -164,6 +166,16 @@ class Column(SampleSource):
                     held = None
         if held:
             yield held
+
+    def estimate(self, done: int) -> int | None:
+        if self._index and self._index.complete:
+            return len(self._index.keys)
+        if not self._latest:
+            return None
+        number, sample = self._latest
+        payload = list(sample.fields.values())[-1].data
+        shards = number + ((payload.offset + payload.size) / payload.file.size if isinstance(payload, Span) else 0)
+        return max(done, round(done * len(self.shards) / shards)) if shards else None
 
     @property
     def indexed(self) -> bool:
@@ -257,4 +269,4 @@ class Column(SampleSource):
         return found
 
     def close(self) -> None:
-        self._index = None
+        self._index = self._latest = None

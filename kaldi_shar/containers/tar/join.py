@@ -152,6 +152,9 @@ class Join(SampleSource):
     def position(self, key: str) -> int | None:
         return self.primary.position(key)
 
+    def estimate(self, done: int) -> int | None:
+        return self.primary.estimate(done)
+
     def shard_sizes(self) -> list[int]:
         for column in self.columns:
             column.check_seekable()

@@ -140,6 +140,9 @@ class _TarTable(Table):
                     yield record
         self._choice.check_found()
 
+    def estimate(self, done: int) -> int | None:
+        return self._source.estimate(done)
+
     def _member(self, key: str) -> Record | None:
         self.prepare()
         sample = self._source.find(key)

@@ -1,1 +1,0 @@
-from servers import s3, s3_endpoint, web  # noqa: F401
