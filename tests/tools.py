@@ -16,11 +16,11 @@ ROOT = Path(__file__).resolve().parent.parent
 PEERS = ROOT / ".peers"
 
 
-def missing(what):
+def missing(what, remedy="run: make peers"):
     """Skip, unless every peer is required, as in CI."""
     if os.environ.get("KALDI_SHAR_REQUIRE_PEERS"):
-        pytest.fail(f"{what} is missing; run: make peers")
-    pytest.skip(f"{what} is not installed; run: make peers", allow_module_level=True)
+        pytest.fail(f"{what} is missing; {remedy}")
+    pytest.skip(f"{what} is missing; {remedy}", allow_module_level=True)
 
 
 def peer(module):
@@ -39,7 +39,7 @@ def program(name):
 def shared(path):
     """A file that others wrote, from the data folder beside the checkout."""
     found = Path(os.environ.get("KALDI_SHAR_TEST_DATA", ROOT.parent / "shared" / "data")) / path
-    return found if found.exists() else missing(f"the outside test file {path}")
+    return found if found.exists() else missing(f"the outside test file {path}", "set KALDI_SHAR_TEST_DATA")
 
 
 def environment(**more):

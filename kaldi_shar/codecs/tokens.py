@@ -32,13 +32,6 @@ def words(text: str) -> list[str]:
     return _WORD.findall(text)
 
 
-def _encoded(text: str) -> bytes:
-    try:
-        return text.encode()
-    except UnicodeEncodeError:
-        raise DataError("the text is not valid Unicode; decode its file with the right encoding") from None
-
-
 class _Token(Kind):
     noun = "a token"
 
@@ -52,7 +45,7 @@ class _Token(Kind):
         return lines.utf8(only_word(data.removeprefix(lines.BOM), self.noun))
 
     def to_kaldi(self, value: Any, text: bool) -> bytes:
-        return _encoded(value) + b"\n"
+        return lines.as_utf8(value) + b"\n"
 
 
 class _TokenVector(Kind):
@@ -75,7 +68,7 @@ class _TokenVector(Kind):
         return words(lines.utf8(data.removeprefix(lines.BOM)))
 
     def to_kaldi(self, value: Any, text: bool) -> bytes:
-        return _encoded(" ".join([*value, "\n"]))
+        return lines.as_utf8(" ".join([*value, "\n"]))
 
     def from_json(self, value: Any) -> list[str]:
         if isinstance(value, int | float):
@@ -87,7 +80,7 @@ class _TokenVector(Kind):
 
     def encode(self, key: str, value: Any, form: Form) -> Encoded:
         if form.codec == "txt":
-            return Encoded(key, "txt", (_encoded(" ".join(value)),))
+            return Encoded(key, "txt", (lines.as_utf8(" ".join(value)),))
         return super().encode(key, value, form)
 
 

@@ -14,12 +14,11 @@ from kaldi_shar.corpus import outside
 from kaldi_shar.corpus.cut import Cut, data_fields, value_of
 from kaldi_shar.corpus.outside import Outside
 from kaldi_shar.errors import UsageError
+from kaldi_shar.specifier import ARRAY_CODECS, AUDIO_CODECS
 from kaldi_shar.streams.files import load
 from kaldi_shar.support import log
 
-AUDIO_TYPES = ("wav", "flac", "mp3", "opus", "original")
-ARRAY_TYPES = ("lilcom", "numpy")
-FIELD_TYPES = (*AUDIO_TYPES, *ARRAY_TYPES, "jsonl")
+FIELD_TYPES = (*AUDIO_CODECS, *ARRAY_CODECS, "jsonl")
 _ADDED_BY_READING = ("shard_origin", "shar_epoch")
 
 
@@ -45,7 +44,7 @@ def check_codec(field: str, kind: str | None, codec: str) -> None:
     """`kind` is as `manifests.type_of` gives it."""
     if kind == "image":
         raise UsageError(f"{field} is an image, which Shar fields do not hold here; leave the field out")
-    fitting = ("jsonl",) if kind is None else AUDIO_TYPES if kind == "recording" else ARRAY_TYPES
+    fitting = ("jsonl",) if kind is None else AUDIO_CODECS if kind == "recording" else ARRAY_CODECS
     if codec not in fitting:
         raise UsageError(f"the values of {field} cannot be stored as {codec}; choose from {', '.join(fitting)}")
 

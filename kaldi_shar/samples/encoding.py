@@ -11,9 +11,10 @@ from kaldi_shar.codecs.arrays import ARRAY
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Encoded, Form, encoding_of
 from kaldi_shar.codecs.wave import WAVE
-from kaldi_shar.errors import DataError, ValueTypeError
+from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.specifier import AUDIO_CODECS, Specifier
 from kaldi_shar.streams.files import Buffer, Payload, load
+from kaldi_shar.streams.lines import as_utf8
 from kaldi_shar.support.lazy import lazy_module, values
 
 gzip, torch = lazy_module("gzip"), lazy_module("torch")
@@ -44,10 +45,7 @@ def by_type(spec: Specifier, key: str, value: Any) -> Encoded:
 def _text(value: Any) -> bytes:
     if not isinstance(value, str):
         raise ValueTypeError(f"text is a str, not a {type(value).__name__}; convert it, or name the field .json")
-    try:
-        return value.encode()
-    except UnicodeEncodeError:
-        raise DataError("the text is not valid Unicode; decode its file with the right encoding") from None
+    return as_utf8(value)
 
 
 def member(spec: Specifier, key: str, field: str, value: Any) -> tuple[str, tuple[Payload, ...]]:

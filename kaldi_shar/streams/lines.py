@@ -74,6 +74,13 @@ def utf8(data: bytes) -> str:
         ) from None
 
 
+def as_utf8(text: str) -> bytes:
+    try:
+        return text.encode()
+    except UnicodeEncodeError:
+        raise DataError("the text is not valid Unicode; decode its file with the right encoding") from None
+
+
 def key_text(key: bytes) -> str:
     """Keys are bytes to Kaldi. Those that are not UTF-8 survive as surrogates."""
     return key.decode("utf-8", "surrogateescape")

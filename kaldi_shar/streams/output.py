@@ -194,22 +194,16 @@ class FileOutput(Output):
             disk.start_write_back(self._descriptor, self._started, self._written - self._started)
             self._started = self._written
 
-    def _give_back(self) -> None:
-        if self._reserved:
-            self._may_reserve, self._reserved = False, 0
-            os.ftruncate(self._descriptor, self._written)
-
     def _close(self) -> None:
-        try:
-            self._give_back()
-        finally:
-            super()._close()
+        if self._reserved:
+            with suppress(OSError):  # The data is whole even if the unused room stays.
+                os.ftruncate(self._descriptor, self._written)
+        super()._close()
 
     def finish(self) -> None:
         self.flush()
-        with disk.doing(f"write {self.name}"):
-            self._give_back()
-            if self._sync:
+        if self._sync:
+            with disk.doing(f"write {self.name}"):
                 os.fsync(self._descriptor)
         super().finish()
 
