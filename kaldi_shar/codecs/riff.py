@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import struct
 from collections.abc import Callable
-from functools import lru_cache
 from typing import NamedTuple
 
 from kaldi_shar.codecs.record import AudioInfo
@@ -18,7 +17,7 @@ MAGICS = (b"RIFF", b"RIFX")
 PCM, IEEE_FLOAT, _EXTENSIBLE = 1, 3, 0xFFFE
 _PLAIN_HEADER = struct.Struct("<4sI4s4sIHHIIHH4sI")
 _LONGEST_HEADER = 1 << 24
-_USUAL_HEADER = re.compile(rb"RIFF.{4}WAVEfmt \x10\0\0\0.{16}data", re.S)
+_USUAL_HEADER = re.compile(rb"RIFF.{4}WAVEfmt \x10\0\0\0.{16}data.{4}", re.S)
 _NEXT_RECORD = re.compile(rb" RIF[FX]....WAVE", re.S)
 _CHUNK_NAME = re.compile(rb"[A-Za-z0-9_ ]{4}")
 
@@ -53,16 +52,11 @@ class Layout(NamedTuple):
 def parse(peek: Callable[[int], bytes]) -> Layout:
     """`peek(n)` gives the file's first n bytes."""
     data = peek(44)
-    return _parse_short(data) if _USUAL_HEADER.match(data) else _parse(data, peek)
+    if _USUAL_HEADER.match(data):
+        _, riff_size, _, _, _, tag, channels, rate, _, frame_size, bits, _, size = _PLAIN_HEADER.unpack(data)
+        if channels and 0 < rate < 2**31 and frame_size:
+            return Layout("<", tag, channels, rate, bits, frame_size, riff_size, _PLAIN_HEADER.size, size)
 
-
-@lru_cache(16)
-def _parse_short(header: bytes) -> Layout:
-    """The usual header is whole in 44 bytes, and each step of a copy asks about it."""
-    return _parse(header, lambda size: header)
-
-
-def _parse(data: bytes, peek: Callable[[int], bytes]) -> Layout:
     def need(size: int) -> None:
         nonlocal data
         if size > _LONGEST_HEADER:
