@@ -76,6 +76,7 @@ _BY_ERRNO: dict[int | None, tuple[type[StreamError], str]] = {
     errno.EPIPE: (ClosedPipeError, "the consumer stopped reading"),
     errno.ENOSPC: (StreamError, "free some space and run again"),
     errno.EDQUOT: (StreamError, "free some space and run again"),
+    errno.EMFILE: (StreamError, "raise ulimit -n, or lower KALDI_SHAR_THREADS"),
     errno.EISDIR: (StreamError, "name a file, or use shar: or tar: for a folder of shards"),
 }
 

@@ -37,6 +37,14 @@ def test_the_number_of_items_is_estimated_on_the_way(table):
     assert len(estimates) == 90 and all(88 <= estimate <= 92 for estimate in estimates), estimates
 
 
+def test_a_warning_draws_no_bar_before_its_time(tmp_path):
+    (tmp_path / "matrix").write_text("[ 1 2 ]\n")
+    (tmp_path / "x.scp").write_text("a matrix\nb nowhere\nc matrix\n")
+    arguments = ["scp,p:x.scp", "ark:/dev/null"]
+    screen = peer("pexpect").spawn(str(ROOT / "bin/copy-feats"), arguments, env=environment(), timeout=60).read()
+    assert b"WARNING" in screen and screen.splitlines()[-1].startswith(b"LOG") and b"items/s" not in screen
+
+
 def test_a_pipe_gets_only_the_log(slow_table):
     result = ours("copy-feats", "--print-args=false", slow_table, "ark:/dev/null")
     assert result.stderr == "LOG (copy-feats[kaldi-shar]) Copied 5 feature matrices.\n"

@@ -2,6 +2,7 @@
 
 import os
 import random
+import weakref
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,7 @@ from tools import call, error_of, kaldi, shell
 
 import kaldi_shar as ks
 from kaldi_shar.codecs.arrays import MATRIX
+from kaldi_shar.codecs.record import VALUE, Record
 from kaldi_shar.tables.encoding import write_all
 from kaldi_shar.tables.records import RecordReader, RecordWriter
 
@@ -79,6 +81,31 @@ def test_lilcom_workers_read_the_file_that_was_opened(replace, monkeypatch):
         assert len(list(write_all(writer, reader.records()))) == 80
     found = read("Matrix", "shar:out/")
     assert list(found) == list(items) and all(abs(found[key] - items[key]).max() < 0.02 for key in items)
+
+
+@pytest.mark.parametrize("target", ["tar,codec=lilcom:y.tar", "--compress=true ark:y.ark"])
+def test_many_cores_and_a_file_for_each_item_fit_a_low_limit_on_open_files(target):
+    for at in range(500):
+        ks.write_mat(np.full((420, 40), at, np.float32), f"{at}.mat")
+    Path("x.scp").write_text("".join(f"u{at} {at}.mat\n" for at in range(500)))
+    command = f"KALDI_SHAR_THREADS=8 copy-feats scp,p:x.scp {target}"
+    assert "Copied 500 " in shell(f"ulimit -n 256; {command}").stderr
+    result = shell(f"rm y.*; ulimit -n 64; {command}", check=False)  # Sound items are not skipped for this.
+    assert result.returncode == 255 and "raise ulimit -n" in result.stderr and not list(Path().glob("*y.*"))
+
+
+def test_records_for_lilcom_go_once_they_are_written(monkeypatch):
+    monkeypatch.setenv("KALDI_SHAR_THREADS", "2")
+    alive = []
+
+    def records():
+        for at in range(40):
+            matrix = np.ones((3000, 100), np.float32)
+            alive.append(weakref.ref(matrix))
+            yield Record(f"u{at}", VALUE, matrix, "")
+
+    with RecordWriter("tar,codec=lilcom:y.tar", MATRIX) as writer:
+        assert max(sum(ref() is not None for ref in alive) for _ in write_all(writer, records())) < 10
 
 
 def test_faults_deep_inside_are_named():

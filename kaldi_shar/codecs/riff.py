@@ -66,7 +66,7 @@ def parse(peek: Callable[[int], bytes]) -> Layout:
 
     need(12)
     order = "<" if data.startswith(b"RIFF") else ">"
-    if data[8:12] != b"WAVE":
+    if data[8:12] != b"WAVE" or not data.startswith(MAGICS):
         raise DataError("this RIFF file is not a wave; check the file")
     at, found = 12, None
     while True:

@@ -157,7 +157,7 @@ class FileOutput(Output):
         self._may_lag = regular and settings.cores() > 1
         self._behind: WriteBehind | None = None
         self._sync = sync and regular
-        self._may_reserve = regular and not _is_descriptor(path)
+        self._may_reserve = regular and (sync or self.atomic)  # A kill would leave the room with a file in place.
         self._written = self._started = self._reserved = 0
 
     def _send(self, data: Buffer = b"") -> None:
@@ -189,7 +189,7 @@ class FileOutput(Output):
         if self._may_reserve and self._written >= max(_WORTH_A_THREAD, self._reserved - _WORTH_A_THREAD):
             start = max(self._reserved, self._written)
             self._may_reserve = disk.reserve(self._descriptor, start, _RESERVED_STEP)
-            self._reserved = start + _RESERVED_STEP
+            self._reserved = start + _RESERVED_STEP if self._may_reserve else self._reserved
         if self._sync and self._written - self._started >= _WRITE_BACK_STEP:
             disk.start_write_back(self._descriptor, self._started, self._written - self._started)
             self._started = self._written

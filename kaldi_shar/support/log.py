@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import errno
 import sys
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
 from kaldi_shar.errors import KaldiSharError, KaldiSharWarning
 
 _T = TypeVar("_T")
+_EXHAUSTED = (errno.EMFILE, errno.ENFILE, errno.ENOMEM, errno.EAGAIN, errno.ENOSPC, errno.EDQUOT)  # No item's fault.
 _CONTROL = {code: f"\\x{code:02x}" for code in (*range(32), 127)}
 
 _program: str | None = None
@@ -89,12 +92,27 @@ def progress(
 def _with_bar(
     items: Iterable[_T], total: int | Callable[[int], int | None] | None, unit: str, weight: Callable[[_T], int]
 ) -> Iterator[_T]:
+    def estimate() -> int | None:
+        with suppress(KaldiSharError):  # Whether a command fails must not depend on its bar.
+            return total(done) if callable(total) else total
+        return None
+
+    # tqdm's own delay would not do: a message draws the waiting bar, and then nothing clears it.
+    items, done, start = iter(items), 0, time.monotonic()
+    for item in items:
+        yield item
+        done += weight(item)
+        if time.monotonic() - start > 1:
+            break
+    else:
+        return
     from tqdm import tqdm
 
-    with tqdm(unit=f" {unit}", desc=_program, delay=1, leave=False) as bar:
+    with tqdm(total=estimate(), initial=done, unit=f" {unit}", desc=_program, leave=False) as bar:
         for item in items:
             yield item
-            bar.total = total(int(bar.n) + weight(item)) if callable(total) else total
+            done += weight(item)
+            bar.total = bar.total and estimate()
             bar.update(weight(item))
 
 
@@ -114,7 +132,7 @@ class Skips:
         self.count = 0
 
     def add(self, error: KaldiSharError, count: int = 1) -> None:
-        if not self.permissive:
+        if not self.permissive or getattr(error, "errno", None) in _EXHAUSTED:
             raise error
         self.count += count
         if not self._quiet:

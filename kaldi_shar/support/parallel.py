@@ -58,7 +58,7 @@ def map_batches(
     failure: list[Exception] = []
     batches = ((function, batch) for batch in _batches(items, size, failure))
     with process_pool(workers) if processes else _thread_pool(workers) as submit:
-        for results, error in in_order(submit, _run_batch, batches, 2 * workers):
+        for results, error in in_order(submit, _run_batch, batches, workers + 2):
             yield from results
             if error:
                 raise error

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Generator, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from itertools import tee
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
@@ -42,11 +42,18 @@ class _Unread(NamedTuple):
 
 
 def _in_processes(kind: Kind, form: Form, records: Iterable[Record]) -> Generator[Encoded, None, None]:
-    sent, kept = tee(records)
-    results = parallel.map_batches(partial(_convert, kind, form), map(_to_send, sent), _size, processes=True)
+    unread: deque[Record | None] = deque()  # For each record on its way, the original if a worker is to read it.
+
+    def send(record: Record) -> Record:
+        sent = _to_send(record)
+        unread.append(record if isinstance(sent.data, _Unread) else None)
+        return sent
+
+    results = parallel.map_batches(partial(_convert, kind, form), map(send, records), _size, processes=True)
     with closing(results):
-        for item, record in zip(results, kept, strict=False):
-            yield item or kind.convert(record, form)
+        for item in results:
+            original = unread.popleft()
+            yield item or kind.convert(cast(Record, original), form)
 
 
 def _size(record: Record) -> int:

@@ -217,9 +217,6 @@ class _Chain(SampleSource):
                 raise repeated_key()._at(place(self._name, sample.key))
             yield sample
 
-    def estimate(self, done: int) -> int | None:
-        return self._starts[-1] if self.seekable else None
-
     def shard_sizes(self) -> list[int]:
         return [size for part in self._parts for size in part.shard_sizes()]
 
