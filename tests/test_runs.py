@@ -2,12 +2,13 @@
 
 import os
 import random
+import threading
 import weakref
 from pathlib import Path
 
 import numpy as np
 import pytest
-from sets import read, same, write
+from sets import flip_last_byte, read, same, write
 from tools import call, error_of, kaldi, shell
 
 import kaldi_shar as ks
@@ -90,8 +91,14 @@ def test_many_cores_and_a_file_for_each_item_fit_a_low_limit_on_open_files(targe
     Path("x.scp").write_text("".join(f"u{at} {at}.mat\n" for at in range(500)))
     command = f"KALDI_SHAR_THREADS=8 copy-feats scp,p:x.scp {target}"
     assert "Copied 500 " in shell(f"ulimit -n 256; {command}").stderr
-    result = shell(f"rm y.*; ulimit -n 64; {command}", check=False)  # Sound items are not skipped for this.
-    assert result.returncode == 255 and "raise ulimit -n" in result.stderr and not list(Path().glob("*y.*"))
+
+
+def test_sound_items_are_not_skipped_for_lack_of_file_descriptors():
+    for at in range(16):
+        write("Matrix", f"ark:{at}.ark", {"u": np.ones((2, 2), np.float32)})
+    Path("x.scp").write_text("".join(f"u{at} {at}.ark:2\n" for at in range(16)))
+    result = shell("ulimit -n 14; copy-feats scp,p:x.scp ark:y.ark", check=False)
+    assert result.returncode == 255 and "raise ulimit -n" in result.stderr and not list(Path().glob("*y.ark*"))
 
 
 def test_records_for_lilcom_go_once_they_are_written(monkeypatch):
@@ -106,6 +113,22 @@ def test_records_for_lilcom_go_once_they_are_written(monkeypatch):
 
     with RecordWriter("tar,codec=lilcom:y.tar", MATRIX) as writer:
         assert max(sum(ref() is not None for ref in alive) for _ in write_all(writer, records())) < 10
+
+
+@pytest.mark.parametrize("worth, pooled", [(0, True), (1000, False)])
+def test_bg_gives_the_same_with_and_without_its_threads(worth, pooled, monkeypatch):
+    monkeypatch.setenv("KALDI_SHAR_THREADS", "2")
+    monkeypatch.setattr("kaldi_shar.support.parallel._WORTH_HANDING_OVER", worth)
+    items = {f"u{at}": np.full((400, 99), at, np.float32) for at in range(80)}
+    write("Matrix", "shar:x/", items)
+    flip_last_byte("x/features.000000.tar", "u70")
+    found, threads = {}, set()
+    with pytest.raises(ks.KaldiSharError, match="key u70"):
+        for key, matrix in ks.SequentialMatrixReader("shar,bg:x/"):
+            found[key] = matrix
+            threads.update(threading.enumerate())
+    assert same(found, dict(list(items.items())[:70]))
+    assert any(not thread.is_alive() for thread in threads) == pooled
 
 
 def test_faults_deep_inside_are_named():
@@ -124,7 +147,7 @@ def test_faults_deep_inside_are_named():
         assert len(keys) == 2000
 
 
-def test_a_large_output_is_written_behind_without_mixing_or_losing_anything():
+def test_a_large_output_from_a_reused_array_is_whole_or_absent():
     reused = np.empty((500, 100), np.float32)
     with ks.MatrixWriter("ark,scp:x.ark,x.scp") as writer:
         for at in range(100):
@@ -132,6 +155,6 @@ def test_a_large_output_is_written_behind_without_mixing_or_losing_anything():
             writer[f"u{at}"] = reused
     assert [np.unique(matrix).tolist() for matrix in read("Matrix", "scp:x.scp").values()] == [[n] for n in range(100)]
     assert call("copy-feats", "scp:x.scp", "ark:y.ark") and Path("y.ark").read_bytes() == Path("x.ark").read_bytes()
-    for blocks in (9000, 19500):  # The disk fills up midway, or in the last batch.
+    for blocks in (9000, 19500):  # The disk fills up midway, or near the end.
         result = shell(f"trap '' XFSZ; ulimit -f {blocks}; copy-feats scp:x.scp ark:z.ark", check=False)
         assert result.returncode == 255 and "cannot write z.ark" in result.stderr and not list(Path().glob("*z.ark*"))

@@ -20,7 +20,7 @@ from pathlib import Path
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parent.parent
 PEERS = ROOT / ".peers"
-_BUDGET = 12  # Seconds, after which no third or later round starts.
+_BUDGET = 15  # Seconds, after which no fourth or later round starts.
 most_rounds = 15
 
 
@@ -82,6 +82,7 @@ def remove(path: str) -> None:
 
 def afresh(command: list[str], target: str) -> Result:
     remove(target)
+    os.sync()  # Or this run's own sync would wait for what the others left unwritten.
     return run(command)
 
 
@@ -89,7 +90,7 @@ def in_turn(*jobs: Callable[[], Result]) -> list[Result]:
     """Each job's fastest run. They take turns, so that a slow spell of the machine meets them all."""
     rounds: list[list[Result]] = []
     start = time.perf_counter()
-    while len(rounds) < min(2, most_rounds) or (len(rounds) < most_rounds and time.perf_counter() - start < _BUDGET):
+    while len(rounds) < min(3, most_rounds) or (len(rounds) < most_rounds and time.perf_counter() - start < _BUDGET):
         rounds.append([job() for job in jobs])
     return [min(results, key=lambda result: result.seconds) for results in zip(*rounds, strict=True)]
 

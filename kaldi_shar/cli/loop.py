@@ -14,7 +14,6 @@ from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Record
 from kaldi_shar.codecs.tokens import TOKEN
-from kaldi_shar.containers.ark import ArchiveSink
 from kaldi_shar.containers.base import Wanted
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.specifier import is_specifier
@@ -85,8 +84,6 @@ class Loop:
     def create(self, wspecifier: str, kind: Kind, method: int = 0) -> RecordWriter:
         writer = self._outputs.enter_context(RecordWriter(wspecifier, kind, method))
         self._writes_part |= bool(writer.spec.job)
-        if isinstance(writer.sink, ArchiveSink):
-            writer.sink.output.may_keep = True  # No step changes a value that it has returned.
         return writer
 
     def create_file(self, wxfilename: str) -> Output:

@@ -26,7 +26,7 @@ from kaldi_shar.support import settings
 from kaldi_shar.support.log import Skips
 
 _RUN_BYTES = 1 << 18
-_LONG_RUN_BYTES = 1 << 21
+_LONG_RUN_BYTES = 1 << 20
 _LONG_RUN_LINES = 32
 _BATCH_LINES = 4096
 _WORTHWHILE_RUN = 8

@@ -13,16 +13,14 @@ from typing import Any
 
 from kaldi_shar.errors import AccessError, MissingFileError, StreamError, stream_error
 from kaldi_shar.streams import disk
-from kaldi_shar.streams.behind import WriteBehind
 from kaldi_shar.streams.files import Buffer, Payload, load
 from kaldi_shar.streams.names import is_url, parse_wxfilename
-from kaldi_shar.support import settings
 
 _BUFFER = 1 << 18
 _WORTH_OWN_CALL = 1 << 15
-_WORTH_A_THREAD = 1 << 22
 _WRITE_BACK_STEP = 1 << 23
 _RESERVED_STEP = 1 << 24
+_RESERVED_LEAD = 1 << 22  # The first step comes at this size, and each later one this far before it is needed.
 
 
 class Output:
@@ -33,7 +31,6 @@ class Output:
 
     has_offsets = False  # Whether an scp can point into the result.
     atomic = False
-    may_keep = False  # Set it to promise that nothing given to `write` is changed afterwards, which saves a copy.
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name = name
@@ -67,9 +64,7 @@ class Output:
 
     def _send(self, data: Buffer = b"") -> None:
         pending, self._pending = self._pending, bytearray()
-        self._deliver([memoryview(piece) for piece in (pending, data) if len(piece)])
-
-    def _deliver(self, pieces: list[memoryview]) -> None:
+        pieces = [memoryview(piece) for piece in (pending, data) if len(piece)]
         try:
             while pieces:
                 count = self._write(pieces)
@@ -154,39 +149,13 @@ class FileOutput(Output):
             raise _creation_error(error, path) from None
         super().__init__(path, descriptor)
         self.has_offsets = (regular and not _is_descriptor(path)) or path == os.devnull
-        self._may_lag = regular and settings.cores() > 1
-        self._behind: WriteBehind | None = None
         self._sync = sync and regular
         self._may_reserve = regular and (sync or self.atomic)  # A kill would leave the room with a file in place.
         self._written = self._started = self._reserved = 0
 
-    def _send(self, data: Buffer = b"") -> None:
-        if not self._may_lag or self.size < _WORTH_A_THREAD or len(data) > _WORTH_A_THREAD:
-            self._catch_up()
-            super()._send(data)
-            return
-        self._behind = self._behind or WriteBehind(self._deliver, self._written)
-        view, pending, self._pending = memoryview(data), self._pending, bytearray()
-        if not (self.may_keep or isinstance(view.obj, bytes)):
-            view = memoryview(bytes(view))
-        self._behind.add([memoryview(pending), view])
-
-    def _catch_up(self) -> None:
-        behind, self._behind = self._behind, None
-        if behind:
-            behind.stop()
-
-    def flush(self) -> None:
-        self._may_lag = False
-        super().flush()
-
-    def abort(self, last_words: bytes = b"") -> None:
-        self._may_lag = False
-        super().abort(last_words)
-
     def _wrote(self, count: int) -> None:
         self._written += count
-        if self._may_reserve and self._written >= max(_WORTH_A_THREAD, self._reserved - _WORTH_A_THREAD):
+        if self._may_reserve and self._written >= max(_RESERVED_LEAD, self._reserved - _RESERVED_LEAD):
             start = max(self._reserved, self._written)
             self._may_reserve = disk.reserve(self._descriptor, start, _RESERVED_STEP)
             self._reserved = start + _RESERVED_STEP if self._may_reserve else self._reserved

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import signal
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import contextmanager, suppress
@@ -21,6 +22,7 @@ _BATCH_BYTES = 1 << 20
 _BATCH_ITEMS = 1024
 _BATCHES_BEFORE_POOL = 4
 _MOST_THREADS = 8
+_WORTH_HANDING_OVER = 1e-4  # Seconds. Quicker items, such as copies from the page cache, lose more to the GIL.
 
 
 @cache
@@ -37,7 +39,7 @@ def keep_freed_memory() -> None:
 def map_batches(
     function: Callable[[_T], _R], items: Iterable[_T], size: Callable[[_T], int], processes: bool = False
 ) -> Generator[_R, None, None]:
-    """`map(function, items)`, spread over the cores once the input proves large.
+    """`map(function, items)`, spread over the cores once the input proves large and its items slow.
 
     Results and errors arrive in the order of the items. With `processes`, for work that holds the GIL,
     the function, the items and the results must pickle.
@@ -47,12 +49,17 @@ def map_batches(
     if workers == 1:
         yield from map(function, items)
         return
-    done = 0
+    done = votes = 0
     for item in items:
         done += size(item)
-        yield function(item)
+        start = time.perf_counter()
+        result = function(item)
+        votes += 1 if time.perf_counter() - start > _WORTH_HANDING_OVER else -1
+        yield result
         if done > _BATCH_BYTES * _BATCHES_BEFORE_POOL:
-            break
+            if votes > 0:
+                break
+            done = votes = 0
     else:
         return
     failure: list[Exception] = []
@@ -177,7 +184,6 @@ def _kill_group(leader: int | None) -> None:
 
 def _start_worker(parent: int) -> None:
     import threading
-    import time
 
     def follow_parent() -> None:
         while os.getppid() == parent:
@@ -185,6 +191,7 @@ def _start_worker(parent: int) -> None:
         _kill_group(os.getpid())
 
     os.setpgid(0, 0)
+    os.environ["KALDI_SHAR_THREADS"] = "1"  # The other workers have the other cores.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.signal(signal.SIGTTOU, signal.SIG_IGN)
     threading.Thread(target=follow_parent, daemon=True).start()
