@@ -312,7 +312,7 @@ def test_24_bit_audio_keeps_its_precision(tmp_path):
 @pytest.mark.parametrize(
     ("fields", "options", "message"),
     [
-        ({"recording": "ogg"}, {}, "wav, flac, mp3, opus, original, lilcom, numpy, jsonl"),
+        ({"recording": "ogg"}, {}, "flac, wav, opus, mp3, original, numpy, lilcom, jsonl"),
         ({"recording": "numpy"}, {}, "recording"),
         ({"features": "jsonl"}, {}, "features"),
         ({"a.b": "numpy"}, {}, "a.b"),

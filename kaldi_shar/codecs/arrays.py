@@ -31,7 +31,9 @@ _COMPRESSED = re.compile(rb"\0B(CM[23]?) ")
 
 def _start_of(payload: Payload) -> bytes:
     """Enough of an object to hold its header."""
-    start = (isinstance(payload, Span) and payload.start) or head(payload, 22)
+    if isinstance(payload, Span) and payload.start:
+        return payload.start
+    start = head(payload, 22)
     return start[: _HEADER_SIZES.get(start[2:5], 22)]  # Without values, it is a key that the caches can find again.
 
 
@@ -207,7 +209,7 @@ class Floats(Array):
         if not start.startswith(BINARY):
             return self._from_text(bytes(load(record.data)))
         size, _, (shape, dtype) = self.parse_header(start)
-        if match := _COMPRESSED.match(start):
+        if size > self._header.size and (match := _COMPRESSED.match(start)):
             array = compressed.decompress(match[1], memoryview(load(record.data))[match.end() :])
         else:
             array = npy.read_body(record.data, start[:size], shape, dtype)

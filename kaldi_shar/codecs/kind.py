@@ -46,9 +46,9 @@ class Kind:
         """Take one object from an archive, as an encoding and a payload. With `whole`, nothing follows it."""
         start = reader.peek(1)
         if start == b"\0":
-            if len(reader.peek(3)) < 3:
+            if len(start := reader.peek(3)) < 3:
                 raise cut_short()
-            if reader.peek(2) != BINARY:
+            if not start.startswith(BINARY):
                 raise self.mismatch(reader.peek(64))
             return "kaldi", self.frame_binary(reader)
         if not start:

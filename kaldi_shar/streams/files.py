@@ -59,9 +59,9 @@ class File:
         return data
 
     def read_into(self, offset: int, target: memoryview) -> int:
-        done = 0
         try:
-            while done < len(target) and (count := os.preadv(self.descriptor, [target[done:]], offset + done)):
+            done = os.preadv(self.descriptor, [target], offset)
+            while 0 < done < len(target) and (count := os.preadv(self.descriptor, [target[done:]], offset + done)):
                 done += count
         except OSError as error:
             raise stream_error(error, f"read {self.name}") from None

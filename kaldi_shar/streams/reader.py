@@ -88,8 +88,8 @@ class Reader:
     def fill(self) -> bool:
         """Add to the buffer. False at the end of the input."""
         unread = len(self.buffer) - self.position
-        local = self.file and self.file.descriptor >= 0 and self.base + len(self.buffer) < self.file.size
-        if local and 0 < unread < self._chunk // 8:
+        local = unread and self.file and self.file.descriptor >= 0 and self.base + len(self.buffer) < self.file.size
+        if local and unread < self._chunk // 8:
             self.buffer, self.position, self.base = b"", 0, self.tell()  # Reading these again beats joining.
             return self.fill() and len(self.buffer) > unread
         more = self._fetch(max(self._chunk, unread))
@@ -119,14 +119,14 @@ class Reader:
         if start + size <= len(self.buffer) and size <= self.most:
             self.position += size
             return self.buffer[start : start + size]
-        if self.file and size > self.file.size - self.tell():
-            raise cut_short(size, self.file.size - self.tell())
+        offset = self.base + start
+        if self.file and size > self.file.size - offset:
+            raise cut_short(size, self.file.size - offset)
         if size > self.most:
             raise settings.over_limit("RECORD", size)
         if self.file and size >= _WORTH_DEFERRING:
-            span = Span(self.file, self.tell(), size)
-            self.seek(self.tell() + size)
-            return span
+            self.seek(offset + size)
+            return Span(self.file, offset, size)
         if size <= _LARGEST_CHUNK // 4:
             data = self.peek(size)
             self.position += len(data)
