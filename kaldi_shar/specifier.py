@@ -11,6 +11,7 @@ from kaldi_shar.errors import UsageError, ValueTypeError
 CONTAINERS = ("ark", "scp", "shar", "tar")
 ARRAY_CODECS = ("numpy", "lilcom")
 AUDIO_CODECS = ("flac", "wav", "opus", "mp3", "original")
+MISSING_POLICIES = ("none", "skip", "error")
 
 
 class Specifier(NamedTuple):
@@ -81,7 +82,7 @@ _VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
     "shard-size": (_between(int, 0, 2**31), "a count of items, or 0 for one shard"),
     "frame-shift": (_between(float, 1e-6, 9.99), "a time in seconds, such as 0.01"),
     "sampling-rate": (_between(int, 2, 2**31 - 1), "a whole number of Hz"),
-    "missing": _choice("none", "skip", "error"),
+    "missing": _choice(*MISSING_POLICIES),
     "split": _choice("first", "last"),
     "job": (parse_job, "I/N with I from 1 to N, such as 3/8"),
 }

@@ -1,6 +1,5 @@
 """Kills, I/O errors and damage give a Shar set's old data, its new data or an error."""
 
-import errno
 import itertools
 import json
 import os
@@ -10,41 +9,12 @@ import warnings
 from pathlib import Path
 
 import pytest
+from faults import fail_at
 from sets import flip_last_byte, matrices, read, same, shard_bytes, waves, write
 from tools import call, error_of, snapshot
 
 import kaldi_shar as ks
 from kaldi_shar.containers.shar import commit
-
-STEPS = ("mkdir", "writev", "pwrite", "fsync", "replace", "rename", "unlink", "rmdir")
-
-
-def fail_at(step, kill, action):
-    """Run `action` in a child whose `step`-th change to the disk fails. Says how it went."""
-    child = os.fork()
-    if not child:
-        calls = itertools.count()
-
-        def failing(real):
-            def wrapper(*args, **kwargs):
-                if next(calls) == step:
-                    if kill:
-                        os._exit(1)
-                    raise OSError(errno.EIO, "Input/output error")
-                return real(*args, **kwargs)
-
-            return wrapper
-
-        for name in STEPS:
-            setattr(os, name, failing(getattr(os, name)))
-        try:
-            action()
-            os._exit(0 if next(calls) <= step else 2)
-        except ks.KaldiSharError:
-            os._exit(1)
-        finally:
-            os._exit(3)
-    return ("untouched", "failed", "survived", "crashed")[os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])]
 
 
 def state():

@@ -1,6 +1,7 @@
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option
+from kaldi_shar.cli.workers import worker_options
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import is_specifier, parse_job
 from kaldi_shar.support import log
@@ -37,9 +38,8 @@ from kaldi_shar.support import log
 @option("--permissive", False, "Skip and count bad utterances, and accept files that list different keys.")
 @option("--overwrite", False, "Replace a finished set.")
 @option("--resume", False, "Keep the shards that an interrupted run of the same command finished.")
-@option("--num-jobs", None, "Processes to use.  [default: the cores that it may use]", type=click.IntRange(1))
 @option("--job", "", "Pack only part I of N, for shar-commit to publish.", metavar="I/N")
-@option("--scheduler", "", "Run the tasks on this Dask cluster.", metavar="ADDRESS")
+@worker_options
 @click.argument("source")
 @click.argument("folder", metavar="DIR")
 def command(
@@ -57,7 +57,7 @@ def command(
     resume: bool,
     num_jobs: int | None,
     job: str,
-    scheduler: str,
+    scheduler: str | None,
 ) -> None:
     """Pack a corpus into the Shar set DIR.
 

@@ -10,10 +10,9 @@ from kaldi_shar.containers.tar import saved
 from kaldi_shar.errors import DataError, ExistsError, UsageError
 from kaldi_shar.samples import survey as surveying
 from kaldi_shar.samples.survey import Survey
-from kaldi_shar.specifier import Source, escape, unescape
+from kaldi_shar.specifier import MISSING_POLICIES, Source, escape, unescape
 from kaldi_shar.support import log, settings
 
-_POLICIES = ("none", "skip", "error")
 _NAME = r"[A-Za-z0-9_]+"
 
 
@@ -116,7 +115,7 @@ def _named(survey: Survey, earlier: list[Survey], asking: bool) -> Survey:
 @option("--primary", "", "The source that gives the keys and the order, or its number.  [default: 1]", metavar="SOURCE")
 @click.option(
     "--missing",
-    type=click.Choice(_POLICIES),
+    type=click.Choice(MISSING_POLICIES),
     help="When a source lacks a key: give None, skip the sample, or fail.  [default: none]",
 )
 @option("--split", "first", "The dot in a member's name that ends the key.", type=click.Choice(("first", "last")))
@@ -153,7 +152,7 @@ def command(
     for survey in surveys:
         joined.append(_named(survey, joined, asking))
     if asking and not missing:
-        choices = click.Choice(_POLICIES[:2] if gaps else _POLICIES)
+        choices = click.Choice(MISSING_POLICIES[:2] if gaps else MISSING_POLICIES)
         missing = _ask("When a source lacks a key, give None or skip the sample", "none", choices)
     if gaps and missing == "error":
         raise DataError(

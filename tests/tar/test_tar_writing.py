@@ -2,12 +2,12 @@ import errno
 import itertools
 import os
 import shutil
-import warnings
 from pathlib import Path
 
 import numpy as np
 import pytest
 import tools
+from faults import fail_at
 from tars import keys, make_tar, members_of, read, texts, write
 
 import kaldi_shar as kaldi
@@ -214,34 +214,9 @@ def test_a_folder_can_be_copied_onto_itself():
 
 def stopped_at(step, kill, work):
     """Do the work in a child that dies, or meets a full disk, at one system call. False if it never got that far."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)  # Other tests have left threads.
-        child = os.fork()
-    if child:
-        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        assert status in (0, 1), "an error that is not ours"
-        return bool(status)
-    calls = itertools.count()
-
-    def failing(real):
-        def call(*arguments, **options):
-            if next(calls) == step:
-                if kill:
-                    os._exit(1)
-                raise OSError(errno.ENOSPC, "No space left on device")
-            return real(*arguments, **options)
-
-        return call
-
-    try:
-        for name in ("replace", "unlink", "fsync", "writev", "mkdir", "rmdir"):
-            setattr(os, name, failing(getattr(os, name)))
-        work()
-        os._exit(next(calls) > step)
-    except KaldiSharError:
-        os._exit(1)
-    finally:
-        os._exit(2)
+    outcome = fail_at(step, kill, work, errno.ENOSPC)
+    assert outcome != "crashed", "an error that is not ours"
+    return outcome != "untouched"
 
 
 @pytest.mark.parametrize("kill", [True, False])

@@ -14,7 +14,7 @@ from kaldi_shar.containers.tar import archive, footer
 from kaldi_shar.containers.tar.footer import Listing
 from kaldi_shar.containers.tar.shards import Shard, find_shards
 from kaldi_shar.errors import DataError, KaldiSharError, StreamError
-from kaldi_shar.specifier import Source, escape, unescape
+from kaldi_shar.specifier import MISSING_POLICIES, Source, escape, unescape
 from kaldi_shar.streams import output
 from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.files import load as load_payload
@@ -134,7 +134,7 @@ def _members(path: str, index: File | None, shard: Shard, entry: dict[str, Any],
 def _is_sound(content: dict[str, Any]) -> bool:
     try:
         return bool(
-            content["missing"] in ("none", "skip", "error")
+            content["missing"] in MISSING_POLICIES
             and content["split"] in ("first", "last")
             and isinstance(content["member_pattern"], str | None)
             and content["sources"]
