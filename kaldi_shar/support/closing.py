@@ -105,22 +105,31 @@ def _last_uncaught() -> object:
 def _in_failing_worker() -> bool:
     """Whether the writer is being dropped because its thread or child process ended in an uncaught exception.
 
-    Only then are the worker's locals released by the code that started it, which is thus the finalizer's caller.
+    The traceback keeps the worker's locals until the standard library, which started the worker, leaves its `except`
+    block. That step is then what calls the finalizer. A worker that returns releases its locals before.
     """
-    frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__") in (__name__, "weakref"):
+    import dis
+    import inspect
+
+    frame = inspect.currentframe()
+    while frame and frame.f_globals.get("__name__") in (__name__, "weakref"):
         frame = frame.f_back
-    return (frame.f_globals.get("__name__"), frame.f_code.co_name) in (
-        ("threading", "_bootstrap_inner"),
-        ("multiprocessing.process", "_bootstrap"),
-    )
+    if frame is None:
+        return False
+    package = frame.f_globals.get("__name__", "").partition(".")[0]
+    step = dis.opname[frame.f_code.co_code[frame.f_lasti]]
+    return package in ("threading", "multiprocessing") and step == "POP_EXCEPT"
 
 
 def _dropped(name: str, work: Closing, owner: int, uncaught: object) -> None:
     if owner != os.getpid():
         return
-    if _last_uncaught() not in (uncaught, None) or _in_failing_worker():
+    if _last_uncaught() not in (uncaught, None):
         work.abort()
+        return
+    if _in_failing_worker():
+        work.abort()
+        log.warn(f"{name} was not saved, because the thread or process that wrote it ended in an exception.")
         return
     before = _replaced.set(False)
     try:

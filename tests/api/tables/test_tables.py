@@ -227,7 +227,6 @@ OPEN = "import os, sys, kaldi_shar as k\ndef work():\n    w = k.IntWriter('ark,t
         ("    return w\nw = work(); 1 / 0", False),
         ("    1 / 0\nwork()", False),
         ("    raise KeyboardInterrupt\nwork()", False),
-        ("    1 / 0\nimport threading; threading.Thread(target=work).start()", False),
         ("    with w: 1 / 0\ntry: work()\nexcept ZeroDivisionError: pass", False),
         ("    return w\nw = work()\nif not os.fork(): sys.exit()\nos.wait(); assert not os.path.exists('a')", True),
     ],
@@ -236,3 +235,20 @@ def test_dropped_writers(code, saved):
     result = python(OPEN + code, check=False)
     assert result.returncode == 0 or not saved, result.stderr
     assert {path.name: path.read_text() for path in Path().iterdir()} == ({"a": "x 1 \n"} if saved else {})
+
+
+WORKERS = {
+    "a function": "worker = Base(target=work)",
+    "a subclass": "class Worker(Base):\n    run = staticmethod(work)\nworker = Worker()",
+}
+
+
+@pytest.mark.parametrize("base", ["threading.Thread", "multiprocessing.get_context('fork').Process"])
+@pytest.mark.parametrize("worker", WORKERS)
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_writer_dropped_by_a_worker_is_saved_unless_the_worker_failed(base, worker, fails):
+    ending = "    1 / 0\n" if fails else ""
+    start = f"import multiprocessing, threading\nBase = {base}\n{WORKERS[worker]}\nworker.start(); worker.join()"
+    result = python(OPEN + ending + start)
+    assert {path.name: path.read_text() for path in Path().iterdir()} == ({} if fails else {"a": "x 1 \n"})
+    assert ("was not saved" in result.stderr) == fails
