@@ -7,9 +7,9 @@ from typing import Any
 
 from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.decoding import Decoder, Decoders
-from kaldi_shar.errors import DataError, UsageError, missing_key
+from kaldi_shar.errors import UsageError, missing_key
 from kaldi_shar.sets.samples import sample_of, samples
-from kaldi_shar.sets.source import MemberFn, Source
+from kaldi_shar.sets.source import ITEM_FAULTS, MemberFn, Source
 
 
 class SampleReader:
@@ -63,7 +63,7 @@ class SampleReader:
         try:
             item = self._open.find(key, self._fields) if isinstance(key, str) else None
             return None if item is None else sample_of(item, self._fields, self._decoder)
-        except DataError as error:
+        except ITEM_FAULTS as error:
             self._open.skips.add(error)
             return None
 

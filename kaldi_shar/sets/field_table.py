@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterator
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record, place
-from kaldi_shar.errors import DataError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.field_choice import DeclaredField, DiscoveredField
 from kaldi_shar.sets.source import ITEM_FAULTS, Source, sound
@@ -57,7 +56,7 @@ class FieldTable(Table):
     def has(self, key: str) -> bool:
         try:
             item = self._item(key)
-        except DataError:
+        except ITEM_FAULTS:
             if self._spec.permissive and self._source.position(key) is not None:
                 return True  # `find` then meets the fault, and it is counted there.
             raise

@@ -146,3 +146,14 @@ def test_a_round_trip_is_whole_and_replaces_nothing_unasked(name):
     FORMATS["shar"].damage(KEYS[-1])
     assert KEYS[-1] in error_of("shar-copy", "--overwrite", "shar:set/", form.wspecifier, runner=call)
     assert snapshot("written") == before
+
+
+@pytest.mark.parametrize("name", ["kaldi", "cuts", "manifest", "audio", "scp"])
+def test_a_look_up_under_p_skips_a_missing_file_as_reading_in_order_does(name):
+    form = FORMATS[name]
+    form.make()
+    samples, waves = reader(form, "p"), ks.RandomAccessWaveReader(with_options(form.rspecifier, "p"))
+    Path(f"wav/{KEYS[2]}.wav").unlink()
+    for table in (samples, waves):
+        with pytest.warns(ks.KaldiSharWarning, match=f"skipped: .*{KEYS[2]}"):
+            assert KEYS[2] not in table and KEYS[3] in table
