@@ -15,7 +15,6 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.model.through_lhotse import lhotse_cut
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, sound
-from kaldi_shar.streams.files import load
 from kaldi_shar.support.lazy import import_extra
 
 _CODECS = Codecs(audio="wav", keep=True)  # Files stay as they are. Samples become a wave, which is quickest to load.
@@ -68,7 +67,7 @@ def _in_memory(manifest: Manifest, encoded: Encoded) -> Manifest:
     """The manifest with the payload in it."""
     if manifests.type_of(manifest) == "temporal":
         return manifest | {"array": _in_memory(manifest["array"], encoded)}
-    data = b"".join(map(load, encoded.parts))
+    data = encoded.joined()
     if manifests.type_of(manifest) == "recording":
         return manifest | {"sources": [manifest["sources"][0] | {"type": "memory", "source": data}]}
     return manifest | {"storage_type": _STORAGE_TYPES[encoded.extension], "storage_key": data}

@@ -9,6 +9,7 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.codecs import compressed, jsontext, numbers, runs
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Encoded, Form, Record
@@ -59,7 +60,7 @@ class Array(Kind):
 
     noun = "an array"
     codecs: tuple[str, ...] = ("numpy", "lilcom")
-    encodings: tuple[str, ...] = ("npy", "llc")
+    encodings: tuple[str, ...] = ARRAY_ENCODINGS
     ndim: int | None = None
     dtype: str | None = None
 
@@ -67,7 +68,7 @@ class Array(Kind):
         return as_array(value)
 
     def from_record(self, record: Record) -> NDArray[Any]:
-        if record.encoding not in ("npy", "llc"):
+        if record.encoding not in ARRAY_ENCODINGS:
             raise self.wrong_encoding(record)
         array = (npy if record.encoding == "npy" else llc).decode(record.data)
         return self.adopt(array)
@@ -119,7 +120,7 @@ class Array(Kind):
 class Floats(Array):
     """Kaldi's matrices and vectors. Values of the other width are converted as they are read."""
 
-    encodings = ("npy", "llc", "kaldi", "json")
+    encodings = (*ARRAY_ENCODINGS, "kaldi", "json")
     ndim: int
     dtype: str
 

@@ -11,7 +11,7 @@ from kaldi_shar.codecs.audio_samples import Samples, rounded
 from kaldi_shar.codecs.record import VALUE, AudioInfo, Form, Record
 from kaldi_shar.codecs.wave import WAVE, DecodedRecord, PendingRecord
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import Payload, load
+from kaldi_shar.streams.files import Payload
 from kaldi_shar.support import settings
 from kaldi_shar.support.lazy import np
 
@@ -105,7 +105,7 @@ class ChangedAudio(PendingRecord):
         if self._file is None and self.result().encoding != VALUE:
             self._file = self.result().data
         if self._file is None:
-            self._file = b"".join(map(load, WAVE.convert(self, Form("original")).parts))
+            self._file = WAVE.convert(self, Form("original")).joined()
         return self._file
 
     @data.setter

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+ARRAY_ENCODINGS = ("npy", "llc")  # numpy's and lilcom's, which hold an array of any shape.
 AUDIO_EXTENSIONS = (
     *("wav", "wave", "flac", "sph", "aif", "aiff", "aifc", "au", "w64", "rf64", "caf", "wv", "ape", "tta"),
     *("opus", "mp3", "mp2", "ogg", "oga", "spx", "m4a", "m4b", "aac", "wma", "amr", "ac3", "mka", "weba"),
@@ -11,7 +12,7 @@ VIDEO_EXTENSIONS = ("mp4", "m4v", "mov", "3gp", "webm", "mkv", "avi", "wmv", "fl
 _BY_EXTENSION = {
     **dict.fromkeys((*AUDIO_EXTENSIONS, "original"), "audio"),
     **dict.fromkeys(("txt", "text", "cls"), "text"),
-    **{name: name for name in ("npy", "llc", "json", "kaldi")},
+    **{name: name for name in (*ARRAY_ENCODINGS, "json", "kaldi")},
 }
 
 

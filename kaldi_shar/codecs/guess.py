@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kaldi_shar.codecs import audio, riff
 from kaldi_shar.codecs.arrays import ARRAY, MATRIX, VECTOR, Floats
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, INT, Kind
 from kaldi_shar.codecs.record import VALUE, AudioInfo, Record
@@ -93,7 +94,7 @@ UNKNOWN = _Unknown()
 
 def decode_guessed(record: Record) -> Any:
     """An array or Samples, or None for a value of another type."""
-    if record.encoding in ("npy", "llc"):
+    if record.encoding in ARRAY_ENCODINGS:
         return ARRAY.decode(record)
     found = guess(record)
     if found.encoding == "text":
@@ -108,7 +109,7 @@ def guess(record: Record) -> Guess:
             return _of_value(record.data)
         if record.encoding == "audio":
             return Guess("audio", audio.format_of(record.data) or "other", audio=WAVE.describe(record))
-        if record.encoding in ("npy", "llc"):
+        if record.encoding in ARRAY_ENCODINGS:
             return _of_array("numpy" if record.encoding == "npy" else "lilcom", *ARRAY.describe(record))
         if record.encoding == "kaldi":
             return _of_binary(record) if head(record.data, 2) == BINARY else _of_text(bytes(load(record.data)).strip())

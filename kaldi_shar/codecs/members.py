@@ -8,14 +8,14 @@ from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
-from kaldi_shar.codecs.extensions import encoding_of
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS, encoding_of
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import Encoded, Form
 from kaldi_shar.codecs.typed import kind_of, record_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.specifier import AUDIO_CODECS
-from kaldi_shar.streams.files import Buffer, load
+from kaldi_shar.streams.files import Buffer
 from kaldi_shar.streams.lines import as_utf8
 from kaldi_shar.support.lazy import lazy_module
 
@@ -72,11 +72,11 @@ def encode(key: str, field: str, value: Any, codecs: Codecs) -> tuple[str, Encod
     extension = extension.lower()
     if extension == "gz" and stem and not isinstance(value, Buffer):
         suffix, inner = encode(key, stem, value, codecs)
-        return suffix + ".gz", Encoded(key, "gz", (gzip.compress(b"".join(map(load, inner.parts)), mtime=0),))
+        return suffix + ".gz", Encoded(key, "gz", (gzip.compress(inner.joined(), mtime=0),))
     data = bytes(value) if isinstance(value, Buffer) else _small_payload(extension, value)
     if data is not None:
         item = Encoded(key, extension, (data,))
-    elif extension in ("npy", "llc"):
+    elif extension in ARRAY_ENCODINGS:
         form = Form("lilcom" if extension == "llc" else "numpy", tick_power=codecs.tick_power)
         item = ARRAY.encode(key, ARRAY.check(value), form)
     elif extension in AUDIO_CODECS:

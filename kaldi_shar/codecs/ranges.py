@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.codecs import compressed
 from kaldi_shar.codecs.arrays import Array, Floats
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Record
 from kaldi_shar.errors import DataError, KaldiSharError
@@ -72,7 +73,7 @@ def shape_of(kind: Array, record: Record) -> tuple[int, ...]:
     """The array's shape. If that takes decoding it, `take_rows` does not decode it again."""
     if plain := _plain_header(kind, record):
         return plain[1].shape
-    if record.encoding in ("npy", "llc") or _is_binary_floats(kind, record):
+    if record.encoding in ARRAY_ENCODINGS or _is_binary_floats(kind, record):
         return kind.describe(record).shape
     return tuple(_decoded(kind, record).shape)
 

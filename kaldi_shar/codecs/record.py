@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from kaldi_shar.streams.files import Payload, Span
+from kaldi_shar.streams.files import Payload, Span, load
 
 VALUE = "value"
 DEFERRED = "deferred"
@@ -93,6 +93,10 @@ class AudioInfo(NamedTuple):
     channels: int
     samples: int
 
+    @property
+    def seconds(self) -> float:
+        return self.samples / self.rate
+
 
 class ArrayInfo(NamedTuple):
     shape: tuple[int, ...]
@@ -125,3 +129,6 @@ class Encoded(NamedTuple):
     timing: Timing | None = None
     manifest: dict[str, Any] | None = None  # In a Shar shard, what describes audio or an array.
     remarks: tuple[str, ...] = ()  # For the writer's Tally.
+
+    def joined(self) -> bytes:
+        return b"".join(map(load, self.parts))

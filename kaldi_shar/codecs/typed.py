@@ -7,6 +7,7 @@ from typing import Any
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY, DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX, VECTOR, Array
 from kaldi_shar.codecs.audio_samples import Samples
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import VALUE, Encoded, Record
@@ -35,7 +36,7 @@ def kind_of(record: Record) -> Kind | None:
     """None for JSON, text and other bytes."""
     if record.encoding == VALUE:
         return None if record.is_json else WAVE if isinstance(record.data, Samples) else ARRAY
-    if record.encoding in ("npy", "llc"):
+    if record.encoding in ARRAY_ENCODINGS:
         return ARRAY
     return record.kind if isinstance(record, TypedRecord) else WAVE if record.encoding == "audio" else None
 

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from kaldi_shar.codecs import audio, jsontext, npy, numbers, riff
 from kaldi_shar.codecs.arrays import ARRAY, DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX, VECTOR, Floats
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.guess import UNKNOWN
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, Kind
@@ -56,7 +57,7 @@ def _binary_kind(start: bytes) -> Kind:
 class _Detected(Floats):
     """It counts as a matrix so that an scp's ranges apply, and so that shards give their features by default."""
 
-    encodings = ("npy", "llc", "kaldi", "json", "audio")  # type: ignore[assignment]
+    encodings = (*ARRAY_ENCODINGS, "kaldi", "json", "audio")  # type: ignore[assignment]
 
     def __init__(self) -> None:
         super().__init__(2, double=False)

@@ -71,7 +71,7 @@ class _Shards(Closing):
         except KaldiSharError as error:
             located = error._at(place(self._name, str(key)))
             raise harmless(located) if self._writer else located from None
-        self._writer.sink.put(item)
+        self._writer.put_checked(item)
 
     def close(self) -> None:
         (self._writer or RecordWriter(self._name, MATRIX, self._method)).close()

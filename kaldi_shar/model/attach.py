@@ -78,7 +78,7 @@ class CutEditor:
         return timing.allowed_shortfall(self.cut, self._features.get("frame_shift") or timing.DEFAULT_SHIFT)
 
     def _fitted_recording(self, info: AudioInfo) -> Manifest:
-        cut, features, duration = self.cut, self._features, info.samples / info.rate
+        cut, features, duration = self.cut, self._features, info.seconds
         if cut["start"]:
             raise DataError("this cut does not start at 0, so audio cannot be added to it; run shar-copy on it first")
         if features and features["sampling_rate"] != info.rate:

@@ -11,8 +11,6 @@ from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.model.side_tables import SEGMENT_START
 
-_SAME_TIME = 1e-6
-
 
 class ChangedCut(NamedTuple):
     """The new line, and what must happen to the fields beside it."""
@@ -49,7 +47,7 @@ def changed_cut(line: Manifest, stored: Mapping[str, Manifest], change: AudioCha
     duration = cut["duration"] / (change.speed or 1)
     if "recording" in audio:
         info = changed_info(_part_info(line, described["recording"]), change)
-        duration = info.samples / info.rate
+        duration = info.seconds
     _retime(cut, duration, change.speed or 1)
     count = len(cut["supervisions"])
     if "recording" in audio and change.channel is not None:
@@ -86,7 +84,7 @@ def _retime(cut: Manifest, duration: float, speed: float) -> None:
     for old in cut["supervisions"]:
         new = supervision_at_speed(old, speed)
         room = cut["duration"] - old["start"] - old["duration"]
-        if room > -_SAME_TIME and (room < _SAME_TIME or new["start"] + new["duration"] > duration):
+        if room > -timing.SAME_TIME and (room < timing.SAME_TIME or new["start"] + new["duration"] > duration):
             new["duration"] = max(round(duration - new["start"], 12), 0) if new["start"] else duration
         supervisions.append(new)
     cut.update(start=_scaled(cut.get("start", 0), speed), duration=duration, supervisions=supervisions)

@@ -6,12 +6,13 @@ A cut in a tar is `KEY.flac` (its recording), `KEY.txt` (its text), `KEY.FIELD.E
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY, Array
 from kaldi_shar.codecs.decoding import decode_field
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.members import closeness
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Encoded, Form, Record, Timing
@@ -60,7 +61,7 @@ def _common_name(field: str, record: Record, only_audio: bool) -> str:
         return "recording"
     if stem:
         return stem.replace(".", "_")
-    if record.encoding in ("npy", "llc"):
+    if record.encoding in ARRAY_ENCODINGS:
         shape, dtype = ARRAY.describe(record)
         return _ARRAY_NAMES.get((len(shape), "f" in dtype), "array")
     return "text" if extension == "txt" else extension
@@ -72,7 +73,7 @@ def common_payload_names(item: Item) -> dict[str, str]:
     return {
         member: _common_name(member, record, only_audio)
         for member, record in item.fields.items()
-        if record.encoding in ("audio", "npy", "llc")
+        if record.encoding in ("audio", *ARRAY_ENCODINGS)
     }
 
 
@@ -92,6 +93,13 @@ def _has_only_audio(item: Item) -> bool:
     return CUT_MEMBER not in item.fields and sum(record.encoding == "audio" for record in item.fields.values()) == 1
 
 
+def _has_recording(item: Item, only_audio: bool) -> bool:
+    return any(
+        record.encoding == "audio" and _common_name(member, record, only_audio) == "recording"
+        for member, record in item.fields.items()
+    )
+
+
 def _as_cut(key: str, line: Any) -> Manifest | None:
     return {**line, "id": key} if isinstance(line, dict) and "duration" in line else None
 
@@ -102,11 +110,14 @@ def cut_in_members(item: Item) -> Manifest | None:
     return _as_cut(item.key, member and decode_field(CUT_MEMBER, member))
 
 
-def with_common_names(item: Item) -> Item:
-    """The audio member becomes the recording, `txt` the text, and `NAME.EXT` the field NAME."""
+def with_common_names(item: Item, keep: Callable[[Record], bool] | None = None) -> Item:
+    """The audio member becomes the recording, `txt` the text, and `NAME.EXT` the field NAME.
+
+    With `keep`, the members that fail it are left out unread.
+    """
     if not item.by_member:
         return item
-    members = dict(item.fields)
+    members = {member: record for member, record in item.fields.items() if keep is None or keep(record)}
     line = decode_field(CUT_MEMBER, members.pop(CUT_MEMBER)) if CUT_MEMBER in members else None
     cut = _as_cut(item.key, line)
     only_audio = _has_only_audio(item)
@@ -117,7 +128,7 @@ def with_common_names(item: Item) -> Item:
             remedy = "choose one with --fields, or read with split=last if the keys have dots in them"
             raise DataError(f"two members would become the field {name}; {remedy}")._at(record.place)
         fields[name] = _stripped(name, record) if name in SUPERVISION_FIELDS and record.encoding == "text" else record
-    if cut is None and "recording" in fields and "json" in members:
+    if cut is None and "json" in members and _has_recording(item, only_audio):
         fields |= {name: record for name, record in _labels_in(members["json"]).items() if name not in fields}
     return Item(item.key, fields, cut, origin=next((record.origin for record in item.fields.values()), ""))
 

@@ -81,7 +81,7 @@ def recording(recording_id: str, info: AudioInfo, channels: list[int] | None = N
         "sources": [{"type": "shar", "channels": channels, "source": ""}],
         "sampling_rate": info.rate,
         "num_samples": info.samples,
-        "duration": info.samples / info.rate,
+        "duration": info.seconds,
         "channel_ids": channels,
     }
 

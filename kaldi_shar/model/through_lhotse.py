@@ -12,6 +12,7 @@ from kaldi_shar.codecs.record import VALUE, AudioInfo, Record
 from kaldi_shar.errors import DataError
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.timing import MOST_SECONDS
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import import_extra, np
 
@@ -41,7 +42,7 @@ def plain_cut(line: Any, cut: Any = None) -> tuple[Manifest, Any]:
         if line.get("type") in COMPOSITE:
             cut = cut or lhotse_cut(line, f"a {line['type']}")
             line = _flattened(cut, line)
-        elif not (0 <= line["duration"] < 1e12 and 0 <= line.get("start", 0) < 1e12):
+        elif not (0 <= line["duration"] < MOST_SECONDS and 0 <= line.get("start", 0) < MOST_SECONDS):
             raise DataError("its start or duration is negative or out of range; correct it")
         timing.drop_stale_mark(line)
     return line, cut

@@ -8,7 +8,8 @@ from kaldi_shar.model.manifests import UNCLIPPED, Manifest, set_entry
 FRAME_SLACK = 3  # Kaldi's features with snipped edges are up to this many frames short.
 TIME_SLACK = 0.1  # Seconds by which audio may fall short of its cut.
 DEFAULT_SHIFT = 0.01
-_SAME_TIME = 1e-6
+MOST_SECONDS = 1e12  # A time beyond this is a mistake, and would overflow as a count of samples.
+SAME_TIME = 1e-6
 _USUAL_RATES = (16000, 22050, 44100, 48000)
 
 
@@ -64,9 +65,9 @@ def full_duration(item: Manifest) -> float:
 def _ends_with_features(cut: Manifest, before: float) -> bool:
     """Whether the cut is still just as long as the features that we clipped it to, with the audio to go back to."""
     features, recording = cut.get("features") or {}, cut.get("recording")
-    if features.get("type") != "kaldi" or (recording and recording["duration"] < before - _SAME_TIME):
+    if features.get("type") != "kaldi" or (recording and recording["duration"] < before - SAME_TIME):
         return False
-    return bool(abs(features["num_frames"] * frame_shift_of(features) - cut["duration"]) < _SAME_TIME)
+    return bool(abs(features["num_frames"] * frame_shift_of(features) - cut["duration"]) < SAME_TIME)
 
 
 def allowed_shortfall(cut: Manifest, frame_shift: float, snipped_frames: int = 0) -> int:

@@ -8,6 +8,7 @@ from operator import attrgetter, methodcaller
 from typing import Any
 
 from kaldi_shar.codecs.decoding import decode_field
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.guess import Guess, guess
 from kaldi_shar.codecs.record import DEFERRED, AudioInfo, Record
 from kaldi_shar.codecs.typed import TypedRecord
@@ -46,8 +47,7 @@ class Row:
         self._decoded: dict[str, Any] = {}
         self._seconds: float | None = None  # The duration, once it has been worked out.
         if item.by_member:
-            members = {name: record for name, record in item.fields.items() if _is_small(record)}
-            self.small = with_common_names(item._replace(fields=members))
+            self.small = with_common_names(item, _is_small)
 
     def value(self, name: str) -> Any:
         """The value of a small field, or one in the cut or its one supervision. A dot reaches into JSON."""
@@ -109,7 +109,7 @@ class Row:
         if seconds:
             return seconds
         if audio := self._audio():
-            seconds = audio.samples / audio.rate
+            seconds = audio.seconds
         elif self.item.cut and (cut := self.whole("features").cut):
             seconds = float(timing.full_duration(cut)) if cut.get("duration") else None
         self._seconds = seconds or None
@@ -169,7 +169,7 @@ def _frames_in(cut: Manifest, features: Manifest) -> int:
 def _headers(item: Item, main: str) -> Iterator[Guess]:
     """The header of the field `main`. An item with no cut may call it anything, so there each payload is tried."""
     names = [name for name in item.fields if name.partition(".")[0] == main]
-    other = ("npy", "llc") if main == "recording" else ("audio",)
+    other = ARRAY_ENCODINGS if main == "recording" else ("audio",)
     for name in names or ([] if item.cut else item.fields):
         if item.fields[name].encoding not in other and not _is_small(item.fields[name]):
             record = item.value(name)

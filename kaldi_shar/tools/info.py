@@ -17,7 +17,6 @@ from kaldi_shar.model.side_tables import SEGMENT_START
 from kaldi_shar.sets.columns import Row
 from kaldi_shar.sets.expression import number_in
 from kaldi_shar.sets.source import Fields, sound
-from kaldi_shar.streams.files import load
 from kaldi_shar.support.progress import progress
 from kaldi_shar.tools.looking import aligned, looking_at, records_of
 
@@ -108,7 +107,8 @@ class _Totals:
         described = _described(item, fields)
         guesses = {field: found for field, (found, _) in described.items()}
         with manifests.checking(item.place):
-            duration, speakers = _seconds(item, guesses), _speakers(item)
+            duration, speakers, values = _facts(item)
+        duration = duration or next((one.audio.seconds for one in guesses.values() if one.audio), None)
         self.count += 1
         for field, (found, size) in described.items():
             self.fields[field].add(found, size)
@@ -118,19 +118,30 @@ class _Totals:
             self.seconds += duration
             self.hundredths[int(duration * 100 + 1e-6)] += 1
             self.columns["duration"].add(duration)
-        for name, value in _small_values(item, fields):
-            if name in self.columns or len(self.columns) < _MOST_COLUMNS:
+        for name, value in values:
+            is_wanted = item.by_member or not fields or name.partition(".")[0] in fields
+            if is_wanted and (name in self.columns or len(self.columns) < _MOST_COLUMNS):
                 self.columns[name].add(value)
 
 
-def _small_values(item: Item, fields: Fields) -> list[tuple[str, Any]]:
-    """The values to give ranges of. A tar member that cannot be decoded gives none; shar-verify reports it."""
+def _facts(item: Item) -> tuple[float | None, list[str], list[tuple[str, Any]]]:
+    """The duration that the item lists, its speakers, and the values to give ranges of.
+
+    A tar member that cannot be decoded hides these, and is no fault here. shar-verify reports it.
+    """
     try:
-        values = list(Row(item).values())
+        row = Row(item)
+        seconds, speakers = row.listed_duration(), row.speakers()
     except manifests.MALFORMED:
-        return []
-    wanted = [(name, value) for name, value in values if name not in ("text", "duration")]
-    return [(name, value) for name, value in wanted if item.by_member or not fields or name.partition(".")[0] in fields]
+        if not item.by_member:
+            raise
+        return None, [], []
+    if seconds and not 0 < seconds < timing.MOST_SECONDS:
+        raise ValueError(f"its duration is {seconds}")
+    try:
+        return seconds, speakers, [pair for pair in row.values() if pair[0] not in ("text", "duration")]
+    except manifests.MALFORMED:
+        return seconds, speakers, []
 
 
 def _segment_info(item: Item, field: str) -> AudioInfo | None:
@@ -166,28 +177,6 @@ def _stored_size(record: Record) -> int:
 
 def _dtype_name(dtype: str) -> str:
     return f"{_DTYPES[dtype[1]]}{8 * int(dtype[2:])}" if dtype[1] in _DTYPES else {"|b1": "bool"}.get(dtype, dtype)
-
-
-def _seconds(item: Item, guesses: dict[str, Guess]) -> float | None:
-    """A cut's duration, or else that of the item's first audio."""
-    if item.cut and (seconds := timing.full_duration(item.cut) if "duration" in item.cut else 0):
-        if not 0 < seconds < 1e12:
-            raise ValueError(f"its duration is {seconds}")
-        return seconds
-    return next((found.audio.samples / found.audio.rate for found in guesses.values() if found.audio), None)
-
-
-def _speakers(item: Item) -> list[str]:
-    if item.cut and "speaker" not in item.fields:
-        named = [supervision.get("speaker") for supervision in item.cut.get("supervisions") or ()]
-        if any(named):
-            return [str(name) for name in named if name]
-    records = [item.value(field) for field in {"speaker", *item.fields} if field.partition(".")[0] == "speaker"]
-    return [
-        str(record.data) if record.encoding == VALUE else bytes(load(record.data)).decode(errors="replace").strip()
-        for record in records
-        if record and record.encoding in (VALUE, "text", "json")
-    ]
 
 
 def describe(name: str) -> dict[str, Any]:

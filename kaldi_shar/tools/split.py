@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from kaldi_shar.codecs.tokens import check_token
 from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.model.timing import MOST_SECONDS
 from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter
 from kaldi_shar.sets.expression import number_in
 from kaldi_shar.sets.keys import Numbering
@@ -98,7 +99,7 @@ class _Items:
     def _facts(self, row: Row) -> tuple[float, tuple[str, ...], list[str]]:
         check_token(row.item.key, "key")  # A list could not name it.
         seconds = number_in(row.duration()) or 0
-        if not 0 <= seconds < 1e12:
+        if not 0 <= seconds < MOST_SECONDS:
             raise ValueError(f"its duration is {seconds}")
         return seconds, tuple(row.speakers()), self._labels_of(row) if self._by else []
 

@@ -88,7 +88,7 @@ class Durations:
             kind = kind_of(record)
             if kind is WAVE or record.encoding == DEFERRED:
                 info = WAVE.describe(record)
-                return info.samples / info.rate
+                return info.seconds
             if rows is None and isinstance(kind, Array):
                 shape, known = kind.describe(record).shape, item.timing(name) or record.timing
                 if len(shape) >= (1 if self._field else 2):

@@ -211,3 +211,24 @@ def test_a_script_is_a_set_with_one_field(kind, value, field):
     write(kind, "ark,scp:a.ark,a.scp", {"k": value})
     (sample,) = ks.SampleReader("scp:a.scp")
     assert sample.keys() == {"__key__", field} and np.array_equal(sample[field], "a b" if field == "text" else value)
+
+
+def test_every_tool_finds_the_speakers_in_a_tars_json():
+    wave = ks.Wave(np.ones((1, 800), np.int16), 8000)
+    with ks.SampleWriter("tar:emilia.tar") as writer:
+        for key, speaker in (("a", "ann"), ("b", "bob")):
+            writer[key] = {"wav": wave, "json": {"speaker": speaker}}
+    assert [sample["speaker"] for sample in ks.SampleReader("tar:emilia.tar", common_names=True)] == ["ann", "bob"]
+    assert call("shar-list", "--fields=speaker", "tar:emilia.tar").stdout == b"a\tann\nb\tbob\n"
+    assert ks.SampleReader("tar,where=speaker == 'bob':emilia.tar").keys() == ["b"]
+    assert json.loads(call("shar-info", "--json", "tar:emilia.tar").stdout)["speakers"] == 2
+
+
+def test_shar_info_says_the_same_of_a_set_and_of_its_copy_in_a_tar():
+    turns = [{"start": 0, "duration": 1, "speaker": "ann"}, {"start": 1, "duration": 0.8, "speaker": "bob"}]
+    with ks.SampleWriter("shar:set/") as writer:
+        writer["a"] = {"features": np.ones((180, 4), np.float32), "supervisions": turns}
+    call("shar-copy", "shar:set/", "tar:copy.tar")
+    for name in ("shar:set/", "tar:copy.tar"):
+        info = json.loads(call("shar-info", "--json", name).stdout)
+        assert (info["speakers"], info["hours"]) == (2, pytest.approx(1.8 / 3600))

@@ -75,7 +75,7 @@ def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
         left_out.append("the alignments of supervisions")
     name = f"{_file_stem(item.key)}.{audio.extension}"
     row = {"file_name": name, "key": item.key, **_small_values(exported, fields)}
-    row["duration"] = audio.info.samples / audio.info.rate
+    row["duration"] = audio.info.seconds
     return EncodedItem(item.key, {name: audio}, {"row": row, "left_out": left_out})
 
 

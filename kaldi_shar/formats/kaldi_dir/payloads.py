@@ -85,7 +85,7 @@ class Payloads:
         used = stored = slicing.channels_used(cut, "recording", cut["recording"])
         if wave:
             rxfilename, info, offset = self._files.append("wav", name, wave.parts), wave.info, 0.0
-            duration = info.samples / info.rate
+            duration = info.seconds
         else:
             rxfilename, info = self._link_to(item, "recording", "wav-copy"), manifests.audio_info(cut["recording"])
             offset, stored = cut.get("start", 0), manifests.channels_in(cut["recording"])
@@ -93,7 +93,7 @@ class Payloads:
             duration = (min(span.stop, info.samples) - span.start) / info.rate
             self.segmented |= bool(offset) or stored != used or span.stop < info.samples - 1
         self._files.add("wav.scp", name, rxfilename)
-        self._files.add("reco2dur", name, seconds(info.samples / info.rate))
+        self._files.add("reco2dur", name, seconds(info.seconds))
         for key, _, supervision, times in utterances:
             start, end = times or (0, duration)
             named = manifests.channels_of(supervision.get("channel", []))

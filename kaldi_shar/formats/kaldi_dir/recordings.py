@@ -9,7 +9,6 @@ from kaldi_shar.codecs import riff
 from kaldi_shar.codecs.record import AudioInfo, Encoded
 from kaldi_shar.errors import DataError
 from kaldi_shar.features.segments import sample_at
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support.lazy import np
 
@@ -52,7 +51,7 @@ class Recordings:
             raise DataError(f"the segments of {recording} have different sampling rates; give --segments=false")
         if first < 0 or 2 * (first + info.samples) * (channel + info.channels) > _MOST_BYTES:
             raise DataError(f"it starts at a time that a wave of {recording} cannot hold; give --segments=false")
-        data = b"".join(map(load, wave.parts))
+        data = wave.joined()
         samples = self._spool.add(data[len(data) - 2 * info.samples * info.channels :])
         pieces.append(_Piece(first, info, channel, samples.offset))
 

@@ -15,7 +15,6 @@ from kaldi_shar.formats.kaldi_dir.tables import DataDir
 from kaldi_shar.model import side_tables
 from kaldi_shar.model.side_tables import CMVN, FILE_NAMES, SCORING, Row, SideTables
 from kaldi_shar.sets.table import repeated_key
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.lines import key_text, numbered_lines
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.support import log
@@ -41,7 +40,7 @@ def read_side_tables(folder: DataDir) -> SideTables:
 
 def _matrix(loader: Loader, key: str, rxfilename: bytes, path: str, number: int) -> bytes:
     record = loader.record(key, key_text(rxfilename), path, number)
-    return b"".join(map(load, DOUBLE_MATRIX.convert(record, KALDI_BINARY).parts))
+    return DOUBLE_MATRIX.convert(record, KALDI_BINARY).joined()
 
 
 def _keyed_rows(path: str, name: str) -> list[Row]:

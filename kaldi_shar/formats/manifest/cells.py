@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kaldi_shar.errors import DataError
+from kaldi_shar.model.timing import MOST_SECONDS
 from kaldi_shar.support import log
 
 # No leading zero or plus sign, and few enough digits for a float: anything else is an id, such as 007.
@@ -75,6 +76,6 @@ def seconds(value: Any, column: str, decimal_comma: bool) -> float | None:
         time = float(text)
     except ValueError:
         time = math.nan
-    if not (0 <= time < 1e12 or time == -1):
+    if not (0 <= time < MOST_SECONDS or time == -1):
         raise DataError(f"{column} is '{value}', which is not a time; write it in seconds, or rename the column")
     return None if time == -1 else time

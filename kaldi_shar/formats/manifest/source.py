@@ -103,7 +103,7 @@ class AudioRows(ListedSource):
         row = _unpacked(data)
         wants_audio = fields is None or "recording" in fields
         audio = self._audio(key, row) if wants_audio or self._must_measure else None
-        duration = audio.info.samples / audio.info.rate if audio else row.duration
+        duration = audio.info.seconds if audio else row.duration
         values = row.values if row.sheet is None else self.sheets[row.sheet].typed(row.values)
         recording_id = stem_of(row.path) if row.span else None
         return row_item(

@@ -68,7 +68,7 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
     exported, left_out = export_recording(item, codecs)
     cut, audio = exported.cut or {}, exported.fields["recording"]
     member = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", item.key) + "." + audio.extension
-    row: dict[str, Any] = {"audio_filepath": member, "duration": audio.info.samples / audio.info.rate, "id": item.key}
+    row: dict[str, Any] = {"audio_filepath": member, "duration": audio.info.seconds, "id": item.key}
     labels = labels_of(exported)
     row |= {"lang" if field == "language" else field: value for field, value in labels.items()}
     if _needs_supervisions(cut):

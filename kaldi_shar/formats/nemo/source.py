@@ -21,6 +21,7 @@ from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISIONS, checking
+from kaldi_shar.model.timing import MOST_SECONDS
 from kaldi_shar.sets.keys import Numbering, Seen
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
@@ -113,7 +114,7 @@ def _tars_beside(manifest: str) -> list[Shard]:
 
 
 def _seconds(name: str, value: Any) -> float | None:
-    if value is not None and (type(value) not in (int, float) or not 0 <= value < 1e12):
+    if value is not None and (type(value) not in (int, float) or not 0 <= value < MOST_SECONDS):
         raise DataError(f"its {name} is {value!r}, which is no time in seconds; correct it")
     return value  # type: ignore[no-any-return]
 

@@ -10,7 +10,7 @@ import pyarrow as pa
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.audio_samples import Samples
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Payload, load
+from kaldi_shar.streams.files import Payload
 from kaldi_shar.support.lazy import np
 
 Holds = Literal["file", "samples", "bytes", "array", "plain", "other"]
@@ -78,7 +78,7 @@ def _wave(value: Any) -> bytes | None:
     if not isinstance(rate, int) or rate < 1 or samples.ndim > 2 or samples.dtype.kind != "f":
         raise DataError("decoded audio needs an array of floats and a sampling_rate; mend the row")
     channels_last = np.ascontiguousarray(np.atleast_2d(samples).T, np.float32)
-    return b"".join(map(load, audio.encode("", Samples(channels_last, rate), "wav").parts))
+    return audio.encode("", Samples(channels_last, rate), "wav").joined()
 
 
 def cell(value: Any) -> Cell:

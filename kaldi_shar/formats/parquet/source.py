@@ -23,6 +23,7 @@ from kaldi_shar.model.common_names import attach_payload
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.timing import MOST_SECONDS
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
@@ -162,7 +163,7 @@ class ParquetSource(ListedSource):
         if key is None:
             raise DataError(f"its {columns.roles['key']} is empty; mend it, or name another column with key=")
         duration, cut = columns.get(row, "duration"), row.get(layout.CUT)
-        duration = duration if isinstance(duration, int | float) and 0 < duration < 1e12 else None
+        duration = duration if isinstance(duration, int | float) and 0 < duration < MOST_SECONDS else None
         data = jsontext.dumps([*at, duration, columns.labels(row), columns.values(row), cut])
         if not seen.add(key):
             raise repeated_key()._at(place(self._origin(at[0], at[3]), key))

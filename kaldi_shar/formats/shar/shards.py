@@ -13,7 +13,6 @@ from kaldi_shar.formats.shar.entries import entries, parse_cut
 from kaldi_shar.formats.shar.layout import STAGED, staged_layout
 from kaldi_shar.formats.shar.lookup import zipped_lines
 from kaldi_shar.model.item import EncodedItem
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
 from kaldi_shar.support.closing import Closing
@@ -82,7 +81,7 @@ class ShardWriter(Closing):
         if tar is None:
             line = jsontext.dumps({"cut_id": key})
             if value is not None:
-                line = b"%s,%s:%s}" % (line[:-1], jsontext.dumps(field), b"".join(map(load, value.parts)))
+                line = b"%s,%s:%s}" % (line[:-1], jsontext.dumps(field), value.joined())
             self._outputs[field].write(line + b"\n")
             return
         check_member_key(key)

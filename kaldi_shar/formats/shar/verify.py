@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from kaldi_shar.codecs.arrays import ARRAY
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.record import place
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.formats.shar import layout, rows, side_file
@@ -38,7 +39,7 @@ def _check_value(item: Item, field: str, deep: bool) -> None:
         item.value(field)
         if deep:
             WAVE.decode(record)
-    elif record.encoding in ("npy", "llc"):
+    elif record.encoding in ARRAY_ENCODINGS:
         (ARRAY.decode if deep else ARRAY.describe)(record)
 
 

@@ -30,7 +30,6 @@ from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVIS
 from kaldi_shar.sets.sink import SampleSink
 from kaldi_shar.sets.table import TableSink, check_key, repeated_key
 from kaldi_shar.specifier import Specifier
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.tar.archive import check_member_key
 from kaldi_shar.support.closing import harmless
@@ -241,7 +240,7 @@ def _info(item: Encoded) -> Any:
 
 def _record(item: Encoded) -> Record:
     """The item as a reader of the set would find it."""
-    data = b"".join(map(load, item.parts))
+    data = item.joined()
     if item.extension == "json":
         return Record(item.key, VALUE, jsontext.loads(data), "")
     return Record(item.key, "audio" if isinstance(item.info, AudioInfo) else item.extension, data, "")

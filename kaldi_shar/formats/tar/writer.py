@@ -18,7 +18,7 @@ from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, split_locations, unescape
 from kaldi_shar.streams import output
-from kaldi_shar.streams.files import Payload, Span, load, open_file
+from kaldi_shar.streams.files import Payload, Span, open_file
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import Output
@@ -292,7 +292,7 @@ class _ColumnTarget(_FolderTarget):
         self._first[self._position] = len(self._waiting)
         self._waiting.append(len(members))
         for suffix, member in members.items():
-            span = self._spool.add(b"".join(map(load, member.parts)))
+            span = self._spool.add(member.joined())
             self._waiting.extend((self._numbers.setdefault(suffix, len(self._numbers)), span.offset, span.size))
 
     def _end(self) -> None:
