@@ -98,7 +98,7 @@ class Job:
         if not (self._archive and isinstance(script, Script) and script.is_local) or reader.spec.permissive:
             self._write_records(islice(read_all(reader), most))
             return
-        load = partial(_load_script, Loader(reader.kind, sequential=True), script.name)
+        load = partial(_load_script, script.sequential_loader(), script.name)
         self._write_listing(_Listing(islice(script.entries(), most), load, script.estimate), self._archive)
 
     def write_lines(self, reader: Reader) -> None:

@@ -17,7 +17,8 @@ from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.files import File, Payload, Recent, Span, is_seekable, open_file
 from kaldi_shar.streams.names import is_url, parse_rxfilename
-from kaldi_shar.streams.pins import ArchivePins
+from kaldi_shar.streams.pins import ArchivePins, ListPin
+from kaldi_shar.streams.pipes import check_allowed
 from kaldi_shar.streams.reader import Reader, from_file, open_input
 from kaldi_shar.support import settings
 from kaldi_shar.support.skips import Skips
@@ -51,12 +52,6 @@ def parse_lines(numbered: Iterable[tuple[int, bytes]], name: str, skips: Skips) 
             skips.add(error._at(place(name, lines.key_text(words[0]), number)))
 
 
-def check_command(command: str) -> None:
-    from kaldi_shar.streams.pipes import check_allowed
-
-    check_allowed(command)
-
-
 def quick_run(kind: Kind, data: bytes, at: int, longest_key: int, longest_record: int) -> tuple[Run, int] | None:
     """As `Kind.take_run`, if the keys are plain and no limit is in reach."""
     taken = kind.take_run(data, at) if len(data) <= longest_record else None
@@ -82,21 +77,23 @@ def _member_at(file: File, offset: int) -> tuple[str, Payload] | None:
 
 
 class Loader:
-    """Fetches the objects that rxfilenames point at, with few files open. `sequential` streams URLs."""
+    """Fetches the objects that rxfilenames point at, with few files open.
 
-    def __init__(self, kind: Kind, sequential: bool = False) -> None:
+    `sequential` streams URLs. `script` is the file that the rxfilenames come from, to notice its being replaced.
+    """
+
+    def __init__(self, kind: Kind, sequential: bool = False, script: ListPin | None = None) -> None:
         self._kind = kind
         self._floats = kind if type(kind) is Floats else None  # Its subclasses, HTK and Sphinx, have other headers.
         self._sequential = sequential
         self._files = Recent(16)
-        self._pins = ArchivePins()
+        self.script, self._pins = script, ArchivePins(script)
         self._reader: Reader | None = None
         self._local: File | None = None  # The local archive that was used last.
         self._last: tuple[str, _Fetched] | None = None
         self._member_keys: MemberKeys | None = None
 
     def record(self, key: str, rxfilename: str, origin: str, line: int = 0) -> Record:
-        self._pins.note_script(origin)
         try:
             if payload := self._fetch_floats(rxfilename):
                 return Record(key, "kaldi", payload, origin, line)
@@ -208,8 +205,10 @@ class Loader:
         if offset is not None and (target in self._files or is_seekable(target)):
             return self._at_offset(target, offset)
         if kind == "command":
-            check_command(target)
+            check_allowed(target)
         with open_input(name) as reader:
+            if reader.file:
+                self._pins.check_listed(reader.file)
             start = lines.key_bytes(key) + b" "
             if offset is None and not key.isdigit() and self._kind.field != "text" and reader.peek(len(start)) == start:
                 raise DataError("this points at an archive but gives no offset; add it, as in FILE.ark:17")

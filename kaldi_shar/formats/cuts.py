@@ -27,6 +27,7 @@ from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Location, Specifier, escape
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.database import scratch_database
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
@@ -59,7 +60,10 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
         cuts = _of_supervisions(paths[0], paths[1], skips)
     else:
         cuts = _trimmed(paths[0], skips) if trim == "true" else _objects(paths[0], skips)
-    return CutsSource(paths[-1], cuts, spec.given.get("root"), skips, reading)
+    pins = [ListPin(path) for path in paths]
+    source = CutsSource(paths[-1], cuts, spec.given.get("root"), skips, reading)
+    source.list_pins = pins
+    return source
 
 
 class CutsSource(ListedSource):
@@ -82,9 +86,9 @@ class CutsSource(ListedSource):
                 continue
             unit, number = where.split()
             if not seen.add(key):
-                self.flush()
-                first = next(position for position, other in enumerate(self.keys()) if other == key)
-                raise repeated_key()._at(f"{place(f'{path}, {where}', key)} (and {unit} {numbers[first]})")
+                first = "" if skips.permissive else f" (and {unit} {numbers[self.first_position(key)]})"
+                skips.add(repeated_key()._at(place(f"{path}, {where}", key) + first))
+                continue
             self.add(key, jsontext.dumps(line), recording)
             numbers.append(int(number))
         self.flush()

@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.loader import Line, Loader, check_command, parse_lines, script_lines
+from kaldi_shar.codecs.loader import Line, Loader, parse_lines, script_lines
 from kaldi_shar.codecs.record import Encoded, Form, Record, place
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError, MissingKeyError, UsageError
@@ -17,6 +17,8 @@ from kaldi_shar.streams import lines
 from kaldi_shar.streams.files import Span
 from kaldi_shar.streams.names import parse_wxfilename
 from kaldi_shar.streams.output import Output, open_output
+from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.pipes import check_allowed
 from kaldi_shar.streams.reader import from_file, open_input
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support.skips import Skips
@@ -42,14 +44,18 @@ def _index(script: Iterable[Line], name: str, ordered: bool) -> dict[str, tuple[
 class Script(Table):
     def __init__(self, spec: Specifier, kind: Kind, skips: Skips) -> None:
         self._spec, self._kind, self._skips = spec, kind, skips
+        self._pin = ListPin(spec.name)
         self._reader = open_input(spec.name)
         self._file = self._reader.file
         self._entries: dict[str, tuple[int, str]] | None = None
-        self._loader = Loader(kind)
+        self._loader = Loader(kind, script=self._pin)
         self._count: int | None = None
         self.name = self._reader.name
         self.forkable = self._file is not None
         self.is_local = self._reader.is_local
+
+    def sequential_loader(self) -> Loader:
+        return Loader(self._kind, sequential=True, script=self._pin)
 
     def entries(self) -> Iterator[Line]:
         if not self._spec.job:
@@ -67,13 +73,13 @@ class Script(Table):
 
     def records(self, wanted: Wanted = None) -> Iterator[Record]:
         script = (line for line in self.entries() if wanted is None or wanted(line[1]))
-        return self._load(Loader(self._kind, sequential=True), script)
+        return self._load(self.sequential_loader(), script)
 
     def blocks(self) -> Iterator[Record | Run]:
         if not self._file or self._spec.job:
             yield from self.records()
             return
-        loader, numbered = Loader(self._kind, sequential=True), lines.numbered_lines(self._reader)
+        loader, numbered = self.sequential_loader(), lines.numbered_lines(self._reader)
         singly = 1  # Lines to load one by one before another try. It grows while runs do not repay their reading.
         while batch := list(islice(numbered, _BATCH_LINES)):
             script, at = [line for _, line in batch], 0
@@ -154,7 +160,7 @@ class _ListedFiles(TableSink):
         number, target = self._targets[item.key]
         try:
             if target.startswith("|"):
-                check_command(target[1:])
+                check_allowed(target[1:])
             with open_output(target) as output:
                 for part in item.parts:
                     output.write(part)

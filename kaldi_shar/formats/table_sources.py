@@ -22,6 +22,7 @@ from kaldi_shar.sets.listed import ListedSource, file_of
 from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fields, FieldType, Positions, Reading, Source
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.files import load
+from kaldi_shar.streams.pins import ListPin, replaced
 from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support.skips import Skips
 
@@ -69,6 +70,7 @@ class _OneField:
 class ScriptSource(ListedSource):
     def __init__(self, spec: Specifier, skips: Skips, reading: Reading) -> None:
         super().__init__(spec.source, skips)
+        self.list_pins = [ListPin(spec.name)]
         with open_input(spec.name) as reader:
             self._origin = reader.name
             for number, key, rxfilename in script_lines(reader, skips):
@@ -102,6 +104,7 @@ class ArchiveSource(Source):
 
     def __init__(self, spec: Specifier, skips: Skips, reading: Reading) -> None:
         super().__init__(spec.source, skips)
+        self._path, self.list_pins = spec.name, [ListPin(spec.name)]
         self._open = partial(ark.open_table, spec._replace(sorted=False), reading.kind or UNKNOWN)
         self._table = self._open(skips)
         self.seekable = self._table.forkable
@@ -121,6 +124,10 @@ class ArchiveSource(Source):
     def _positions(self) -> dict[str, int]:
         return {key: position for position, key in enumerate(self._keys)}
 
+    def _check_archive(self) -> None:
+        if any(pin.has_changed() for pin in self.list_pins):
+            raise replaced(self._path)
+
     def shard_sizes(self) -> list[int]:
         return [len(self._keys)]
 
@@ -131,6 +138,7 @@ class ArchiveSource(Source):
         return self._positions.get(key)
 
     def find(self, key: str, fields: Fields = None) -> Item | None:
+        self._check_archive()
         record = self._table.find(key)
         return None if record is None else self._field.item(record, fields)
 
@@ -142,6 +150,7 @@ class ArchiveSource(Source):
             return super().read(positions, fields)
         if self.seekable:
             self._streamed = self._open(self.skips)
+            self._check_archive()
         records = self._streamed.records() if self.seekable else chain(self._first, self._records)
         return enumerate(self._field.item(record, fields) for record in records)
 

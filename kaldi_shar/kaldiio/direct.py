@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 
 from kaldi_shar.streams.files import File
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.tar.headers import BLOCK
 from kaldi_shar.support import settings
 
@@ -77,8 +78,11 @@ def large_records(file: File) -> Generator[tuple[str, Any], None, int]:
     return offset
 
 
-def read_directly(rxfilename: str) -> Any:
-    """The value that `FILE` or `FILE:offset` holds, or None if it has to be read the usual way."""
+def read_directly(rxfilename: str, script: ListPin | None = None) -> Any:
+    """The value that `FILE` or `FILE:offset` holds, or None if it has to be read the usual way.
+
+    `script` is the one that lists it, which may have been replaced together with the file.
+    """
     name = _PLAIN_NAME.fullmatch(rxfilename)
     if not name:
         return None
@@ -88,6 +92,8 @@ def read_directly(rxfilename: str) -> Any:
     try:
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):  # Even opening a FIFO would disturb its writer.
+            return None
+        if script and status.st_mtime_ns > script.written and script.has_changed():
             return None
         descriptor = os.open(path, os.O_RDONLY)
         try:

@@ -21,6 +21,7 @@ from kaldi_shar.kaldiio.direct import read_directly
 from kaldi_shar.kaldiio.names import FileOrName, open_reader
 from kaldi_shar.specifier import Specifier, parse_rspecifier
 from kaldi_shar.streams import lines
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import Reader
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
@@ -80,7 +81,7 @@ def script_entries(reader: Reader, separator: str | None) -> Iterator[Line]:
 
 
 def load_entry(loader: Loader, key: str, rxfilename: str, script: str, line: int) -> Any:
-    value = read_directly(rxfilename)
+    value = read_directly(rxfilename, loader.script)
     return DETECTED.value(loader.record(key, rxfilename, script, line)) if value is None else value
 
 
@@ -97,10 +98,10 @@ class Script(MutableMapping[str, Any]):
 
     def __init__(self, file: FileOrName, separator: str | None) -> None:
         self._entries: dict[str, tuple[int, str]] = {}
-        self._loader = Loader(DETECTED)
         repeated = []
         with open_reader(file) as reader:
             self._name = reader.name
+            self._loader = Loader(DETECTED, script=ListPin(reader.name))
             for number, key, target in script_entries(reader, separator):
                 if key in self._entries:
                     repeated.append(key)
@@ -108,7 +109,7 @@ class Script(MutableMapping[str, Any]):
         _warn_of_repeats(self._name, repeated)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_loader": Loader(DETECTED)}
+        return {**vars(self), "_loader": Loader(DETECTED, script=self._loader.script)}
 
     def __getitem__(self, key: str) -> Any:
         if key not in self._entries:

@@ -19,6 +19,7 @@ from kaldi_shar.kaldiio.decoding import DETECTED
 from kaldi_shar.kaldiio.direct import SMALL_RECORD, large_records, read_directly
 from kaldi_shar.kaldiio.names import FileOrName, binary_side, can_seek, check_endian, for_reading, name_of, open_reader
 from kaldi_shar.specifier import Specifier, is_specifier, parse_rspecifier
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import Reader
 from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Closing
@@ -91,7 +92,7 @@ def _from_archive(reader: Reader) -> Pairs:
 
 
 def _from_script(reader: Reader, separator: str | None) -> Pairs:
-    loader = Loader(DETECTED, sequential=True)
+    loader = Loader(DETECTED, sequential=True, script=ListPin(reader.name))
     for number, key, target in mappings.script_entries(reader, separator):
         yield key, mappings.load_entry(loader, key, target, reader.name, number)
 

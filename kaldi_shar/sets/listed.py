@@ -87,6 +87,11 @@ class ListedSource(Source):
         key, _, row = self._spool.file.read(start, self._offsets[position + 1] - start).partition(b"\0")
         return key_text(key), row
 
+    def first_position(self, key: str) -> int:
+        """For the message about a repeated key. It reads every row, which is too slow to do for each of many."""
+        self.flush()
+        return next(position for position, other in enumerate(self.keys()) if other == key)
+
     def count(self) -> int:
         return len(self._offsets) - 1
 
@@ -94,7 +99,10 @@ class ListedSource(Source):
         return sizes_of_runs(self.count(), RUN_SIZE)
 
     def at(self, position: int, fields: Fields = None) -> Item:
-        return self.item(*self.row(position), fields)
+        try:
+            return self.item(*self.row(position), fields)
+        finally:  # After a fault too, which `p` would otherwise skip.
+            self.check_not_replaced(position)
 
     def keys(self) -> Iterator[str]:
         return (self.row(position)[0] for position in range(self.count()))

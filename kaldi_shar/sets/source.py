@@ -13,6 +13,7 @@ from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, Replac
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SideTables
 from kaldi_shar.streams.lines import key_bytes
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.support.skips import Skips
 
 Fault = KaldiSharError  # It takes the place of an item that cannot be read.
@@ -34,6 +35,7 @@ class Reading(NamedTuple):
         only_field: What to call that one field, in place of its common name.
         include: Fields that the user asked for, which the format might not offer by itself.
         exclude: Fields that will not be read, so that their files need not be in order.
+        timed: Whether arrays must carry their `timing` even where the cut that tells it is not among the fields read.
     """
 
     member_fn: MemberFn | None = None
@@ -41,6 +43,7 @@ class Reading(NamedTuple):
     only_field: str | None = None
     include: Collection[str] = ()
     exclude: Collection[str] = ()
+    timed: bool = False
 
 
 class Source:
@@ -59,6 +62,7 @@ class Source:
         left_out: What the source holds that is no part of any item.
         shard_count: The number of shards, where the format counts them.
         has_lines: Whether the field LINES describes each item whole, so that a copy need not open its payloads.
+        list_pins: The files that say where the payloads lie, if those are in other files. See `check_not_replaced`.
     """
 
     seekable = True
@@ -68,6 +72,7 @@ class Source:
     folders: Sequence[str] = ()
     left_out: Sequence[str] = ()
     shard_count: int | None = None
+    list_pins: Sequence[ListPin] = ()
     reopen: Callable[[], Source] | None = None  # `formats.open_source` sets this for pickling.
 
     def __init__(self, name: str, skips: Skips) -> None:
@@ -122,6 +127,12 @@ class Source:
         """The files, other than its own listing, that an item is read from. Resumed work checks them for changes."""
         return ()
 
+    def check_not_replaced(self, position: int) -> None:
+        """Raise if an item's `input_files` belong to a set that has replaced this one. Call it after opening them."""
+        for pin in self.list_pins:
+            if pin.has_changed():
+                pin.check(self.input_files(position))
+
     def state(self) -> str:
         """A digest that changes when the listing of the items does."""
         return ""
@@ -146,11 +157,14 @@ class Source:
         pass
 
     def __reduce_ex__(self, protocol: Any) -> Any:
-        return super().__reduce_ex__(protocol) if self.reopen is None else (_reopened, (self.reopen, self.state()))
+        if self.reopen is None:
+            return super().__reduce_ex__(protocol)
+        return _reopened, (self.reopen, self.state(), self.list_pins)
 
 
-def _reopened(reopen: Callable[[], Source], state: str) -> Source:
+def _reopened(reopen: Callable[[], Source], state: str, list_pins: Sequence[ListPin]) -> Source:
     source = reopen()
+    source.list_pins = list_pins
     if source.state() != state:
         raise ReplacedError(f"{source.name} has changed since it was opened; open it again")
     return source

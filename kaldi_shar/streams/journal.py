@@ -10,12 +10,12 @@ from typing import Any, NamedTuple
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.streams import disk
+from kaldi_shar.streams.names import PRIVATE
 from kaldi_shar.support.lazy import lazy_module
 
 json = lazy_module("json")
 
 VERSION = 1
-PRIVATE = ".kaldi-shar"  # The subfolder for the lock, the journal and the work, unless a format names another.
 STAGED = ".new"  # Ends the name of an unpublished file, since other tools would pick up one that ends in .tar.
 
 

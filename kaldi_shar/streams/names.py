@@ -10,6 +10,7 @@ from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import is_specifier
 
 PathLike = str | os.PathLike[str]
+PRIVATE = ".kaldi-shar"  # The subfolder for the lock, the journal and the work, unless a format names another.
 _SPACE = " \t\r\n\f\v"
 _URL = re.compile(r"(s3|s3a|gs|gcs|https?|az|abfss?)://", re.I)
 

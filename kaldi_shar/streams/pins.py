@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import os
 import stat
+import time
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from kaldi_shar.errors import KaldiSharError, ReplacedError
-from kaldi_shar.streams.files import File
+from kaldi_shar.streams.files import File, identity
+from kaldi_shar.streams.names import PRIVATE
 from kaldi_shar.support.checksum import crc32
 
 _HEAD = 1 << 12
@@ -51,19 +54,67 @@ def pin_at(path: str) -> Pin | None:
 
 
 def replaced(name: str) -> ReplacedError:
-    return ReplacedError(f"{name} was replaced while it was being read; open the table again")
+    return ReplacedError(f"{name} was replaced while it was being read; open it again")
+
+
+def _inode(path: str) -> int | None:
+    try:
+        return os.stat(path).st_ino
+    except OSError:
+        return None
+
+
+class ListPin:
+    """A file that lists a set's payloads, such as a script or a manifest. Make it before reading the file.
+
+    The list alone may be rewritten, as by sorting it. A payload that was written later than the list, when the list is
+    no longer the same, belongs to the set that has taken the place of this one. A name that is no local file is never
+    found to have changed, unless the file is `awaited`: then its appearing is the change.
+    """
+
+    def __init__(self, path: str, awaited: bool = False) -> None:
+        self._pin = pin_at(path)
+        self._is_watched = awaited or self._pin is not None
+        self.written = self._pin.modified if self._pin else time.time_ns()
+        self._path = os.path.abspath(path) if self._is_watched else path
+        self._folder = os.path.join(os.path.dirname(self._path), "")
+        self._folder_inode = _inode(self._folder)
+
+    def has_changed(self) -> bool:
+        """A deleted list counts only while its folder is being published, since it may have been a temporary one."""
+        if not self._is_watched:
+            return False
+        try:
+            status = os.stat(self._path)
+        except OSError:
+            return os.path.exists(os.path.join(self._folder, PRIVATE, "journal"))
+        if self._pin is None:
+            return True
+        return identity(status) != self._pin[:3] and not self._pin.holds_at(self._path)
+
+    def check(self, payloads: Iterable[str]) -> None:
+        """Raise if one of these paths is of another set. Call it only if the list `has_changed`."""
+        has_moved = _inode(self._folder) != self._folder_inode  # Renaming a folder leaves its files' times alone.
+        for path in payloads:
+            try:
+                is_newer = os.stat(path).st_mtime_ns > self.written
+            except (OSError, ValueError):
+                continue
+            if is_newer or (has_moved and os.path.abspath(path).startswith(self._folder)):
+                raise replaced(path)
 
 
 class ArchivePins:
-    """The archives that the offsets of one script point into."""
+    """The files that the lines of one script point at."""
 
-    def __init__(self) -> None:
+    def __init__(self, script: ListPin | None) -> None:
         self._archives: dict[str, Pin] = {}
-        self._script: tuple[str, Pin | None] | None = None
+        self._script = script
 
-    def note_script(self, path: str) -> None:
-        if self._script is None:
-            self._script = path, pin_at(path)
+    def check_listed(self, file: File) -> None:
+        """Whether a file that was just opened is still the one that the script meant."""
+        if self._script and self._script.has_changed():
+            self._script.check([file.name])
 
     def check(self, file: File) -> None:
         """Call it for each use of an archive, since Kaldi's programs write over a file that is open."""
@@ -71,11 +122,7 @@ class ArchivePins:
             return
         pin = self._archives.get(file.name)
         if pin is None:
-            pin = pin_of(file)
-            # An archive that is newer than the script's lines belongs to the script that has taken its place.
-            path, script = self._script or ("", None)
-            if script and pin.modified > script.modified and not script.holds_at(path):
-                raise replaced(file.name)
-            self._archives[file.name] = pin
+            self.check_listed(file)
+            self._archives[file.name] = pin_of(file)
         elif not pin.holds_for(file):
             raise replaced(file.name)

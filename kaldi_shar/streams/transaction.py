@@ -22,8 +22,8 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from kaldi_shar.errors import DataError, ExistsError, StreamError, UsageError
 from kaldi_shar.streams import disk, journal, locks
 from kaldi_shar.streams.files import identity
-from kaldi_shar.streams.journal import PRIVATE, STAGED, Journal
-from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.journal import STAGED, Journal
+from kaldi_shar.streams.names import PRIVATE, is_url
 from kaldi_shar.streams.output import FileOutput, Output, write_file
 from kaldi_shar.support import log
 from kaldi_shar.support.closing import Closing, note_replaced

@@ -316,3 +316,9 @@ def test_two_waves_in_one_file_are_refused():
     assert len(kaldiio.load_mat("one.wav")[1]) == 900
     with pytest.raises(KaldiSharError, match="several audio files"):
         kaldiio.load_mat("two.wav")
+
+
+def test_write_helper_says_that_audio_did_not_fit_its_codec():
+    samples = np.random.default_rng(0).uniform(-0.3, 0.3, 1600).astype(np.float32)
+    with pytest.warns(UserWarning, match="stored as wav"), kaldiio.WriteHelper("shar,codec=flac:s/") as writer:
+        writer["a"] = 16000, samples

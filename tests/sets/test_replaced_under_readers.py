@@ -1,6 +1,7 @@
 """A reader whose files are replaced goes on in the old state or stops. It never gives values of both."""
 
 import multiprocessing
+import os
 import pickle
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from sets import write
 from tools import peer
 
 import kaldi_shar as ks
+from kaldi_shar import kaldiio
 
 KEYS = [f"k{at:02d}" for at in range(40)]
 TARGETS = {"shar:s/": "shar,shard-size=1,mode=replace:s/", "tar:t/": "tar,shard-size=1:t/"}
@@ -112,3 +114,38 @@ def test_an_archive_may_grow_or_be_touched():
     with open("0.ark", "ab") as archive:
         archive.write(b"more [ 1 ]\n")
     assert len(list(matrices)) == len(KEYS) - 1
+
+
+@pytest.mark.parametrize("reading", [ks.SequentialMatrixReader, ks.RandomAccessMatrixReader, kaldiio.load_scp])
+def test_a_script_and_its_archive_are_replaced_before_the_first_value_is_read(reading):
+    write("Matrix", "ark,scp:a.ark,a.scp", values(1))
+    os.utime("a.scp", (1e9, 1e9))
+    reader = reading("a.scp" if reading is kaldiio.load_scp else "scp:a.scp")
+    write("Matrix", "ark,scp:a.ark,a.scp", values(2, KEYS[1:]))
+    with pytest.raises(ks.KaldiSharError, match=r"a\.ark was replaced"):
+        dict(reader) if reading is ks.SequentialMatrixReader else reader[KEYS[0]]
+
+
+@pytest.mark.parametrize("rspecifier", ["scp:data/feats.scp", "kaldi:data"])
+@pytest.mark.parametrize("removes", [False, True])
+def test_the_script_alone_may_be_rewritten_or_removed(rspecifier, removes):
+    write_archives(1, 2)
+    samples, matrices = ks.SampleReader(rspecifier), by_key(rspecifier)
+    if removes:
+        os.remove("data/feats.scp")
+    else:
+        Path("new.scp").write_text("".join(Path("data/feats.scp").read_text().splitlines(keepends=True)[1:]))
+        Path("new.scp").replace("data/feats.scp")
+    assert [sample["features"][0, 0] for sample in samples] == [matrix[0, 0] for matrix in matrices] == [1] * len(KEYS)
+
+
+def test_a_folder_that_was_made_earlier_takes_the_place_of_a_data_directory():
+    for state, folder in ((2, "next"), (1, "data")):
+        os.mkdir("data")
+        write("Matrix", "ark,scp:data/feats.ark,data/feats.scp", values(state))
+        os.rename("data", folder)
+    matrices = by_key("kaldi:data")
+    os.rename("data", "previous")
+    os.rename("next", "data")
+    with pytest.raises(ks.KaldiSharError, match="replaced"):
+        next(matrices)

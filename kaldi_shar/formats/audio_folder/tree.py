@@ -16,6 +16,7 @@ from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.source import Reading
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.streams.transaction import settle
 from kaldi_shar.support import log
@@ -61,7 +62,9 @@ def read_tree(top: str, given: Mapping[str, str], skips: Skips, reading: Reading
     if is_url(top):
         raise UsageError(f"audio: reads a local folder; download {top}, or list its files in a manifest")
     settle(top)
-    tree = _Tree(top, given, AudioRows(top, skips, reading))
+    source = AudioRows(top, skips, reading)
+    source.list_pins = [ListPin(os.path.join(top, _METADATA[0]), awaited=True)]  # The one that our writer makes.
+    tree = _Tree(top, given, source)
     for folder in walk(top):
         tree.add(folder)
     return tree.finish()

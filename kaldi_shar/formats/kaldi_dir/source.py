@@ -59,6 +59,7 @@ class KaldiSource(Source):
         self._last_recording = LastRecording()
         self._warned_of_frames = False
         self._dir = DataDir(folder, skips)
+        self.list_pins = self._dir.pins
         self._stated_shift = frame_shift or self._dir.frame_shift()
         self._frame_shift = self._stated_shift or timing.DEFAULT_SHIFT
         if "wav.scp" in self._dir.files and "recording" not in reading.exclude:
@@ -128,6 +129,13 @@ class KaldiSource(Source):
         return {name: value for name in names if (value := columns[name].value(position)) is not None}
 
     def at(self, position: int, fields: Fields = None) -> Item:
+        try:
+            return self._item(position, fields)
+        finally:  # After a fault too, which `p` would otherwise skip.
+            if fields is None or not self._scripts.keys().isdisjoint(fields):
+                self.check_not_replaced(position)
+
+    def _item(self, position: int, fields: Fields) -> Item:
         key = key_text(self._dir.key(position))
         wanted = [field for field in self._scripts if fields is None or field in fields]
         values = self._values(position, wanted)

@@ -11,6 +11,7 @@ from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.formats.kaldi_dir.column import Column
 from kaldi_shar.model.side_tables import is_side_table
 from kaldi_shar.streams import disk, lines, transaction
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
@@ -48,6 +49,7 @@ class DataDir:
 
     def __init__(self, folder: str, skips: Skips) -> None:
         self.folder, self.files = folder, files_in(folder)
+        self.pins = [ListPin(self.path(name)) for name in ("wav.scp", "feats.scp") if name in self.files]
         self._skips = skips
         if not {"wav.scp", "feats.scp"} & set(self.files):
             is_set = any(name.startswith("cuts.") for name in self.files)

@@ -10,6 +10,7 @@ from kaldi_shar.formats.paths import input_names
 from kaldi_shar.sets.source import Reading, Source
 from kaldi_shar.specifier import Location, Specifier
 from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support.skips import Skips
 
@@ -26,6 +27,7 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
     folder = os.path.dirname(name) if os.path.isfile(name) or is_url(name) else ""
     source = AudioRows(name, skips, reading)
     source.folders = [folder or "."] if os.path.isfile(name) else []
+    source.list_pins = [ListPin(name)]
     with open_input(name) as reader:
         manifest = ManifestFile(read_rows(reader, name, spec.given, skips), name, folder, spec.given, skips)
         manifest.add_to(source)

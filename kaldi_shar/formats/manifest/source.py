@@ -85,10 +85,8 @@ class AudioRows(ListedSource):
 
     def _repeated(self, key: str, key_is_stem: bool) -> DataError:
         first = ""
-        if not self.skips.permissive:  # This search is too slow to make for each of many repeats.
-            self.flush()
-            rows = map(self.row, range(self.count()))
-            first = f" (the first is {next(_unpacked(row).origin for other, row in rows if other == key)})"
+        if not self.skips.permissive:
+            first = f" (the first is {_unpacked(self.row(self.first_position(key))[1]).origin})"
         if key_is_stem:
             remedy = "give key=path (--key=path) to put the folders into the keys, or remove one"
             return DataError(f"the key {key} comes from two files of that name{first}; {remedy}")

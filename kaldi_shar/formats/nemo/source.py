@@ -29,6 +29,7 @@ from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Location, Specifier, escape, unescape
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.files import File, Recent, Span
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.transaction import settle
@@ -125,6 +126,7 @@ class NemoSource(ListedSource):
             raise UsageError(f"{spec.source}: write nemo:DIR or nemo:MANIFEST,TARS, and chain several sets with ::")
         super().__init__(unescape(locations[0].name), skips)
         self._manifests = _manifests(locations[0].name)
+        self.list_pins = [ListPin(self._manifests[0])]
         tars = _files(locations[1].name) if len(locations) > 1 else _tars_beside(self._manifests[0])
         self._tars = {_number_in(tar.name) or 0: tar for tar in tars}
         if len(self._tars) < len(tars):

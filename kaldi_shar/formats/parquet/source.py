@@ -31,6 +31,7 @@ from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Location, Specifier, escape, unescape
 from kaldi_shar.streams.files import Span, open_file
 from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
 
@@ -77,6 +78,7 @@ class ParquetSource(ListedSource):
         super().__init__(input_names(spec, locations)[0], skips)
         self._groups = Groups(_find(locations[0].name))
         self.folders = list(dict.fromkeys(os.path.dirname(shard.name) or "." for shard in self._groups.shards))
+        self.list_pins = [ListPin(self._groups.shards[0].name)]  # The first file stands for all of them.
         self._sizes: list[int] = []
         self._schemas = self._read_schemas()
         schema = next(iter(self._schemas.values()))
