@@ -5,20 +5,26 @@ Each part is a tar of payloads and a file of JSON rows in the work folder. A for
 
 from __future__ import annotations
 
+import os
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Encoded, Timing
+from kaldi_shar.codecs.record import Encoded, Timing, place
 from kaldi_shar.errors import DataError, ExistsError, UsageError
+from kaldi_shar.formats.tar.shards import natural
 from kaldi_shar.model import manifests
 from kaldi_shar.model.common_names import under_both_names, with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.resuming import has_receipts
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
+from kaldi_shar.sets.source import Source
+from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, split_locations, unescape
 from kaldi_shar.streams import disk
 from kaldi_shar.streams.output import Output, commit
@@ -75,9 +81,14 @@ def other_values(custom: Mapping[str, Any], labels: Mapping[str, Any]) -> dict[s
     }
 
 
-def rows_of(receipt: Receipt) -> Iterator[dict[str, Any]]:
+def _lines_of(receipt: Receipt) -> Iterator[list[bytes]]:
+    """The key and the row of each item of a part, both as JSON."""
     with disk.doing(f"read {receipt.files[1]}"), open(receipt.files[1], "rb") as file:
-        yield from map(jsontext.loads, file)
+        yield from (line.split(b"\t", 1) for line in file)
+
+
+def rows_of(receipt: Receipt) -> Iterator[dict[str, Any]]:
+    return (jsontext.loads(row) for _, row in _lines_of(receipt))
 
 
 def tar_of(receipt: Receipt) -> str:
@@ -85,7 +96,7 @@ def tar_of(receipt: Receipt) -> str:
 
 
 class RowsPart(PartWriter):
-    """An item's `fields` are named as tar members, and its `cut` is its row."""
+    """Writes each item's `fields` to a tar under their names, and its key and `cut`, which is its row, as a line."""
 
     def __init__(self, work: str, number: int) -> None:
         self._work, self._number, self._count = work, number, 0
@@ -98,7 +109,7 @@ class RowsPart(PartWriter):
             self._tar = TarWriter(self._outputs[0])
         for name, payload in encoded.fields.items():
             self.store(name, payload)
-        self._outputs[1].write(jsontext.dumps(encoded.cut) + b"\n")
+        self._outputs[1].write(b"%s\t%s\n" % (jsontext.dumps(encoded.key), jsontext.dumps(encoded.cut)))
         self._count += 1
 
     def store(self, name: str, payload: Encoded) -> None:
@@ -117,9 +128,10 @@ class RowsPart(PartWriter):
 
 
 class RowsSink(StagedSink):
-    """A format gives `begin`, `old_files` and `stage`."""
+    """A format gives `begin`, `old_files` and `stage`. This class refuses repeated keys and unasked replacing."""
 
     work: str
+    lists: Collection[str] = ()  # Files that point at the others. The old ones go first, so none ever points wrongly.
 
     def __init__(self, spec: Specifier, writing: Writing, folder: str, label: str) -> None:
         """`label` tells this set from others that may be written into the folder at the same time."""
@@ -155,11 +167,33 @@ class RowsSink(StagedSink):
             reason = f"{self._spec.container}: holds one recording and small values"
             log.warn(f"Left out, since {reason}: {', '.join(sorted(names))}.")
 
+    def own_files_read(self, source: Source) -> Counter[str]:
+        """For each file in the folder that the source reads items from, its name and their number."""
+        if not (source.seekable and source.lies_in(self.home)):
+            return Counter()
+        paths = Counter(path for position in range(source.count()) for path in source.input_files(position))
+        home = os.path.realpath(self.home)
+        inside = [path for path in paths if os.path.realpath(os.path.dirname(path)) == home]
+        return Counter({os.path.basename(path): paths[path] for path in inside})
+
+    def part_sizes(self, source: Source) -> list[int]:
+        """A copy in place keeps the size of each shard, unless another is asked for."""
+        read = self.own_files_read(source)
+        is_in_place = read.total() == source.count() > 0 and read.keys() <= set(self.old_files())
+        if is_in_place and "shard-size" not in self._spec.given:
+            return [read[name] for name in sorted(read, key=natural)]
+        return super().part_sizes(source)
+
     def part(self, number: int) -> PartWriter:
         return RowsPart(self.work, number)
 
     def commit(self, receipts: Sequence[Receipt]) -> None:
-        names = self.stage([receipt for receipt in receipts if receipt.items])
+        parts, seen = [receipt for receipt in receipts if receipt.items], Seen()
+        for key in (jsontext.loads(key) for part in parts for key, _ in _lines_of(part)):
+            if not seen.add(key):
+                raise repeated_key()._at(place(self._spec.source, key))
+        names = self.stage(parts)
         with self._transaction.locked():
-            self._transaction.publish(names, sorted(set(self.replaceable_files()) - set(names)))
+            gone = set(self.replaceable_files()) - set(names)
+            self._transaction.publish(names, [*self.lists, *sorted(gone)])
         self._transaction.close()

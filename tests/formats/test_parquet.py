@@ -263,7 +263,7 @@ def test_overwriting_replaces_only_that_split():
     Path("hf/README.md").write_text("mine")
     others = {name: data for name, data in snapshot("hf").items() if not name.startswith("train")}
     assert "--overwrite" in error_of("shar-copy", "shar:set/", "parquet:hf/", runner=call)
-    call("shar-copy", "--overwrite", "parquet,job=3/3:hf/train-*", "parquet:hf/")
+    call("shar-copy", "--overwrite", "parquet,job=3/3:hf/train-*", "parquet,shard-size=9:hf/")
     assert {name: data for name, data in snapshot("hf").items() if name != "train-00000-of-00001.parquet"} == others
     with pytest.warns(ks.KaldiSharWarning, match="the splits test, train"):
         assert ks.SampleReader("parquet:hf/").keys() == KEYS[:2] + KEYS[4:]

@@ -1,8 +1,10 @@
 """Every format of sets behaves the same. A new format adds one line to FORMATS in helpers/set_formats.py."""
 
+import os
 import pickle
 import random
 import warnings
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -12,6 +14,7 @@ from tools import call, error_of, peer, snapshot
 
 import kaldi_shar as ks
 from kaldi_shar import formats
+from kaldi_shar.errors import ReplacedError
 from kaldi_shar.model.item import Item
 from kaldi_shar.registry import FORMATS as REGISTRY
 from kaldi_shar.specifier import parse_rspecifier
@@ -123,12 +126,17 @@ def test_the_tools_take_it(form):
     assert dict(ks.SequentialWaveReader("shar:copy/")) == AUDIO
 
 
-@pytest.mark.parametrize("name", [name for name, form in FORMATS.items() if form.wspecifier])
-def test_a_round_trip_is_whole_and_replaces_nothing_unasked(name):
-    form = FORMATS[name]
-    if name == "parquet":
+@pytest.fixture(params=[name for name, form in FORMATS.items() if form.wspecifier])
+def writable(request):
+    """A format to write, beside the corpus in shar:set/."""
+    if request.param == "parquet":
         peer("pyarrow")
     FORMATS["shar"].make()
+    return FORMATS[request.param]
+
+
+def test_a_round_trip_is_whole_and_a_failed_one_replaces_nothing(writable):
+    form = writable
     features = {key: np.full((round(wave.duration * 100), 3), 0.5, np.float32) for key, wave in AUDIO.items()}
     if form.holds_arrays:
         with ks.MatrixWriter("shar:set/") as writer:
@@ -148,6 +156,99 @@ def test_a_round_trip_is_whole_and_replaces_nothing_unasked(name):
     assert snapshot("written") == before
 
 
+def test_writing_replaces_nothing_unasked(writable):
+    call("shar-copy", "shar:set/", writable.wspecifier)
+    before = snapshot("written")
+    assert "replace" in error_of("shar-copy", "--fields=recording", "shar:set/", writable.wspecifier, runner=call)
+    assert snapshot("written") == before
+
+
+def test_a_repeated_key_is_not_written(writable):
+    FORMATS["scp"].make()
+    Path("twice.scp").write_text(Path("data/wav.scp").read_text() + f"{KEYS[1]} wav/{KEYS[0]}.wav\n")
+    assert f"key {KEYS[1]}" in error_of("shar-copy", "scp:twice.scp", writable.wspecifier, runner=call)
+    assert not os.path.exists("written")
+
+
+@pytest.mark.parametrize("name", [name for name, about in REGISTRY.items() if "shard-size" in (about.writes or "")])
+def test_a_copy_in_place_keeps_the_shards(name):
+    if name == "parquet":
+        peer("pyarrow")
+    FORMATS["shar"].make()
+    place = FORMATS[name].wspecifier
+    call("shar-copy", "shar:set/", with_options(place, "shard-size=3"))
+    before = sorted(os.listdir("written"))
+    Path("list").write_text(KEYS[0])
+    call("shar-copy", "--overwrite", "--exclude=list", place, place)
+    assert sorted(os.listdir("written")) == before and ks.SampleReader(place).keys() == KEYS[1:]
+    call("shar-copy", "--overwrite", place, with_options(place, "shard-size=6"))
+    assert len(os.listdir("written")) < len(before)
+
+
+def is_old(samples):
+    """Whether each sample that comes before a ReplacedError has the audio that was there at first."""
+    found = []
+    with suppress(ReplacedError):
+        found.extend(sample["recording"] == AUDIO[sample["__key__"]] for sample in samples())
+    return all(found)
+
+
+def check_that_no_reader_mixes_states(rspecifier, replace):
+    def opened(options=""):
+        samples = ks.SampleReader(with_options(rspecifier, options), common_names=True)
+        assert len(samples) == len(KEYS)
+        return samples
+
+    in_order, by_key, permissive, pickled = opened(), opened(), opened("p"), pickle.dumps(opened())
+    waves = ks.RandomAccessWaveReader(rspecifier)
+    assert len(waves) == len(KEYS)
+    replace()
+    assert not is_old(opened)
+    assert is_old(lambda: in_order) and is_old(lambda: permissive) and is_old(lambda: pickle.loads(pickled))
+    assert is_old(lambda: (by_key[key] for key in KEYS))
+    assert is_old(lambda: ({"__key__": key, "recording": waves[key]} for key in KEYS))
+
+
+def backdate_files():
+    """So that their successors are newer, however coarse the clock is."""
+    for path in Path().rglob("*"):
+        os.utime(path, (1e9, 1e9))
+
+
+def make_with_other_audio(form, folder):
+    """The lengths stay, so that the old offsets into an archive fit the new one."""
+    with pytest.MonkeyPatch.context() as patch:
+        for key, wave in AUDIO.items():
+            patch.setitem(AUDIO, key, ks.Wave(-wave.data, wave.sample_freq))
+        os.mkdir(folder)
+        patch.chdir(folder)
+        form.make()
+
+
+def test_no_reader_mixes_states_when_our_writer_replaces_the_set(writable):
+    call("shar-copy", "shar:set/", writable.wspecifier)
+    backdate_files()
+
+    def replace():
+        make_with_other_audio(FORMATS["shar"], "other")
+        call("shar-copy", "--overwrite", "shar:other/set/", writable.wspecifier)
+
+    check_that_no_reader_mixes_states(writable.wspecifier, replace)
+
+
+@pytest.mark.parametrize("name", [name for name in FORMATS if name != "audio"])  # Loose audio files have no list.
+def test_no_reader_mixes_states_when_another_program_replaces_the_files(name):
+    FORMATS[name].make()
+    backdate_files()
+
+    def replace():
+        make_with_other_audio(FORMATS[name], "other")
+        for path in [path for path in Path("other").rglob("*") if path.is_file()]:
+            path.replace(path.relative_to("other"))
+
+    check_that_no_reader_mixes_states(FORMATS[name].rspecifier, replace)
+
+
 @pytest.mark.parametrize("name", ["kaldi", "cuts", "manifest", "audio", "scp"])
 def test_a_look_up_under_p_skips_a_missing_file_as_reading_in_order_does(name):
     form = FORMATS[name]
@@ -157,3 +258,16 @@ def test_a_look_up_under_p_skips_a_missing_file_as_reading_in_order_does(name):
     for table in (samples, waves):
         with pytest.warns(ks.KaldiSharWarning, match=f"skipped: .*{KEYS[2]}"):
             assert KEYS[2] not in table and KEYS[3] in table
+
+
+@pytest.mark.parametrize(("name", "listing"), [("cuts", "cuts.jsonl"), ("manifest", "sheet.csv")])
+def test_a_repeated_row_is_an_error_that_p_skips(name, listing):
+    form = FORMATS[name]
+    form.make()
+    text = Path(listing).read_text()
+    Path(listing).write_text(text + text.splitlines()[-1])
+    with pytest.raises(ks.KaldiSharError, match=f"{KEYS[-1]}.*line"):
+        keys(form)
+    with pytest.warns(ks.KaldiSharWarning) as caught:
+        assert keys(form, "p") == KEYS
+    assert "Skipped 1 bad item " in str(caught[-1].message)

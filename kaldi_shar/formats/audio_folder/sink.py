@@ -89,6 +89,8 @@ class _LooseFiles(RowsPart):
 
 
 class AudioFolderSink(RowsSink):
+    lists = (_METADATA,)
+
     def __init__(self, spec: Specifier, writing: Writing) -> None:
         super().__init__(spec, writing, target_path(spec), "audio")
         self.part_size = _PART_SIZE
@@ -129,7 +131,7 @@ class AudioFolderSink(RowsSink):
 
 
 def _check_distinct(work: str, names: list[str]) -> None:
-    """Two items share a file if they have one key, or where the disk ignores letter case, keys that differ only so."""
+    """Where the disk ignores letter case, two keys that differ only so would share a file."""
     first: dict[str, str] = {}
     for name in names:
         other = first.get(name.casefold())

@@ -219,7 +219,7 @@ class ParquetSink(RowsSink):
     def __init__(self, spec: Specifier, writing: Writing) -> None:
         folder = target_path(spec)
         parent, base = os.path.split(folder)
-        self._split, self._only_file = "train", ""
+        self._split, self._only_file, self._is_named = "train", "", True
         if match := re.fullmatch(r"(\w+)-\*(\.parquet)?", base):
             folder, self._split = parent, match[1]
         elif "*" in base:
@@ -228,6 +228,8 @@ class ParquetSink(RowsSink):
             folder, self._only_file = parent, base
             if spec.shard_size and "shard-size" in spec.given:
                 raise UsageError(f"{spec.source} names one file; drop shard-size=, or name a folder")
+        else:
+            self._is_named = False
         if not self._only_file:
             _check_neighbours(folder or ".")
         super().__init__(spec, writing, folder or ".", self._only_file or self._split)
@@ -235,7 +237,18 @@ class ParquetSink(RowsSink):
     def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
         if "lilcom" in self.codecs.by_field.values():
             raise UsageError("Parquet holds arrays as lists of numbers, not as lilcom; drop that --field")
+        if not self._is_named:
+            self._check_no_other_split(source)
         return partial(_encode, self.codecs)
+
+    def _check_no_other_split(self, source: Source) -> None:
+        """A copy in place must not put the items of test-* into train-* as well."""
+        read = [name for name in self.own_files_read(source) if name.endswith(layout.ENDING)]
+        if others := [name for name in read if not self._is_own(name)]:
+            raise UsageError(
+                f"{self._spec.source} would add the items of {min(others)} to the split train; "
+                f"name one split on both sides, as in parquet:{self._transaction.folder}/test-*"
+            )
 
     def old_files(self) -> list[str]:
         return sorted(name for name in entries(self.home, writing=True) or () if self._is_own(name))

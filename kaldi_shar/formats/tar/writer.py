@@ -178,7 +178,8 @@ class _FolderTarget(TarTarget):
         path = unescape(name)
         self.folder, self._pattern = os.path.split(path)
         ours: Callable[[str], bool] | None = None
-        if NUMBER.search(self._pattern) and not os.path.isdir(path):
+        self._pattern_is_given = bool(NUMBER.search(self._pattern)) and not os.path.isdir(path)
+        if self._pattern_is_given:
             number_of = numbered(self._pattern)
             ours = lambda name: number_of(name) is not None  # noqa: E731
         else:
@@ -212,6 +213,8 @@ class _FolderTarget(TarTarget):
 
     def keep_shards(self, sizes: Sequence[int]) -> None:
         old = sorted(self._replacement.old, key=natural)
+        if self._pattern_is_given:  # Readers take a missing number for a lost shard, so no gap may stay.
+            sizes = sorted(sizes, key=lambda size: not size)
         names = old if len(old) == len(sizes) else [None] * len(sizes)
         self._kept = [(name, size) for name, size in zip(names, sizes, strict=True) if size]
 
