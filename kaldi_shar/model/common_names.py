@@ -7,6 +7,7 @@ A cut in a tar is `KEY.flac` (its recording), `KEY.txt` (its text), `KEY.FIELD.E
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
@@ -108,6 +109,18 @@ def cut_in_members(item: Item) -> Manifest | None:
     """The cut that a tar sample keeps in a member of its own."""
     member = item.fields.get(CUT_MEMBER) if item.by_member else None
     return _as_cut(item.key, member and decode_field(CUT_MEMBER, member))
+
+
+def take_timing_from_cut(sample: Item) -> None:
+    """Give each array of a tar sample the frame shift and rate in its cut, so that they go on without the cut.
+
+    This is for a reader that did not ask for the cut, so a damaged one is no fault of the sample.
+    """
+    arrays = {member: record for member, record in sample.fields.items() if record.encoding in ARRAY_ENCODINGS}
+    with suppress(*manifests.MALFORMED):
+        if arrays and (cut := cut_in_members(sample)):
+            for member, record in arrays.items():
+                record.timing = Item(sample.key, {}, cut).timing(_common_name(member, record, only_audio=False))
 
 
 def with_common_names(item: Item, keep: Callable[[Record], bool] | None = None) -> Item:

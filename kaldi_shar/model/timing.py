@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.model.manifests import UNCLIPPED, Manifest, set_entry
+from kaldi_shar.support import log
 
 FRAME_SLACK = 3  # Kaldi's features with snipped edges are up to this many frames short.
 TIME_SLACK = 0.1  # Seconds by which audio may fall short of its cut.
@@ -47,6 +48,12 @@ def is_whole_hop(frame_shift: float, rate: int) -> bool:
 def rate_for(frame_shift: float) -> int:
     """Features need a rate even without audio. This is a usual one at which the shift is whole samples."""
     return next((rate for rate in _USUAL_RATES if is_whole_hop(frame_shift, rate)), _USUAL_RATES[0])
+
+
+def warn_of_lost_shift(field: str, frame_shift: float | None, remedy: str) -> None:
+    """Call this where an array is stored without its frame shift. Readers then assume the usual one."""
+    if frame_shift and abs(frame_shift - DEFAULT_SHIFT) > DEFAULT_SHIFT / 100:  # Whole-sample hops differ a little.
+        log.warn_once(f"The frame shift of {field}, {frame_shift:g} s, is not stored; {remedy}.")
 
 
 def full_duration(item: Manifest) -> float:

@@ -6,13 +6,14 @@ from itertools import islice
 
 from kaldi_shar.codecs import tokens
 from kaldi_shar.codecs.arrays import Array
-from kaldi_shar.codecs.extensions import encoding_of, is_video
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS, encoding_of, is_video
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.members import closeness, family
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.typed import for_kind, kind_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
+from kaldi_shar.model.common_names import CUT_MEMBER, take_timing_from_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 from kaldi_shar.sets.samples import is_in_cuts
@@ -176,6 +177,8 @@ class DiscoveredField:
     def record(self, item: Item) -> Record | None:
         field = self._pick(item)
         record = item.value(field) if field else None
+        if record and record.encoding in ARRAY_ENCODINGS and CUT_MEMBER in item.fields:
+            take_timing_from_cut(item)
         return record and self._framed(record)
 
     def finish(self) -> None:

@@ -43,9 +43,17 @@ class Choice(NamedTuple):
     dedupe: str = ""
 
 
-def _chosen(source: Source, choice: Choice, is_chain: bool) -> Source:
+def _prefixes(specs: Sequence[Specifier]) -> set[str]:
+    """What `prefix=` and `speed=` put before keys. A test utterance must stay excluded under its new names."""
+    from kaldi_shar.model.changed_cut import speed_prefix
+
+    return {(spec.prefix or "") + more for spec in specs for more in ("", speed_prefix(spec.speed))} - {""}
+
+
+def _chosen(source: Source, choice: Choice, specs: Sequence[Specifier]) -> Source:
+    is_chain = len(specs) > 1 or "::" in specs[0].name
     if choice.include or choice.exclude:
-        source = views.with_keys(source, views.KeyLists(choice.include, choice.exclude))
+        source = views.with_keys(source, views.KeyLists(choice.include, choice.exclude, _prefixes(specs)))
     if choice.dedupe:
         source = deduplicated(source, choice.dedupe)
     if is_chain and source.seekable:
@@ -53,6 +61,12 @@ def _chosen(source: Source, choice: Choice, is_chain: bool) -> Source:
     if choice.seed is not None:
         source = views.shuffled(source, choice.seed, choice.by_key)
     return views.share(source, choice.job) if choice.job else source
+
+
+def _open(spec: Specifier, target: Specifier, reading: Reading, skips: Skips) -> Source:
+    """The target's frame-shift= also speaks for a source that takes one, since its features may have none."""
+    spec = spec._replace(frame_shift=spec.frame_shift or target.frame_shift)
+    return formats.open_source(spec, reading._replace(timed=True), skips)
 
 
 def copy_set(
@@ -70,7 +84,7 @@ def copy_set(
     try:
         name = " ".join(dict.fromkeys(spec.source for spec in sources))
         skips = Skips(all(spec.permissive for spec in sources), name)
-        source = chained(name, [formats.open_source(spec, reading, skips) for spec in sources])
+        source = chained(name, [_open(spec, target, reading, skips) for spec in sources])
         fields = choice.fields or tuple(spec.field for spec in sources if spec.field) or None
         if reading.exclude and source.schema is not None and source.schema.keys() & reading.exclude:
             fields = tuple(field for field in fields or source.schema if field not in reading.exclude)
@@ -80,7 +94,7 @@ def copy_set(
                 raise UsageError(f"{source.name} has no field {field}; drop its --field, or check the name")
         if left_out := [*source.left_out, *(() if sink.keeps_side_tables else source.side_tables())]:
             log.warn(f"Left out: {', '.join(left_out)}.")
-        source = _chosen(source, choice, len(sources) > 1 or "::" in sources[0].name)
+        source = _chosen(source, choice, sources)
         check_files(source, fields)
     except BaseException:
         sink.abort(keep_work=writing.resume)

@@ -232,3 +232,96 @@ def test_shar_info_says_the_same_of_a_set_and_of_its_copy_in_a_tar():
     for name in ("shar:set/", "tar:copy.tar"):
         info = json.loads(call("shar-info", "--json", name).stdout)
         assert (info["speakers"], info["hours"]) == (2, pytest.approx(1.8 / 3600))
+
+
+@pytest.mark.parametrize(
+    ("flags", "kept", "listed"),
+    [
+        (["--speed=0.9,1"], ["sp0.9-b", "b"], ["sp0.9-a", "a"]),
+        (["--prefix=x-"], ["x-b"], ["x-a"]),
+        (["--prefix=x-", "--speed=1.1"], ["x-sp1.1-b"], ["x-sp1.1-a"]),
+    ],
+)
+def test_key_lists_follow_an_utterance_to_its_new_names(flags, kept, listed):
+    write("Wave", "shar:s/", dict.fromkeys("ab", ks.Wave(NOISE, 16000)))
+    for lines in (["a"], listed):
+        Path("list").write_text("\n".join(lines))
+        for option, expected in (("--exclude=list", kept), ("--include=list", listed)):
+            call("shar-copy", "--overwrite", option, *flags, "shar:s/", "shar:out/")
+            assert ks.SampleReader("shar:out/").keys() == expected
+
+
+def write_slow_frames():
+    """0.4 s at 8 kHz, with a frame every 40 ms."""
+    cut = ks.Cut.from_arrays("a", NOISE[:, :3200], 8000, np.ones((10, 2), np.float32), 0.04)
+    cut.attach("ali", np.arange(10), frame_shift=0.04)
+    with ks.SharWriter("s", {"recording": "wav", "features": "numpy", "ali": "numpy"}) as writer:
+        writer.write(cut)
+
+
+def timing_of(folder):
+    cut = ks.SharReader(in_dir=folder)["a"].to_dict()
+    return cut["duration"], cut["features"]["frame_shift"], cut["features"]["sampling_rate"]
+
+
+@pytest.mark.parametrize("command", [["copy-feats"], ["shar-copy"], ["shar-copy", "--fields=features"]])
+def test_features_leave_a_tar_with_the_timing_in_its_cuts(command):
+    write_slow_frames()
+    assert "WARNING" not in call("shar-copy", "shar:s/", "tar:t/").stderr
+    assert "WARNING" not in call(*command, "tar:t/", "shar:back/").stderr
+    assert timing_of("back") == (0.4, 0.04, 8000)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        ["copy-feats", "shar:s/", "tar:t/"],
+        ["shar-copy", "--fields=features", "shar:s/", "tar:t/"],
+        ["shar-copy", "--fields=features", "tar:whole/", "tar:t/"],
+        ["shar-copy", "shar:s/", "kaldi:data"],
+    ],
+)
+def test_a_target_with_no_place_for_a_frame_shift_says_so(command):
+    write_slow_frames()
+    call("shar-copy", "shar:s/", "tar:whole/")
+    assert call(*command).stderr.count("0.04 s, is not stored") == 1
+
+
+def test_the_cut_among_the_fields_keeps_the_timing_in_a_tar():
+    write_slow_frames()
+    assert "WARNING" not in call("shar-copy", "--fields=features,cut", "shar:s/", "tar:t/").stderr
+    call("shar-copy", "tar:t/", "shar:back/")
+    assert timing_of("back") == (0.4, 0.04, 8000)
+
+
+def test_a_copy_applies_the_targets_frame_shift_or_says_that_it_does_not():
+    os.mkdir("data")
+    write("Matrix", "ark,scp:feats.ark,data/feats.scp", {"a": np.ones((10, 2), np.float32)})
+    assert "WARNING" not in call("shar-copy", "kaldi:data", "shar,frame-shift=0.04:one/").stderr
+    assert timing_of("one") == (0.4, 0.04, 16000)
+    assert "keep the frame shift" in call("shar-copy", "shar:one/", "shar,frame-shift=0.02:two/").stderr
+    assert timing_of("two") == timing_of("one")
+
+
+def test_features_that_outlast_their_audio_are_whole_and_get_a_warning():
+    write("Wave", "shar:s/", {"a": ks.Wave(NOISE, 16000)})
+    with pytest.warns(ks.KaldiSharWarning, match="Lhotse leaves those last frames out"):
+        write("Matrix", "shar:s/", {"a": np.ones((102, 2), np.float32)})
+    assert len(read("Matrix", "shar:s/")["a"]) == 102
+
+
+def test_a_copy_in_place_leaves_no_gap_among_numbered_tars():
+    tars, audio = "tar:t/part-%d.tar", waves(6)
+    write("Wave", tars.replace(":", ",shard-size=2:"), audio)
+    Path("list").write_text("\n".join(list(audio)[2:4]))
+    call("shar-copy", "--overwrite", "--exclude=list", tars, tars)
+    assert list(read("Wave", tars)) == [*list(audio)[:2], *list(audio)[4:]]
+
+
+def test_a_copy_in_place_does_not_put_a_test_split_into_train():
+    peer("pyarrow")
+    write("Wave", "shar:s/", waves(2))
+    call("shar-copy", "shar:s/", "parquet:hf/test-*")
+    assert "to the split train" in error_of("shar-copy", "--overwrite", "parquet:hf/", "parquet:hf/", runner=call)
+    call("shar-copy", "--overwrite", "parquet:hf/test-*", "parquet:hf/test-*")
+    assert os.listdir("hf") == ["test-00000-of-00001.parquet"]

@@ -166,3 +166,5 @@ class Payloads:
                 self._files.add("utt2num_frames", key, str(len(rows)))
         if field == "features":
             self.shifts.add(timing.frame_shift_of(manifest))
+        elif field != "vad":  # That one is read back with the shift of the features.
+            timing.warn_of_lost_shift(field, manifest.get("frame_shift"), "a data directory has one only for features")

@@ -12,9 +12,12 @@ from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar.entries import entries, parse_cut
 from kaldi_shar.formats.shar.layout import STAGED, staged_layout
 from kaldi_shar.formats.shar.lookup import zipped_lines
+from kaldi_shar.model import timing
 from kaldi_shar.model.item import EncodedItem
+from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
+from kaldi_shar.support import log
 from kaldi_shar.support.closing import Closing
 
 Create = Callable[[str], Output]
@@ -32,6 +35,17 @@ def staging(path: str, sync: bool = True) -> Create:
 
 def tag_of(number: int) -> str:
     return f".{number:06d}"
+
+
+def _warn_of_surplus(cut: Manifest, features: Manifest) -> None:
+    """Audio fixes the length of a cut, so it cannot grow to take in a few more frames."""
+    if features.get("type") == "kaldi" and cut.get("duration"):
+        surplus = features["num_frames"] - timing.frames_in(cut["duration"], features)
+        if 0 < surplus <= timing.FRAME_SLACK:
+            log.warn_once(
+                f"Some features are up to {timing.FRAME_SLACK} frames longer than their audio. They are stored whole "
+                "and our readers give them whole, but Lhotse leaves those last frames out."
+            )
 
 
 class ShardWriter(Closing):
@@ -106,6 +120,8 @@ class ShardWriter(Closing):
                 self._put(key, field, values.get(field))
             if "cuts" in self._outputs:
                 self._outputs["cuts"].write(jsontext.dumps(cut) + b"\n")
+            if cut and "features" in values:
+                _warn_of_surplus(cut, values["features"].manifest or {})
         except KaldiSharError as error:
             raise error._at(f"key {key}") from None
         self._keys.append(key)

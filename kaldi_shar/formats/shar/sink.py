@@ -15,6 +15,7 @@ from kaldi_shar.model import manifests
 from kaldi_shar.model.common_names import under_both_names, with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.specifier import Specifier
@@ -27,7 +28,20 @@ _REMEDY = "replace it with --overwrite, or choose another folder"
 
 def _encode(codecs: Codecs, given: Timing, keep_outside: bool, item: Item) -> EncodedItem:
     check_member_key(item.key)
-    return export(with_cut(item, given), under_both_names(codecs, item), keep_outside)
+    encoded = export(with_cut(item, given), under_both_names(codecs, item), keep_outside)
+    features = encoded.fields.get("features")
+    if features and features.manifest and (given.frame_shift or given.sampling_rate):
+        _warn_if_unused(given, features.manifest)
+    return encoded
+
+
+def _warn_if_unused(given: Timing, features: Manifest) -> None:
+    shift, rate = features["frame_shift"], features["sampling_rate"]
+    if abs((given.frame_shift or shift) - shift) * rate >= 1 or given.sampling_rate not in (None, rate):
+        log.warn_once(
+            f"The features keep the frame shift and the rate that their source gives them, {shift:g} s at {rate} Hz. "
+            "To change those, write the features with copy-feats."
+        )
 
 
 class _Shard(PartWriter):

@@ -16,6 +16,7 @@ from kaldi_shar.formats.tar import naming, saved
 from kaldi_shar.formats.tar.column import Column
 from kaldi_shar.formats.tar.index import Index
 from kaldi_shar.formats.tar.shards import find_shards
+from kaldi_shar.model.common_names import take_timing_from_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.source import Entries, Fields, MemberFn, Positions, Reading, Source, locate, starts_of
 from kaldi_shar.sets.views import Selection
@@ -90,13 +91,13 @@ class _Owners(dict[str, Column | None]):
 class Join(Source):
     """The first column gives the keys and the order. With `missing=skip`, only `_Complete` may read it."""
 
-    def __init__(self, columns: list[Column], missing: str, skips: Skips) -> None:
+    def __init__(self, columns: list[Column], missing: str, skips: Skips, timed: bool = False) -> None:
         super().__init__(skips.table, skips)
         self.columns = columns
         self.primary, *self.secondaries = columns
         self.seekable = all(column.seekable for column in columns)
         self.folders = list({os.path.dirname(shard.name) for shard in self.primary.shards if shard.status})
-        self._missing = missing
+        self._missing, self._timed = missing, timed
         self._owners: dict[tuple[str, ...] | None, _Owners] = {}
         self._reported = False
 
@@ -112,6 +113,8 @@ class Join(Source):
         absent: tuple[str, ...] = ()
         for at, (column, part) in enumerate(zip(self.columns, parts, strict=True)):
             if part:
+                if self._timed and owners.wanted is not None:
+                    take_timing_from_cut(part)
                 for field, record in part.fields.items():
                     if owners.get(field) is column or owners.claim(field, column):
                         fields[field] = record  # noqa: PERF403 - a comprehension is slower here
@@ -242,7 +245,7 @@ def open_columns(
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
     columns, missing = open_columns(locations, spec, skips, reading.member_fn)
-    join = Join(columns, missing, skips)
+    join = Join(columns, missing, skips, reading.timed)
     drops = missing == "skip" or (missing == "error" and skips.permissive)
     source = _Complete(join, _complete_positions) if drops and join.secondaries else join
     if spec.given.keys() & {"key", "audio", "text", "speaker", "language"}:

@@ -14,9 +14,10 @@ from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.codecs.wave import PendingRecord
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.formats.tar.writer import TarTarget, open_target
-from kaldi_shar.model.common_names import member_name, members_of, under_both_names, with_cut
+from kaldi_shar.model.common_names import CUT_MEMBER, member_name, members_of, under_both_names, with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.timing import warn_of_lost_shift
 from kaldi_shar.sets.sink import PartWriter, Receipt, SampleSink, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.table import TableSink, check_key
@@ -42,8 +43,18 @@ def _member(field: str, record: Record, codecs: Codecs) -> tuple[str, Encoded]:
 
 
 def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
-    if not item.by_member:
-        return EncodedItem(item.key, members_of(export(with_cut(item, Timing()), codecs), fields))
+    if item.by_member:
+        encoded = _recoded_members(item, codecs)
+    else:
+        encoded = members_of(export(with_cut(item, Timing()), codecs), fields)
+    if fields is not None and CUT_MEMBER not in encoded:
+        for field, record in item.fields.items():
+            known = record.timing or item.timing(field) or Timing()
+            warn_of_lost_shift(field, known.frame_shift, "add cut to --fields, which keeps it in KEY.cut.json")
+    return EncodedItem(item.key, encoded)
+
+
+def _recoded_members(item: Item, codecs: Codecs) -> dict[str, Encoded]:
     codecs = under_both_names(codecs, item)
     encoded: dict[str, Encoded] = {}
     for field in item.fields:
@@ -51,7 +62,7 @@ def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
         suffix, member = _member(field, record, codecs)
         if encoded.setdefault(suffix, member) is not member:
             raise DataError(f"two fields would be stored as {suffix}; recode one with --field")._at(record.place)
-    return EncodedItem(item.key, encoded)
+    return encoded
 
 
 class _Samples(PartWriter):
@@ -109,6 +120,8 @@ class MemberSink(TableSink):
         if field:  # A field that is named as it will be read, with its extension, does not get a second one.
             suffix = field if field.rpartition(".")[2] == suffix else f"{field}.{suffix}"
         self._target.put(item.key, {suffix: item})
+        if item.timing:
+            warn_of_lost_shift("the table", item.timing.frame_shift, "give frame-shift= when it goes back into shar:")
 
     def commit(self) -> None:
         self._target.close()
