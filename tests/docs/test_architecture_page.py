@@ -1,24 +1,43 @@
-"""The format that docs/architecture.md adds works as the page says."""
+"""The format that docs/architecture.md adds passes the conformance suite, as the page says."""
 
+import re
+import shutil
 import sys
-import types
 from pathlib import Path
 
-from set_formats import AUDIO, KEYS, TEXT, write_waves
-from tools import call, examples
+from tools import ROOT, examples, run
 
-import kaldi_shar as ks
-from kaldi_shar import registry
+SUITE = "tests/sets/test_set_conformance.py"
+LINE_OF_THE_SUITE = """
+def make_pairs():
+    write_waves("pairs")
+    Path("pairs/pairs.tsv").write_text("".join(f"{key}\\t{key}.wav\\t{key[:3]}\\t{TEXT[key]}\\n" for key in KEYS))
 
 
-def test_a_format_is_one_module_and_one_line(monkeypatch):
-    module = types.ModuleType("kaldi_shar.formats.pairs")
-    exec(examples("docs/architecture.md", "python")[0], vars(module))
-    monkeypatch.setitem(sys.modules, module.__name__, module)
-    monkeypatch.setitem(registry.FORMATS, "pairs", registry.Format("pairs"))
-    write_waves()
-    Path("list").write_text("".join(f"{key} wav/{key}.wav {TEXT[key]}\n" for key in KEYS))
+FORMATS["pairs"] = SetFormat(
+    "pairs:pairs", make_pairs, lambda key: truncate_wave(key, "pairs"), wspecifier="pairs:written", holds_arrays=False
+)
+"""
 
-    assert dict(ks.SequentialWaveReader("pairs,job=1/2:list")) == {key: AUDIO[key] for key in KEYS[:3]}
-    call("shar-copy", "pairs,s:list", "shar:set/")
-    assert [(cut.id, cut.text) for cut in ks.SharReader(in_dir="set")] == sorted(TEXT.items())
+
+def append(path, text):
+    with open(path, "a") as file:
+        file.write(text)
+
+
+def test_a_format_is_one_module_and_two_lines():
+    for folder in ("kaldi_shar", "tests/helpers"):
+        shutil.copytree(ROOT / folder, folder)
+    Path("tests/sets").mkdir()
+    for name in ("pyproject.toml", "tests/conftest.py", SUITE):
+        shutil.copy(ROOT / name, name)
+    Path("kaldi_shar/formats/pairs.py").write_text(examples("docs/architecture.md", "python")[0])
+    registered = re.search(r'`("pairs": Format.*?)` in the registry', (ROOT / "docs/architecture.md").read_text())[1]
+    append("kaldi_shar/registry.py", f"FORMATS |= {{{registered}}}\n")
+    append("tests/helpers/set_formats.py", LINE_OF_THE_SUITE)
+
+    command = [sys.executable, "-m", "pytest", "-q", "--no-peers", "-k", "pairs or registered", SUITE]
+    result = run(command, env={"PYTHONPATH": str(Path.cwd())}, check=False)
+    report = result.stdout.decode()
+    assert result.returncode == 0, report
+    assert int(re.search(r"(\d+) passed", report)[1]) >= 15
