@@ -6,15 +6,26 @@ from typing import NamedTuple
 
 
 class Format(NamedTuple):
-    """`module` lies in `kaldi_shar.formats`, and is imported on first use.
+    """What the code outside `formats/` may know of a format.
 
-    `reads` and `writes` list the format's own options with values. `writes` is None if it cannot be written.
+    Attributes:
+        module: Its module in `kaldi_shar.formats`, which is imported on first use.
+        reads, writes: Its own options with values, with spaces between. `writes` is None if it cannot be written.
+        is_table: Whether it is one Kaldi table. Its name is then an extended filename, with no `::` or list of names.
+        has_members: Whether its fields are the members of tars, which a `member_fn` can name.
+        writes_script: Whether an scp can be written beside it, as in `ark,scp:`.
+        needs_name: Whether an empty name is a mistake, and not standard input or output.
+        table_options: The view options that its own `open_table` honours.
     """
 
     module: str
     reads: str = ""
     writes: str | None = None
-    is_table: bool = False  # Its name is one extended filename, in which `::` and commas mean nothing.
+    is_table: bool = False
+    has_members: bool = False
+    writes_script: bool = False
+    needs_name: bool = False
+    table_options: str = ""
 
 
 _COLUMNS = "key audio text speaker language"
@@ -22,18 +33,26 @@ _COLUMNS = "key audio text speaker language"
 # A bare path is of the first format that recognises it.
 FORMATS = {
     "shar": Format(
-        "shar.format", "missing", "field codec mode tick-power shard-size frame-shift sampling-rate bits job"
+        "shar.format",
+        "missing",
+        "field codec mode tick-power shard-size frame-shift sampling-rate bits job",
+        writes_script=True,
+        needs_name=True,
     ),
     "nemo": Format("nemo", _COLUMNS, "codec mode shard-size bits"),
     "tar": Format(
-        "tar.format", f"missing split {_COLUMNS}", "field codec mode tick-power shard-size split bits digits"
+        "tar.format",
+        f"missing split {_COLUMNS}",
+        "field codec mode tick-power shard-size split bits digits",
+        has_members=True,
+        writes_script=True,
     ),
     "kaldi": Format("kaldi_dir.format", "frame-shift", "mode"),
     "parquet": Format("parquet", _COLUMNS, "codec mode shard-size bits"),
     "cuts": Format("cuts", "root trim-to-supervisions"),
     "manifest": Format("manifest.format", f"root {_COLUMNS}"),
     "audio": Format("audio_folder.format", _COLUMNS, "codec mode bits"),
-    "scp": Format("kaldi_table", writes="digits", is_table=True),
-    "ark": Format("kaldi_table", writes="digits", is_table=True),
+    "scp": Format("kaldi_table", writes="digits", is_table=True, table_options="job"),
+    "ark": Format("kaldi_table", writes="digits", is_table=True, writes_script=True),
 }
 VIEW_OPTIONS = "field job keys where prefix resample channel speed"  # For reading any format.

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from kaldi_shar.errors import UsageError, ValueTypeError
-from kaldi_shar.registry import FORMATS, VIEW_OPTIONS
+from kaldi_shar.registry import FORMATS, VIEW_OPTIONS, Format
 
 ARRAY_CODECS = ("numpy", "lilcom")
 AUDIO_CODECS = ("flac", "wav", "opus", "mp3", "original")
@@ -47,11 +47,13 @@ class Specifier(NamedTuple):
     given: Mapping[str, str] = {}  # Each option with a value that was typed, and its text.
 
     @property
+    def format(self) -> Format:
+        return FORMATS[self.container]
+
+    @property
     def has_views(self) -> bool:
-        """Whether it asks for a view that the quick path of `ark` and `scp` does not give."""
-        return any(
-            option in self.given for option in VIEW_OPTIONS.split() if (self.container, option) != ("scp", "job")
-        )
+        """Whether it asks for a view that the format's own `open_table` does not give."""
+        return any(option in self.given for option in {*VIEW_OPTIONS.split()} - {*self.format.table_options.split()})
 
 
 class Location(NamedTuple):
@@ -157,7 +159,7 @@ def parse_rspecifier(text: str) -> Specifier:
 
 def parse_wspecifier(text: str) -> Specifier:
     spec = _parse(text, writing=True)
-    if spec.text and not FORMATS[spec.container].is_table and spec.codec != "kaldi":
+    if spec.text and not spec.format.is_table and spec.codec != "kaldi":
         raise UsageError(f"{text}: {spec.container}: has no text form; drop t, or write to ark,t:")
     return spec
 
@@ -165,7 +167,7 @@ def parse_wspecifier(text: str) -> Specifier:
 def _container_in(text: str, words: list[str], writing: bool) -> tuple[str, bool]:
     """The container, and whether a script is to be written beside it."""
     named = [word for word in words if word in FORMATS]
-    with_scp = writing and len(named) == 2 and named[0] in ("ark", "shar", "tar") and named[1] == "scp"
+    with_scp = writing and len(named) == 2 and FORMATS[named[0]].writes_script and named[1] == "scp"
     if len(named) > 1 and not with_scp:
         role, pairs = ("a wspecifier", ", or ark,scp, shar,scp or tar,scp") if writing else ("an rspecifier", "")
         raise UsageError(f"{text}: {role} has one of {', '.join(FORMATS)}{pairs}" + (" in that order" if pairs else ""))
@@ -186,8 +188,8 @@ def _parse(text: str, writing: bool) -> Specifier:
     found = _options(text, [word for word in words if word not in FORMATS], container, writing)
     if with_scp:
         name, found["scp"] = _split_script(text, container, name)
-    if not name and container == "shar":
-        raise UsageError(f"{text} names no folder; write shar:DIR")
+    if not name and FORMATS[container].needs_name:
+        raise UsageError(f"{text} names no folder; write {container}:DIR")
     return Specifier(text, container, name, **found)
 
 
@@ -230,13 +232,14 @@ def _value(text: str, option: str, value: str) -> Any:
 
 
 def _split_script(text: str, container: str, name: str) -> tuple[str, str]:
-    if container == "ark":
+    is_table = FORMATS[container].is_table
+    if is_table:
         match = re.fullmatch(r"([^,]*),(.*)", name, re.S)
     else:
         match = re.fullmatch(r"(.*?[^\\]),(\|.*|(?:\\.|[^,\\])*)", name, re.S)
     if not match:
         raise UsageError(f"{text} needs two names, as in {container},scp:TABLE,SCRIPT")
-    return match[1], match[2] if container == "ark" or match[2].startswith("|") else unescape(match[2])
+    return match[1], match[2] if is_table or match[2].startswith("|") else unescape(match[2])
 
 
 _PREFIX = r"(?:(?P<prefix>[A-Za-z0-9_]+)=)?"

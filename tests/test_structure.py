@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+from collections import Counter
 
 import pytest
 from tools import ROOT, ours, peer
@@ -78,3 +79,21 @@ def test_shell_completion():
 
     assert complete("kaldi-shar shar-pa") == ["plain,shar-pack"]
     assert complete("kaldi-shar copy-feats --htk") == ["plain,--htk-in"]
+
+
+def test_a_name_stands_for_one_class():
+    trees = [ast.parse(path.read_text()) for path in SOURCES]
+    names = Counter(node.name for tree in trees for node in tree.body if isinstance(node, ast.ClassDef))
+    assert not [name for name, count in names.items() if count > 1 and not name.startswith("_")]
+
+
+def test_only_formats_ask_which_container_they_have():
+    """kaldiio's calls are about archives and scripts by their nature, so that package may ask too."""
+    asking = [
+        f"{path.name}:{node.lineno}"
+        for path in SOURCES
+        if path.relative_to(ROOT / "kaldi_shar").parts[0] not in ("formats", "kaldiio")
+        for node in ast.walk(ast.parse(path.read_text()))
+        if isinstance(node, ast.Compare) and ast.unparse(node.left).endswith("container")
+    ]
+    assert not asking

@@ -29,7 +29,7 @@ def open_samples(
     if fields is None and spec.field:
         fields = [spec.field]
     if in_blend:
-        common_names, member_fn = True, member_fn if spec.container == "tar" else None
+        common_names, member_fn = True, member_fn if spec.format.has_members else None
     source = formats.open_source(spec, Reading(member_fn))
     check_fields(source, fields)
     return views.common_names(source) if common_names else source, None if fields is None else tuple(fields)

@@ -14,7 +14,7 @@ from kaldi_shar.model.export import export
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.model.through_lhotse import lhotse_cut
-from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, sound
+from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, good_items
 from kaldi_shar.support.lazy import import_extra
 
 _CODECS = Codecs(audio="wav", keep=True)  # Files stay as they are. Samples become a wave, which is quickest to load.
@@ -39,7 +39,7 @@ class _Cuts:
 
     def __iter__(self) -> Iterator[Any]:
         skips = self._source.skips
-        for item in sound(self._source.read(None, self._fields), skips):
+        for item in good_items(self._source.read(None, self._fields), skips):
             try:
                 cut = _cut_of(item)
             except ITEM_FAULTS as fault:

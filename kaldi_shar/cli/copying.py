@@ -61,7 +61,8 @@ def copy(
         counter = loop.create(lengths, INT32) if lengths else None
         writer = loop.create(target, kind, method)
         sink = writer.sink
-        plain = not (change or counter or method or sink.prompt) and (not sink.form.text or kind is ints.INT_VECTOR)
+        keeps_form = not sink.form.text or kind is ints.INT_VECTOR
+        plain = keeps_form and not (change or counter or method or sink.flushes_each)
         archive = sink if plain and isinstance(sink, ArchiveSink) else None
         if kind is MATRIX and not counter and (change or (archive and _lists_large_matrices(reader))):
             from kaldi_shar.cli.mapping import Job

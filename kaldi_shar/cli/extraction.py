@@ -160,7 +160,7 @@ def extract(
         jobs = map(job_of, loop.records(source, WAVE))
         durations = loop.create(write_utt2dur, _DURATION) if write_utt2dur else None
         writer = loop.create(target, kind)
-        if writer.sink.prompt or options.debug_mel:
+        if writer.sink.flushes_each or options.debug_mel:
             outcomes = (compute(job) for job in jobs)
         else:
             outcomes = parallel.map_batches(compute, jobs, lambda job: job.audio.size())
@@ -203,7 +203,7 @@ def _features_record(timing: Timing, durations: RecordWriter | None, outcome: Re
 def _htk_kind(options: Options, target: str) -> Kind:
     """The header is the one that Kaldi writes. For fbank and MFCC it states 10 ms, whatever the frame shift."""
     spec = parse_wspecifier(target)
-    if spec.container not in ("ark", "scp") or spec.text:
+    if not spec.format.is_table or spec.text:
         raise UsageError("--output-format=htk writes only to a binary ark: or scp:; change the target, or drop it")
     shift = options.frame_shift if options.feature_type == "spectrogram" else 10
     base = htk.MFCC if options.feature_type == "mfcc" else htk.FBANK

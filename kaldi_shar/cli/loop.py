@@ -163,16 +163,9 @@ class Loop:
     def write(self, target: str, kind: Kind, records: Iterable[Record]) -> None:
         write_records(self.create(target, kind), records)
 
-    def derive(
-        self, records: Iterable[Record], step: Callable[[Record], Any], target: str, kind: Kind, timed: bool = False
-    ) -> None:
-        """Write the value that the step makes of each record, under the same key. `timed` is as in `with_value`."""
-        self.write(target, kind, self.each(records, lambda record: with_value(record, step(record), timed)))
-
-    def map(self, source: str, target: str, step: Callable[[str, Any], Any], kind: Kind = MATRIX) -> None:
-        """The usual command: `step(key, matrix)` gives a value of `kind`. A MATRIX keeps its source's timing."""
-        records = self.records(source)
-        self.derive(records, lambda record: step(record.key, MATRIX.decode(record)), target, kind, kind is MATRIX)
+    def derive(self, records: Iterable[Record], step: Callable[[Record], Any], target: str, kind: Kind) -> None:
+        """Write the value that the step makes of each record, under the same key."""
+        self.write(target, kind, self.each(records, lambda record: with_value(record, step(record), timed=False)))
 
     def can_fork(self) -> bool:
         """Whether a forked process could go on with every table that is open."""

@@ -19,7 +19,7 @@ from kaldi_shar.cli import second_process
 from kaldi_shar.cli.loop import Loop, read_all, with_value, words_record
 from kaldi_shar.cli.second_process import Done
 from kaldi_shar.codecs.arrays import MATRIX, Floats
-from kaldi_shar.codecs.loader import Line, Loader
+from kaldi_shar.codecs.loader import Loader, ScriptLine
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.ark import ArchiveSink
@@ -29,7 +29,7 @@ from kaldi_shar.streams.reader import Reader
 from kaldi_shar.support.progress import progress
 
 Step = Callable[[Record], tuple[Record, Any]]  # It gives the record to write, and a note of plain values for the tally.
-Tally = Callable[[str, Any], None]
+TakeNote = Callable[[str, Any], None]
 
 _TRIAL_SECONDS = 0.005  # A job that ends sooner does not repay a fork.
 _BATCH_SECONDS = 0.002
@@ -47,7 +47,7 @@ class _Listing(NamedTuple):
     estimate: Callable[[int], int | None] | None = None
 
 
-def _load_script(loader: Loader, origin: str, lines: list[Line], only_local: bool) -> Iterator[Record]:
+def _load_script(loader: Loader, origin: str, lines: list[ScriptLine], only_local: bool) -> Iterator[Record]:
     at = 0
     while at < len(lines):
         records = loader.quick_records(lines[at:], origin)
@@ -66,7 +66,7 @@ def map_matrices(
     target: str,
     step: Callable[[str, Any], Any],
     kind: Floats = MATRIX,
-    tally: Tally | None = None,
+    tally: TakeNote | None = None,
 ) -> None:
     """Write `step(key, matrix)` for each matrix. The result may be a view of it. The tally gets the matrix's shape."""
 
@@ -86,10 +86,10 @@ def unchanged(record: Record) -> tuple[Record, None]:
 class Job:
     """One step over all of an input, into a table that is open."""
 
-    def __init__(self, loop: Loop, writer: RecordWriter, step: Step, tally: Tally | None = None) -> None:
+    def __init__(self, loop: Loop, writer: RecordWriter, step: Step, tally: TakeNote | None = None) -> None:
         self._loop, self._writer, self._step, self._tally = loop, writer, step, tally
         self._archive: ArchiveSink | None = None  # Set if a second process could write for it.
-        if isinstance(writer.sink, ArchiveSink) and not writer.sink.prompt and second_process.is_possible():
+        if isinstance(writer.sink, ArchiveSink) and not writer.sink.flushes_each and second_process.is_possible():
             self._archive = writer.sink
 
     def write_table(self, reader: RecordReader, most: int | None = None) -> None:

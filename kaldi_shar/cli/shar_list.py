@@ -3,10 +3,7 @@ from contextlib import closing
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option
-from kaldi_shar.cli.set_options import (
-    field_names,
-    where_option,
-)
+from kaldi_shar.cli.set_options import field_names, where_option
 from kaldi_shar.errors import UsageError
 from kaldi_shar.streams.output import open_output
 from kaldi_shar.tools import listing

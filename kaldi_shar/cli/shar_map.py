@@ -3,11 +3,7 @@ import sys
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option
-from kaldi_shar.cli.set_options import (
-    field_names,
-    where_option,
-    worker_options,
-)
+from kaldi_shar.cli.set_options import field_names, where_option, worker_options
 from kaldi_shar.sets import user_function
 from kaldi_shar.sets.convert import Workers
 from kaldi_shar.specifier import parse_wspecifier

@@ -4,16 +4,9 @@ import click
 
 from kaldi_shar import formats
 from kaldi_shar.cli.command import kaldi_command, option
-from kaldi_shar.cli.set_options import (
-    bits_option,
-    codecs_by_field,
-    source_flags,
-    with_flags,
-    worker_options,
-)
+from kaldi_shar.cli.set_options import bits_option, codecs_by_field, source_flags, with_flags, worker_options
 from kaldi_shar.codecs.policy import FIELD_CODECS, Codecs
 from kaldi_shar.errors import UsageError
-from kaldi_shar.registry import FORMATS
 from kaldi_shar.sets.convert import Workers
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading
@@ -103,7 +96,7 @@ def command(
         for spec in specs
     ]
     if audio not in (*AUDIO_CODECS, "none", None):
-        if not all("audio" in FORMATS[spec.container].reads.split() for spec in specs):
+        if not all("audio" in spec.format.reads.split() for spec in specs):
             raise UsageError(f"--audio={audio} is not a codec; choose from {', '.join(AUDIO_CODECS)} and none")
         audio, flags["audio"] = None, audio
     flags["trim-to-supervisions"] = trim_to_supervisions and "true"
@@ -143,7 +136,7 @@ def command(
 def _specifier(source: str) -> Specifier:
     """A file or a stream of no other format is taken for a cut manifest."""
     spec = parse_rspecifier(formats.rspecifier_for(source))
-    if not FORMATS[spec.container].is_table:
+    if not spec.format.is_table:
         if not is_specifier(source):
             log.info(f"Reading {source} as {spec.container}:.")
         return spec

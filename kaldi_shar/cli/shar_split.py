@@ -1,9 +1,7 @@
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option
-from kaldi_shar.cli.set_options import (
-    where_option,
-)
+from kaldi_shar.cli.set_options import where_option
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.streams.output import open_output
 from kaldi_shar.tools import split

@@ -1,9 +1,7 @@
 import click
 
 from kaldi_shar.cli.command import Unsuccessful, kaldi_command, option
-from kaldi_shar.cli.set_options import (
-    worker_options,
-)
+from kaldi_shar.cli.set_options import worker_options
 from kaldi_shar.support import log
 from kaldi_shar.tools import verify
 

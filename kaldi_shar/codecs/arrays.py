@@ -50,7 +50,7 @@ def _header_of(data: bytes) -> bytes:
 
 
 class _FloatSpan(Span):
-    """A binary matrix or vector with values, whose `start` is its header, and whose size is known to be sound."""
+    """A binary matrix or vector with values, whose `start` is its header, and whose size is known to be valid."""
 
     __slots__ = ()
 
@@ -159,22 +159,22 @@ class Floats(Array):
                 raise cut_short()
             fields = self._header.unpack_from(start)
             shape, dtype, size = fields[2::2], _DTYPES[start[2:3]], self._header.size
-            sound = fields[1] == fields[-2] == 4
+            is_valid = fields[1] == fields[-2] == 4
             body = math.prod(shape) * (4 if dtype == "<f4" else 8)
         elif self.ndim == 2 and (match := _COMPRESSED.match(start)):
             size = match.end() + compressed.HEADER.size
             if len(start) < size:
                 raise cut_short()
-            shape, dtype, sound = compressed.HEADER.unpack_from(start, match.end())[2:], "<f4", True
+            shape, dtype, is_valid = compressed.HEADER.unpack_from(start, match.end())[2:], "<f4", True
             body = compressed.body_size(match[1], *shape)
         else:
             raise self.mismatch(start) if len(start) > 5 else cut_short()
-        if not sound or min(shape) < 0:
+        if not is_valid or min(shape) < 0:
             raise DataError(f"the header of {self.noun} is damaged; restore the file, or check the offset")
         return size, body, ArrayInfo(shape if body else (0,) * self.ndim, dtype)
 
     def span_at(self, file: File, offset: int, start: bytes) -> Span | None:
-        """The binary object at `offset`, whose first bytes are `start`, if it is sound and has values."""
+        """The binary object at `offset`, whose first bytes are `start`, if it is valid and has values."""
         header = _header_of(start)
         try:
             size, body, _ = self.parse_header(header)
@@ -199,8 +199,8 @@ class Floats(Array):
 
     def _plain_size(self, header: bytes) -> int:
         fields = self._header.unpack(header)
-        sound = fields[0] == self.token and fields[1] == fields[-2] == 4 and fields[2] > 0 and fields[-1] > 0
-        return self._header.size + math.prod(fields[2::2]) * int(self.dtype[-1]) if sound else 0
+        is_valid = fields[0] == self.token and fields[1] == fields[-2] == 4 and fields[2] > 0 and fields[-1] > 0
+        return self._header.size + math.prod(fields[2::2]) * int(self.dtype[-1]) if is_valid else 0
 
     def take_run(self, data: bytes, at: int) -> tuple[runs.Run, int] | None:
         run = runs.split(data, at, self._header.size, self._plain_size)

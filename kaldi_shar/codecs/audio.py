@@ -48,7 +48,7 @@ _LHOTSE_FORMATS = ("wav", "flac", "sph", "aiff", "au", "mp3", "mp2", "ogg", "opu
 _LIBSNDFILE_FORMATS = (*_LHOTSE_FORMATS, "w64", "caf", None)
 
 
-def wave_layout(payload: Payload) -> riff.Layout | None:
+def wave_layout(payload: Payload) -> riff.WaveLayout | None:
     start = head(payload, 44)
     if not riff.starts_wave(start):
         return None
@@ -99,7 +99,7 @@ def _not_empty(samples: Samples | None) -> Samples:
     return samples
 
 
-def _decode_wave(data: Buffer, layout: riff.Layout, place: str) -> Samples | None:
+def _decode_wave(data: Buffer, layout: riff.WaveLayout, place: str) -> Samples | None:
     if (settled := riff.settled(data, layout, place)) is not data:
         data = load(settled)
         layout = layout._replace(size=len(data) - layout.offset)
@@ -114,7 +114,7 @@ def _decode_wave(data: Buffer, layout: riff.Layout, place: str) -> Samples | Non
 
 
 def _decode_mpeg(data: bytes) -> Samples | None:
-    def decode_stream(stream: mpeg.Stream) -> Samples:
+    def decode_stream(stream: mpeg.MpegStream) -> Samples:
         samples = _not_empty(sndfile.decode(stream.data))
         if len(samples.data) - stream.skip < stream.least:
             raise audio_formats.damaged("the audio is damaged: some of its MPEG frames cannot be decoded")

@@ -30,15 +30,15 @@ _RUN_BYTES = 1 << 18
 _FIRST_READ = 1 << 12
 _WORTH_DEFERRING = 1 << 15
 _TAR_BLOCK = 512
-Line = tuple[int, str, str]  # Number, key, filename.
+ScriptLine = tuple[int, str, str]  # Number, key, filename.
 _Fetched = tuple[str, Payload, tuple[File, str] | None]  # Encoding, payload, and the tar and member that hold it.
 
 
-def script_lines(reader: Reader, skips: Skips) -> Iterator[Line]:
+def script_lines(reader: Reader, skips: Skips) -> Iterator[ScriptLine]:
     return parse_lines(lines.numbered_lines(reader), reader.name, skips)
 
 
-def parse_lines(numbered: Iterable[tuple[int, bytes]], name: str, skips: Skips) -> Iterator[Line]:
+def parse_lines(numbered: Iterable[tuple[int, bytes]], name: str, skips: Skips) -> Iterator[ScriptLine]:
     most = settings.limit("KEY")
     for number, line in numbered:
         words = line.split(None, 1)
@@ -110,8 +110,8 @@ class Loader:
         except KaldiSharError as error:
             raise error._at(f"{place(origin, key, line)} ({rxfilename[:200]})") from None
 
-    def quick_records(self, script: Iterable[Line], origin: str) -> list[Record]:
-        """The records of the first lines, as long as those point at sound matrices or vectors in one local archive.
+    def quick_records(self, script: Iterable[ScriptLine], origin: str) -> list[Record]:
+        """The records of the first lines, as long as those point at intact matrices or vectors in one local archive.
 
         Going through many headers before any values are read keeps this loop in the processor's cache.
         """
@@ -140,7 +140,7 @@ class Loader:
         return self._local_place(rxfilename.partition("[")[0]) is not None
 
     def local_span(self, rxfilename: str) -> Span | None:
-        """The sound binary matrix or vector that a local `PATH:OFFSET` points at."""
+        """The intact binary matrix or vector that a local `PATH:OFFSET` points at."""
         file, offset = self._local_place(rxfilename) or (None, 0)
         return self._floats.span_at(file, offset, file.read(offset, LONGEST_HEADER)) if file and self._floats else None
 
@@ -183,7 +183,7 @@ class Loader:
         return run.first(count)._replace(origin=file.name) if count else None
 
     def _fetch_floats(self, name: str) -> Payload | None:
-        """The usual line in few steps: a sound binary matrix or vector in a local archive."""
+        """The usual line in few steps: an intact binary matrix or vector in a local archive."""
         if not self._floats or not (found := self._local_place(name)):
             return None
         file, offset = found

@@ -27,7 +27,7 @@ class _Frame(NamedTuple):
     format: tuple[int, int, bool]  # The rate, the layer, and whether it is mono.
 
 
-class Stream(NamedTuple):
+class MpegStream(NamedTuple):
     """The frames that one run of an encoder wrote. A file has several such streams if files were joined."""
 
     data: bytes  # For the decoder.
@@ -93,7 +93,7 @@ def _walk(data: bytes, at: int, first: _Frame, most: int) -> tuple[int, int]:
     return at, count
 
 
-def _take_stream(data: bytes, start: int) -> tuple[Stream, int, bool]:
+def _take_stream(data: bytes, start: int) -> tuple[MpegStream, int, bool]:
     """The stream at `start`, its end, and whether a Xing frame vouches that it ends there."""
     first: _Frame = _frame(data[start : start + 4])  # type: ignore[assignment]
     body, promised, size = start, 0, 0
@@ -103,12 +103,12 @@ def _take_stream(data: bytes, start: int) -> tuple[Stream, int, bool]:
     end, count = _walk(data, body, first, promised or len(data))
     if not promised:
         padded = _silent_frame(data[start : start + 4]) + data[body:end]
-        return Stream(padded, first.samples, count * first.samples), end, False
+        return MpegStream(padded, first.samples, count * first.samples), end, False
     counts_itself = count + 1 == promised and 0 < size <= end - start  # As some encoders' Xing frames do.
     if count < promised and not counts_itself:
         raise damaged(f"the audio is truncated or damaged: {count} of its {promised} MPEG frames can be read")
     most_trimmed = 2 * 4095 + 529  # The encoder's delay and padding have 12 bits each, and the decoder has a delay.
-    return Stream(data[start:end], 0, count * first.samples - most_trimmed), end, True
+    return MpegStream(data[start:end], 0, count * first.samples - most_trimmed), end, True
 
 
 def _silent_frame(header: bytes) -> bytes:
@@ -117,7 +117,7 @@ def _silent_frame(header: bytes) -> bytes:
     return lowest.ljust(_frame(lowest).size, b"\0")  # type: ignore[union-attr]
 
 
-def streams(file: bytes) -> list[Stream]:
+def streams(file: bytes) -> list[MpegStream]:
     """The streams of a file, of which joined files have several. It raises if frames are missing."""
     data = without_end_tags(file)
     found = []

@@ -25,14 +25,14 @@ _PLAIN = re.compile(
 )
 
 
-class Header(NamedTuple):
+class NpyHeader(NamedTuple):
     data: bytes
     info: ArrayInfo
     fortran: bool
     body_size: int
 
 
-def read_header(payload: Payload) -> Header:
+def read_header(payload: Payload) -> NpyHeader:
     start = head(payload, 128)
     size = (
         10 + int.from_bytes(start[8:10], "little")
@@ -48,7 +48,7 @@ def read_header(payload: Payload) -> Header:
 
 
 @lru_cache(4096)
-def _parse(data: bytes) -> Header:
+def _parse(data: bytes) -> NpyHeader:
     if match := _PLAIN.fullmatch(data, 10 if data[6] == 1 else 12):
         shape = tuple(int(size) for size in match[3].split(b",") if size.strip())
         info, fortran, width = ArrayInfo(shape, match[1].decode()), match[2] == b"True", int(match[1][2:])
@@ -62,7 +62,7 @@ def _parse(data: bytes) -> Header:
         info, width = ArrayInfo(shape, description), dtype.itemsize
     if math.prod(size or 1 for size in shape) * width >= 2**62 or len(shape) > 32:
         raise _damaged()
-    return Header(data, info, fortran, math.prod(shape) * width)
+    return NpyHeader(data, info, fortran, math.prod(shape) * width)
 
 
 def _parse_with_numpy(data: bytes) -> tuple[tuple[int, ...], bool, Any]:

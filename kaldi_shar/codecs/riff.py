@@ -26,7 +26,7 @@ _WAVE_START = re.compile(rb"RIF[FX]....WAVE", re.S)
 _CHUNK_NAME = re.compile(rb"[A-Za-z0-9_ ]{4}")
 
 
-class Layout(NamedTuple):
+class WaveLayout(NamedTuple):
     order: str
     format: int
     channels: int
@@ -58,12 +58,12 @@ def starts_wave(start: bytes) -> bool:
     return start.startswith(MAGICS) and start[8:12] != b"AVI "
 
 
-def parse(peek: Callable[[int], bytes]) -> Layout:
+def parse(peek: Callable[[int], bytes]) -> WaveLayout:
     """`peek(n)` gives the file's first n bytes."""
     data = peek(44)
     if _USUAL_HEADER.match(data):
         _, riff_size, _, _, _, tag, channels, rate, _, frame_size, bits, _, size = _PLAIN_HEADER.unpack(data)
-        return _checked(Layout("<", tag, channels, rate, bits, frame_size, riff_size, _PLAIN_HEADER.size, size))
+        return _checked(WaveLayout("<", tag, channels, rate, bits, frame_size, riff_size, _PLAIN_HEADER.size, size))
     data = _at_least(12, data, peek)
     order = "<" if data.startswith(b"RIFF") else ">"
     if data[8:12] != b"WAVE" or not data.startswith(MAGICS):
@@ -76,7 +76,7 @@ def parse(peek: Callable[[int], bytes]) -> Layout:
         at += 8
         if name == b"data":
             riff_size = struct.unpack_from(order + "I", data, 4)[0]
-            return _checked(Layout(order, tag, channels, rate, bits, frame_size, riff_size, at, size))
+            return _checked(WaveLayout(order, tag, channels, rate, bits, frame_size, riff_size, at, size))
         data = _at_least(at + size + 1, data, peek)
         if name == b"fmt " and size >= 16:
             tag, channels, rate, _, frame_size, bits = struct.unpack_from(order + "HHIIHH", data, at)
@@ -98,7 +98,7 @@ def _at_least(size: int, data: bytes, peek: Callable[[int], bytes]) -> bytes:
     return data
 
 
-def _checked(layout: Layout) -> Layout:
+def _checked(layout: WaveLayout) -> WaveLayout:
     """Decoders go by the sample size and ignore a block alignment that contradicts it, so the layout does too."""
     if not (layout.channels and 0 < layout.rate < 2**31 and layout.frame_size):
         raise DataError("the wave header is damaged: it gives no format; restore the file")
@@ -134,7 +134,7 @@ def _with_start(start: bytes, payload: Payload) -> Payload:
     return payload
 
 
-def _is_chunk_tail(tail: bytes, size: int, layout: Layout) -> bool:
+def _is_chunk_tail(tail: bytes, size: int, layout: WaveLayout) -> bool:
     """Whether the bytes after the samples belong to this wave, and are not the next key."""
     at = 1 if layout.size % 2 and tail[:1] == b"\0" else 0
     while at + 8 <= len(tail) and _CHUNK_NAME.match(tail, at):
@@ -143,7 +143,7 @@ def _is_chunk_tail(tail: bytes, size: int, layout: Layout) -> bool:
     return at == size == len(tail)
 
 
-def check_alone(payload: Payload, layout: Layout) -> None:
+def check_alone(payload: Payload, layout: WaveLayout) -> None:
     """Raise if a second wave follows this one, as `cat` leaves them."""
     if layout.streamed:
         start, size = layout.offset, len(payload) - layout.offset
@@ -154,7 +154,7 @@ def check_alone(payload: Payload, layout: Layout) -> None:
         raise audio_formats.joined()
 
 
-def settled(payload: Payload, layout: Layout, name: str, piped: bool = False) -> Payload:
+def settled(payload: Payload, layout: WaveLayout, name: str, piped: bool = False) -> Payload:
     """A whole file with true sizes. One that is short is an error, unless it is piped or lacks under 10 ms."""
     check_alone(payload, layout)
     held = len(payload) - layout.offset

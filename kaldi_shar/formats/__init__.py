@@ -2,14 +2,15 @@
 
 A format's module has `open_source(locations, spec, skips, reading)`. It may also have:
 
-    recognises(path)                      whether a bare path is of this format
-    pieces(source)                        the set as small ones that are cheap to pickle, or None
-    open_sink(spec, writing)              to write whole sets
+    recognises(path)                        whether a bare path is of this format
+    pieces(source)                          the set as small ones that are cheap to pickle, or None
+    open_sink(spec, writing)                to write whole sets
     open_column_sink(spec, writing, label)  for shar-map, to add fields to a set
-    open_table(spec, kind, skips)         a quicker way to read one field than through its Source
-    open_table_sink(spec, kind, method)   to write one field
-    open_sample_sink(spec)                for SampleWriter
-    verify(spec, deep, run)               checks beyond reading every item
+    open_table(spec, kind, skips)           a quicker way to read one field than through its Source
+    open_table_sink(spec, kind, method)     to write one field
+    open_sample_sink(spec)                  for SampleWriter
+    index(spec)                             for shar-index, each folder that it indexes with its number of keys
+    verify(spec, deep, run)                 checks beyond reading every item
 """
 
 from __future__ import annotations
@@ -87,9 +88,9 @@ def open_source(spec: Specifier, reading: Reading | None = None, skips: Skips | 
     from kaldi_shar.sets.source import Reading
 
     reading, skips = reading or Reading(), skips or Skips(spec.permissive, spec.source)
-    if reading.member_fn and spec.container != "tar":
+    if reading.member_fn and not spec.format.has_members:
         raise UsageError(f"{spec.source} has a fixed layout; leave out the member function or pattern")
-    chain = [[Location(spec.name)]] if FORMATS[spec.container].is_table else split_locations(spec.name)
+    chain = [[Location(spec.name)]] if spec.format.is_table else split_locations(spec.name)
     source = chained(spec.source, [_open_one(locations, spec, reading, skips) for locations in chain])
     return _with_views(source, spec)
 
@@ -134,7 +135,7 @@ def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
     from kaldi_shar.sets.speaker_table import SpeakerTable
 
     # Any other field, and any archive, is taken to hold a spk2utt already.
-    if kind is SPK2UTT and spec.field in _GROUPING_FIELDS and not FORMATS[spec.container].is_table:
+    if kind is SPK2UTT and spec.field in _GROUPING_FIELDS and not spec.format.is_table:
         return SpeakerTable(open_table(spec._replace(job=None, sorted=False), TOKEN, skips), spec, skips)
     return FieldTable(open_source(spec, Reading(kind=kind), skips), spec, kind)
 

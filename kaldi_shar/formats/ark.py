@@ -268,7 +268,7 @@ def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
 class ArchiveSink(TableSink):
     def __init__(self, spec: Specifier, method: int) -> None:
         self.form = Form("kaldi", spec.text, method, digits=spec.digits)
-        self.prompt = spec.flush
+        self.flushes_each = spec.flush
         self._name = os.fsencode(spec.name)
         self.output = open_output(spec.name, in_place=spec.flush)
         self.script = None
@@ -295,7 +295,7 @@ class ArchiveSink(TableSink):
         offset = output.size
         for part in parts:
             output.write(part)
-        if self.prompt:
+        if self.flushes_each:
             output.flush()
         if self.script:
             self.script.add(key, self._name, offset)

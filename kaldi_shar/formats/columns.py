@@ -16,7 +16,7 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 from kaldi_shar.support import log
 
-Row = Mapping[str, Any]
+Cells = Mapping[str, Any]
 
 ROLES = ("key", "audio", *SUPERVISION_FIELDS, "duration")
 TIME_ROLES = ("start", "end")  # Only where a row may name a piece of its audio. Elsewhere they are ordinary columns.
@@ -108,7 +108,7 @@ class Columns:
         hint = " If one is the transcript, name it with text=COLUMN." if others and "text" not in self.roles else ""
         log.info(f"Columns of {self.origin}: {matched}" + (f"; other fields: {others}." if others else ".") + hint)
 
-    def get(self, row: Row, role: str) -> Any:
+    def get(self, row: Cells, role: str) -> Any:
         """A row's value for a role, or None."""
         column = self.roles.get(role)
         if column is None or column in self._names:
@@ -119,7 +119,7 @@ class Columns:
             value = jsontext.loads(value.encode() if isinstance(value, str) else value)
         return manifests.nested(value, steps)
 
-    def text(self, row: Row, role: str) -> str | None:
+    def text(self, row: Cells, role: str) -> str | None:
         """As `get`, as text with no whitespace at its ends. Of the blank values, only a transcript is kept."""
         value = self.get(row, role)
         if isinstance(value, dict | list | bytes):
@@ -128,12 +128,12 @@ class Columns:
         text = None if value is None else str(value).strip(" \t\r\n")
         return text if text or role == "text" else None
 
-    def labels(self, row: Row) -> dict[str, str]:
+    def labels(self, row: Cells) -> dict[str, str]:
         """What belongs in the supervision: text, speaker, language and gender."""
         found = {role: self.text(row, role) for role in SUPERVISION_FIELDS if role in self.roles}
         return {role: text for role, text in found.items() if text is not None}
 
-    def values(self, row: Row) -> dict[str, Any]:
+    def values(self, row: Cells) -> dict[str, Any]:
         """The other columns that have a value, by their fields' names."""
         return {field: row[name] for name, field in self.fields.items() if row.get(name) is not None}
 

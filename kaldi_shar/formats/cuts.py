@@ -32,7 +32,7 @@ from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
 
-Lines = Iterator[tuple[str, Any]]  # Each with its place in the file, such as "line 3".
+PlacedObjects = Iterator[tuple[str, Any]]  # Each with its place in the file, such as "line 3".
 
 
 def recognises(path: str) -> bool | str:
@@ -69,13 +69,13 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
 class CutsSource(ListedSource):
     """A row is the cut's line."""
 
-    def __init__(self, path: str, cuts: Lines, root: str | None, skips: Skips, reading: Reading) -> None:
+    def __init__(self, path: str, cuts: PlacedObjects, root: str | None, skips: Skips, reading: Reading) -> None:
         super().__init__(path, skips)
         self.folders = [os.path.dirname(path) or "."] if os.path.isfile(path) else []
         self._reading, self._storage = reading, lhotse_storage.Storage()
         self._fields: dict[str, FieldType] = {}
         self._dropped: dict[str, None] = {}
-        seen, numbers = Seen(), array("q")
+        numbers = array("q")
         for where, line in cuts:
             if root and isinstance(line, dict):
                 cut_lines.start_paths_at(root, line)
@@ -85,13 +85,15 @@ class CutsSource(ListedSource):
                 skips.add(DataError(f"{path}, {where}: {error}"))
                 continue
             unit, number = where.split()
-            if not seen.add(key):
+            row = jsontext.dumps(line)
+            try:
+                self.add(key, row, recording)
+            except DataError as error:
                 first = "" if skips.permissive else f" (and {unit} {numbers[self.first_position(key)]})"
-                skips.add(repeated_key()._at(place(f"{path}, {where}", key) + first))
-                continue
-            self.add(key, jsontext.dumps(line), recording)
-            numbers.append(int(number))
-        self.flush()
+                skips.add(error._at(place(f"{path}, {where}", key) + first))
+            else:
+                numbers.append(int(number))
+        self.finish()
         self.schema, self.left_out = self._fields, list(self._dropped)
 
     def _survey(self, line: Any) -> tuple[str, str | None]:
@@ -133,12 +135,12 @@ class CutsSource(ListedSource):
         return lhotse_storage.paths_in(jsontext.loads(self.row(position)[1]))
 
 
-def _objects(path: str, skips: Skips, noun: str = "cut") -> Lines:
+def _objects(path: str, skips: Skips, noun: str = "cut") -> PlacedObjects:
     with open_input(path) as raw:
         yield from json_rows(as_text(raw, path), path, skips, noun)
 
 
-def _trimmed(path: str, skips: Skips) -> Lines:
+def _trimmed(path: str, skips: Skips) -> PlacedObjects:
     """One cut for each supervision. One that runs through several cuts is taken once, and whole."""
     unsupervised, overhanging = 0, Seen()
     for where, line in _objects(path, skips):
@@ -165,7 +167,7 @@ def _pieces(cut: Manifest, overhanging: Seen) -> Iterator[Manifest]:
             yield cut_lines.trimmed(cut, supervision)
 
 
-def _of_supervisions(recordings: str, supervisions: str, skips: Skips) -> Lines:
+def _of_supervisions(recordings: str, supervisions: str, skips: Skips) -> PlacedObjects:
     """One cut for each supervision, in their order. The recordings wait in a temporary database."""
     with scratch_database() as database:
         database.execute("CREATE TABLE recordings (id BLOB PRIMARY KEY, line BLOB)")

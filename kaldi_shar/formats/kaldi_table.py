@@ -10,7 +10,7 @@ from kaldi_shar.formats import ark, scp
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs.kind import Kind
-    from kaldi_shar.sets.checking import Report, Run
+    from kaldi_shar.sets.checking import Report, RunTasks
     from kaldi_shar.sets.source import Reading, Source
     from kaldi_shar.sets.table import Table, TableSink
     from kaldi_shar.specifier import Location, Specifier
@@ -38,7 +38,7 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
     return (ArchiveSource if spec.container == "ark" else ScriptSource)(spec, skips, reading)
 
 
-def verify(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def verify(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     from kaldi_shar.formats.table_sources import verify_table
 
     return verify_table(spec, deep, run)

@@ -96,10 +96,10 @@ def tar_of(receipt: Receipt) -> str:
 
 
 class RowsPart(PartWriter):
-    """Writes each item's `fields` to a tar under their names, and its key and `cut`, which is its row, as a line."""
+    """Writes each item's `fields` under their names, and its key and `cut`, which is its row, as a line."""
 
-    def __init__(self, work: str, number: int) -> None:
-        self._work, self._number, self._count = work, number, 0
+    def __init__(self, work: str, number: int, loose: bool) -> None:
+        self._work, self._number, self._loose, self._count = work, number, loose, 0
         self._outputs: list[Output] = []
 
     def write(self, encoded: EncodedItem) -> None:
@@ -108,12 +108,16 @@ class RowsPart(PartWriter):
                 self._outputs.append(create_staged(self._work, f"part-{self._number}.{ending}"))
             self._tar = TarWriter(self._outputs[0])
         for name, payload in encoded.fields.items():
-            self.store(name, payload)
+            self._store(name, payload)
         self._outputs[1].write(b"%s\t%s\n" % (jsontext.dumps(encoded.key), jsontext.dumps(encoded.cut)))
         self._count += 1
 
-    def store(self, name: str, payload: Encoded) -> None:
-        self._tar.add(name, payload.parts)
+    def _store(self, name: str, payload: Encoded) -> None:
+        if self._loose:
+            with create_staged(self._work, name) as output:
+                output.write(payload.joined())
+        else:
+            self._tar.add(name, payload.parts)
 
     def close(self) -> Receipt:
         if self._outputs:
@@ -131,6 +135,7 @@ class RowsSink(StagedSink):
     """A format gives `begin`, `old_files` and `stage`. This class refuses repeated keys and unasked replacing."""
 
     work: str
+    loose = False  # Whether each payload is staged as a file of its own, in place of the part's tar.
     lists: Collection[str] = ()  # Files that point at the others. The old ones go first, so none ever points wrongly.
 
     def __init__(self, spec: Specifier, writing: Writing, folder: str, label: str) -> None:
@@ -185,7 +190,7 @@ class RowsSink(StagedSink):
         return super().part_sizes(source)
 
     def part(self, number: int) -> PartWriter:
-        return RowsPart(self.work, number)
+        return RowsPart(self.work, number, self.loose)
 
     def commit(self, receipts: Sequence[Receipt]) -> None:
         parts, seen = [receipt for receipt in receipts if receipt.items], Seen()

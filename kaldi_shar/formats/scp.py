@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.loader import Line, Loader, parse_lines, script_lines
+from kaldi_shar.codecs.loader import Loader, ScriptLine, parse_lines, script_lines
 from kaldi_shar.codecs.record import Encoded, Form, Record, place
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError, MissingKeyError, UsageError
@@ -28,7 +28,7 @@ _WORTHWHILE_RUN = 8
 _SMALL_OBJECT = 1 << 14
 
 
-def _index(script: Iterable[Line], name: str, ordered: bool) -> dict[str, tuple[int, str]]:
+def _index(script: Iterable[ScriptLine], name: str, ordered: bool) -> dict[str, tuple[int, str]]:
     entries: dict[str, tuple[int, str]] = {}
     previous = None
     for number, key, target in script:
@@ -57,7 +57,7 @@ class Script(Table):
     def sequential_loader(self) -> Loader:
         return Loader(self._kind, sequential=True, script=self._pin)
 
-    def entries(self) -> Iterator[Line]:
+    def entries(self) -> Iterator[ScriptLine]:
         if not self._spec.job:
             return script_lines(self._reader, self._skips)
         if not self._file:
@@ -100,7 +100,7 @@ class Script(Table):
         span = self._loader.local_span(os.fsdecode(words[1])) if len(words) > 1 else None
         return span is not None and span.size < _SMALL_OBJECT and not span.start.startswith(b"\0BCM")
 
-    def _load(self, loader: Loader, script: Iterable[Line]) -> Iterator[Record]:
+    def _load(self, loader: Loader, script: Iterable[ScriptLine]) -> Iterator[Record]:
         fetch = loader.record
         for number, key, target in script:
             try:

@@ -10,14 +10,14 @@ from itertools import chain, islice
 from kaldi_shar.codecs import arrays, ints, posterior, scalars, tokens
 from kaldi_shar.codecs.guess import UNKNOWN, common_type, guess
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.loader import Line, Loader, script_lines
+from kaldi_shar.codecs.loader import Loader, ScriptLine, script_lines
 from kaldi_shar.codecs.record import VALUE, Record
 from kaldi_shar.codecs.typed import typed
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats import ark
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.checking import Faults, Report, Run
+from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.sets.listed import ListedSource, file_of
 from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fields, FieldType, Positions, Reading, Source
 from kaldi_shar.specifier import Specifier
@@ -68,6 +68,8 @@ class _OneField:
 
 
 class ScriptSource(ListedSource):
+    may_repeat = True  # As in Kaldi, where a recipe may list an utterance twice to use it twice.
+
     def __init__(self, spec: Specifier, skips: Skips, reading: Reading) -> None:
         super().__init__(spec.source, skips)
         self.list_pins = [ListPin(spec.name)]
@@ -75,7 +77,7 @@ class ScriptSource(ListedSource):
             self._origin = reader.name
             for number, key, rxfilename in script_lines(reader, skips):
                 self.add(key, b"%d %s" % (number, os.fsencode(rxfilename)))
-        self.flush()
+        self.finish()
         self._loader = Loader(reading.kind or UNKNOWN)
         self._field = _OneField(spec, reading, self._readable())
         self.schema = self._field.schema
@@ -173,7 +175,7 @@ def _check_records(records: Iterable[Record], deep: bool, faults: Faults) -> Rep
     return Report(len(keys), faults.found, keys)
 
 
-def _check_lines(deep: bool, name: str, lines: list[Line]) -> Report:
+def _check_lines(deep: bool, name: str, lines: list[ScriptLine]) -> Report:
     faults, loader = Faults(), Loader(UNKNOWN, sequential=True)
 
     def records() -> Iterator[Record]:
@@ -188,7 +190,7 @@ def _check_lines(deep: bool, name: str, lines: list[Line]) -> Report:
     return _check_records(records(), deep, faults)
 
 
-def verify_table(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def verify_table(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     faults = Faults()
     with open_input(spec.name) as reader:
         if spec.container == "ark":

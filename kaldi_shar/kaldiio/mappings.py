@@ -11,7 +11,7 @@ from kaldi_shar.api.tables.access import RandomAccessReader
 from kaldi_shar.api.tables.records import RecordReader
 from kaldi_shar.codecs.arrays import VECTOR
 from kaldi_shar.codecs.ints import INT_ARRAY
-from kaldi_shar.codecs.loader import Line, Loader, parse_lines
+from kaldi_shar.codecs.loader import Loader, ScriptLine, parse_lines
 from kaldi_shar.codecs.record import place
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, missing_key
@@ -38,7 +38,7 @@ def is_plain(spec: Specifier, container: str) -> bool:
 def open_table(rspecifier: str, opener: Callable[[str], _T]) -> _T:
     """Without `field=`, shards give their features, or else their audio, vectors or alignments."""
     spec = parse_rspecifier(rspecifier)
-    if spec.field or spec.container in ("ark", "scp"):
+    if spec.field or spec.format.is_table:
         return opener(rspecifier)
     try:
         return opener(rspecifier)
@@ -49,13 +49,13 @@ def open_table(rspecifier: str, opener: Callable[[str], _T]) -> _T:
         raise
 
 
-class Table(RandomAccessReader[Any], Mapping[str, Any]):  # type: ignore[misc]
+class TableDict(RandomAccessReader[Any], Mapping[str, Any]):  # type: ignore[misc]
     """The table of any rspecifier, as a read-only dict."""
 
     _kind = DETECTED
 
 
-class _AudioTable(Table):
+class _AudioTable(TableDict):
     """Without `field=`, it reads the field that a Wave reader would."""
 
     def _open_reader(self) -> RecordReader:
@@ -66,13 +66,13 @@ def open_by_key(rspecifier: str, audio: bool) -> Mapping[str, Any]:
     """With `audio`, shards give their audio even if they also have features."""
     spec = parse_rspecifier(rspecifier)
     if is_plain(spec, "scp"):
-        return Script(spec.name, None)
-    if audio and spec.container not in ("ark", "scp"):
+        return ScriptDict(spec.name, None)
+    if audio and not spec.format.is_table:
         return _AudioTable(rspecifier)
-    return open_table(rspecifier, Table)
+    return open_table(rspecifier, TableDict)
 
 
-def script_entries(reader: Reader, separator: str | None) -> Iterator[Line]:
+def script_entries(reader: Reader, separator: str | None) -> Iterator[ScriptLine]:
     numbered = lines.numbered_lines(reader)
     if separator is not None:
         mark = os.fsencode(separator)
@@ -90,7 +90,7 @@ def _warn_of_repeats(name: str, repeated: list[str]) -> None:
         log.warn(f"{name}: {len(repeated)} line(s) repeat a key, such as {repeated[0]}; the last line of each is used")
 
 
-class Script(MutableMapping[str, Any]):
+class ScriptDict(MutableMapping[str, Any]):
     """An scp. Assigning to a key gives it another rxfilename.
 
     A key may come twice, as after `save_ark(append=True)`, and then its last line counts.

@@ -25,7 +25,7 @@ from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Closing
 from kaldi_shar.support.skips import Skips
 
-Pairs = Generator[tuple[str, Any], None, None]
+KeyedValues = Generator[tuple[str, Any], None, None]
 
 
 def _specifier(file: FileOrName) -> str | None:
@@ -37,7 +37,7 @@ def _record_reader(rspecifier: str) -> RecordReader:
     return RecordReader(rspecifier, DETECTED)
 
 
-def _decoded(blocks: Iterable[Record | Run]) -> Pairs:
+def _decoded(blocks: Iterable[Record | Run]) -> KeyedValues:
     for block in blocks:
         if isinstance(block, Run):
             yield from zip(block.names(), DETECTED.run_values(block), strict=True)
@@ -45,7 +45,7 @@ def _decoded(blocks: Iterable[Record | Run]) -> Pairs:
             yield block.key, DETECTED.value(block)
 
 
-def _in_order(rspecifier: str) -> Pairs:
+def _in_order(rspecifier: str) -> KeyedValues:
     with ReadHelper(rspecifier) as reader:
         yield from reader
 
@@ -62,7 +62,7 @@ def _borrowed(stream: IO[bytes]) -> Iterator[Reader]:
                 stream.seek(start + reader.tell())
 
 
-def _from_file_object(stream: IO[bytes]) -> Pairs:
+def _from_file_object(stream: IO[bytes]) -> KeyedValues:
     with _borrowed(stream) as reader:
         for _, block in ark.scan(reader, DETECTED, Skips(False, reader.name), in_runs=True):
             if not isinstance(block, Run):
@@ -85,13 +85,13 @@ def _unread(reader: Reader, run: Run, count: int) -> None:
             reader.position = reader.buffer.rfind(b"\n", 0, reader.position - 1) + 1
 
 
-def _from_archive(reader: Reader) -> Pairs:
+def _from_archive(reader: Reader) -> KeyedValues:
     if reader.file and reader.file.descriptor >= 0 and not reader.tell():
         reader.seek((yield from large_records(reader.file)))
     yield from _decoded(block for _, block in ark.scan(reader, DETECTED, Skips(False, reader.name), in_runs=True))
 
 
-def _from_script(reader: Reader, separator: str | None) -> Pairs:
+def _from_script(reader: Reader, separator: str | None) -> KeyedValues:
     loader = Loader(DETECTED, sequential=True, script=ListPin(reader.name))
     for number, key, target in mappings.script_entries(reader, separator):
         yield key, mappings.load_entry(loader, key, target, reader.name, number)
@@ -108,7 +108,7 @@ def _lists_large_objects(spec: Specifier) -> bool:
     return not 0 < int(offsets[1]) - int(offsets[0]) < SMALL_RECORD
 
 
-def load_ark(fname: FileOrName, endian: str = "<") -> Pairs:
+def load_ark(fname: FileOrName, endian: str = "<") -> KeyedValues:
     """Yields `(key, value)` from an archive, given by name or as a file object."""
     check_endian(endian)
     name = name_of(fname)
@@ -131,7 +131,7 @@ def load_scp(
     if rspecifier := _specifier(fname):
         table = mappings.open_by_key(rspecifier, audio=segments is not None)
     else:
-        table = mappings.Script(fname, separator)
+        table = mappings.ScriptDict(fname, separator)
     return table if segments is None else mappings.Segments(table, segments, separator)
 
 
@@ -147,7 +147,7 @@ def load_wav_scp(
 
 def load_scp_sequential(
     fname: FileOrName, endian: str = "<", separator: str | None = None, segments: FileOrName | None = None
-) -> Pairs:
+) -> KeyedValues:
     """Yields `(key, value)` in the order of the script, or of `segments`."""
     check_endian(endian)
     name = name_of(fname)

@@ -27,7 +27,7 @@ from kaldi_shar.sets.table import check_key
 from kaldi_shar.specifier import Specifier, is_specifier
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.output import open_output
-from kaldi_shar.support.closing import Closing, Writer, harmless
+from kaldi_shar.support.closing import Closing, Writer, recoverable
 
 
 def _entry(name: str, key: str, value: Any, style: Style) -> Parts:
@@ -36,7 +36,7 @@ def _entry(name: str, key: str, value: Any, style: Style) -> Parts:
         check_key(key)
         return encode(key, value, style)
     except KaldiSharError as error:
-        raise harmless(error._at(place(name, str(key)))) from None
+        raise recoverable(error._at(place(name, str(key)))) from None
 
 
 class _Archive(Closing):
@@ -70,7 +70,7 @@ class _Shards(Closing):
             item = self._writer.encode(key, value)
         except KaldiSharError as error:
             located = error._at(place(self._name, str(key)))
-            raise harmless(located) if self._writer else located from None
+            raise recoverable(located) if self._writer else located from None
         self._writer.put_checked(item)
 
     def close(self) -> None:

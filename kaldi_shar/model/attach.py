@@ -48,7 +48,7 @@ class CutEditor:
         return str(found or self._recording_id or self.cut["id"])
 
     def attach(self, field: str, info: AudioInfo | Shape, known: Timing | None = None) -> Manifest:
-        """As `describe`, and list the manifest in the cut."""
+        """Make the field's manifest with `describe`, and list it in the cut. The cut's duration may change to fit."""
         manifest = self.describe(field, info, known)
         manifests.set_entry(self.cut, field, manifest)
         return manifest

@@ -21,7 +21,7 @@ SCORING = ("stm", "rttm", "ref.rttm", "glm")  # These are not keyed by their fir
 _KEYED = re.compile(r"(spk|reco)2[\w-]{1,200}")
 
 
-class Row(NamedTuple):
+class SideRow(NamedTuple):
     """What a table says of one speaker or recording. An empty `key` is for a line that belongs to none.
 
     In cmvn.scp, `matrix` loads the statistics in Kaldi's binary form, and `text` is their rxfilename if they have one.
@@ -32,7 +32,7 @@ class Row(NamedTuple):
     matrix: Callable[[], Buffer] | None = None
 
 
-SideTables = dict[str, list[Row]]  # By the name of the file in a Kaldi data directory.
+SideTables = dict[str, list[SideRow]]  # By the name of the file in a Kaldi data directory.
 
 
 def is_side_table(name: str) -> bool:
@@ -82,13 +82,13 @@ def recording_column(name: str) -> int:
 def with_prefixed_recordings(tables: SideTables, prefix: str) -> SideTables:
     """For recordings whose ids now start with `prefix`. References that go by FILE_NAMES stay as they are."""
 
-    def renamed(name: str, row: Row) -> Row:
+    def renamed(name: str, row: SideRow) -> SideRow:
         if not row.key or is_by_speaker(name):
             return row
         if name not in SCORING or FILE_NAMES in tables:
             return row._replace(key=prefix + row.key)
         *before, rest = row.text.split(None, recording_column(name))
-        return Row(prefix + row.key, b" ".join([*before, key_bytes(prefix) + rest]))
+        return SideRow(prefix + row.key, b" ".join([*before, key_bytes(prefix) + rest]))
 
     return {name: [renamed(name, row) for row in rows] for name, rows in tables.items()}
 
@@ -117,14 +117,14 @@ class _Conflict(Exception):
     pass
 
 
-def _union(name: str, parts: Sequence[list[Row]]) -> list[Row]:
+def _union(name: str, parts: Sequence[list[SideRow]]) -> list[SideRow]:
     if all(part == parts[0] for part in parts):
         return parts[0]
     if name == "glm":
         raise _Conflict("the sources have different ones")
-    found: dict[str | bytes, list[Row]] = {}
+    found: dict[str | bytes, list[SideRow]] = {}
     for part in parts:
-        groups: dict[str | bytes, list[Row]] = {}
+        groups: dict[str | bytes, list[SideRow]] = {}
         for row in part:
             groups.setdefault(row.key or row.text, []).append(row)
         for key, rows in groups.items():
@@ -134,7 +134,7 @@ def _union(name: str, parts: Sequence[list[Row]]) -> list[Row]:
     return sorted(rows, key=_scoring_order) if name == "stm" else rows
 
 
-def _agree(one: list[Row], other: list[Row]) -> bool:
+def _agree(one: list[SideRow], other: list[SideRow]) -> bool:
     first, second = one[0], other[0]
     if one is other or not first.key:
         return True
@@ -143,6 +143,6 @@ def _agree(one: list[Row], other: list[Row]) -> bool:
     return [row.text for row in one] == [row.text for row in other]
 
 
-def _scoring_order(row: Row) -> list[bytes]:
+def _scoring_order(row: SideRow) -> list[bytes]:
     """sclite wants the comments first, and then the lines by file and channel."""
     return [] if row.text.startswith(b";;") else row.text.split()[:2]

@@ -83,6 +83,7 @@ def allowed_shortfall(cut: Manifest, frame_shift: float, snipped_frames: int = 0
 
 
 def unclip(cut: Manifest) -> None:
+    """Undo `fit_to_frames`: give the cut and its supervisions back the durations that they had before."""
     if full_duration(cut) != cut["duration"]:
         for item in (cut, *cut.get("supervisions", ())):
             item["duration"] = full_duration(item)
@@ -90,7 +91,7 @@ def unclip(cut: Manifest) -> None:
 
 
 def drop_stale_mark(cut: Manifest) -> None:
-    """Lhotse copies `custom` when it trims a cut, and then the duration noted there is no longer the cut's."""
+    """Remove the duration from before clipping if Lhotse has since trimmed the cut, as it copies `custom` then."""
     before = (cut.get("custom") or {}).get(UNCLIPPED)
     if before and (cut.get("features") or {}).get("frame_shift") and before > full_duration(cut):
         for item in (cut, *cut.get("supervisions", ())):

@@ -22,7 +22,7 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, Manifest
 from kaldi_shar.model.side_tables import SideTables, at_another_speed
 from kaldi_shar.sets.renaming import prefixed
-from kaldi_shar.sets.source import Fields, Source, undamaged
+from kaldi_shar.sets.source import Fields, Source, peek_items
 from kaldi_shar.sets.views import Mapped
 from kaldi_shar.support import log
 
@@ -51,7 +51,7 @@ class _AudioView(Mapped):
         """Learn from the first item whether there is audio and which arrays have frames, since a schema cannot say."""
         if payloads == ["recording"] or not self.seekable:
             return
-        item = next(undamaged(self.whole.read(range(min(self.count(), 1)))), None)
+        item = next(peek_items(self.whole.read(range(min(self.count(), 1)))), None)
         if item is None:
             return
         described = {**manifests.data_fields(item.cut or {}), **item.manifests}
@@ -134,7 +134,7 @@ class _AudioView(Mapped):
         stale = self._stale | (changed.stale_fields if changed else set())
         records, lost = {}, []
         for field, record in item.fields.items():
-            name = _common_name(item, field)
+            name = _member_stem(item, field)
             if _is_audio(record):
                 change = changed.audio.get(name or "recording") if changed else self._change
                 records[field] = _changed_field(item, field, change) if change else record
@@ -163,7 +163,7 @@ class _AudioView(Mapped):
 
     def _label_at_speed(self, item: Item, field: str, record: Record) -> Record:
         """A speaker or supervisions that are stored as a field follow those in the cut."""
-        name = _common_name(item, field)
+        name = _member_stem(item, field)
         if name not in ("speaker", SUPERVISIONS) or kind_of(record) or record.encoding in (DEFERRED, "bytes"):
             return record
         value = decode_field(field, record)
@@ -183,7 +183,7 @@ def _renew_labels(members: dict[str, Record], cut: Manifest) -> None:
             members[member] = _with_value(members[member], value)
 
 
-def _common_name(item: Item, field: str) -> str:
+def _member_stem(item: Item, field: str) -> str:
     """A tar member's name without its extension, which leaves nothing of one such as `flac`."""
     return member_name(field, item.fields[field]).rpartition(".")[0] if item.by_member else field
 

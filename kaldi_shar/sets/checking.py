@@ -16,7 +16,7 @@ class Report(NamedTuple):
     keys: Iterable[tuple[str, str]] = ()  # Each key with its place, so that the caller can find repeats.
 
 
-Run = Callable[[Callable[[Any], Report], Iterable[Any], int | None], Iterator[Report]]
+RunTasks = Callable[[Callable[[Any], Report], Iterable[Any], int | None], Iterator[Report]]
 """Runs a function over tasks in parallel. The last argument is their number, if that is known."""
 
 

@@ -88,7 +88,7 @@ class Row:
         supervisions = (self.small.cut or {}).get("supervisions") or ()
         return [str(one["speaker"]) for one in supervisions if one.get("speaker")]
 
-    def whole(self, field: str) -> Item:
+    def with_payload(self, field: str) -> Item:
         """The item with this payload or, in a set that has no field of the name, with all of them."""
         source = self._source
         if source is None or not source.seekable or source.schema is None or field in self.item.fields:
@@ -110,7 +110,7 @@ class Row:
             return seconds
         if audio := self._audio():
             seconds = audio.seconds
-        elif self.item.cut and (cut := self.whole("features").cut):
+        elif self.item.cut and (cut := self.with_payload("features").cut):
             seconds = float(timing.full_duration(cut)) if cut.get("duration") else None
         self._seconds = seconds or None
         return self._seconds
@@ -137,7 +137,7 @@ class Row:
             return _frames_in(self.small.cut, features)
         if listed := self.value("num_frames"):
             return listed
-        item = self.whole("features")
+        item = self.with_payload("features")
         for found in _headers(item, "features"):
             shape = list(found.shape)
             if len(shape) > 1:
@@ -147,7 +147,7 @@ class Row:
         return None
 
     def _audio(self) -> AudioInfo | None:
-        item = self.whole("recording")
+        item = self.with_payload("recording")
         record = item.fields.get("recording")
         if record is not None and record.encoding == DEFERRED and record.info:
             return AudioInfo(*record.info)
@@ -192,7 +192,7 @@ def fields_for(source: Source, names: Iterable[str]) -> Fields:
 
 
 class NameCheck:
-    """Refuses a name that no item has. Show it rows while any name is `unmet`, and then call `finish`."""
+    """Raises UsageError for a name that no item has. Call `see` on rows while any name is `unmet`, then `finish`."""
 
     def __init__(self, source: Source, names: Iterable[str], has: Callable[[Row, str], bool] | None = None) -> None:
         self._source, self._has = source, has or (lambda row, name: getter(name)(row) is not None)
@@ -252,7 +252,7 @@ def fault_of(error: Exception, item: Item) -> KaldiSharError:
 def evaluated(
     source: Source, fields: Fields, check: NameCheck, function: Callable[[Row], Any]
 ) -> Iterator[tuple[int, Row, Any]]:
-    """Each sound item's position and row, and what the function makes of that. Under `p`, faults are counted."""
+    """Each intact item's position and row, and what the function makes of that. Under `p`, faults are counted."""
     check.look_ahead(fields)
     for position, item in source.read(None, fields):
         if not isinstance(item, Item):

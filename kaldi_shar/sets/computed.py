@@ -57,8 +57,8 @@ class Computed(View):
 
     def _apply(self, items: Sequence[Item | Fault]) -> Iterator[Item | Fault]:
         decoded = list(map(self._decoded, items))
-        sound = [(item, one) for item, one in zip(items, decoded, strict=True) if not isinstance(one, Fault)]
-        results = iter(self._results(*zip(*sound, strict=True)) if sound else ())
+        intact = [(item, one) for item, one in zip(items, decoded, strict=True) if not isinstance(one, Fault)]
+        results = iter(self._results(*zip(*intact, strict=True)) if intact else ())
         return (one if isinstance(one, Fault) else next(results) for one in decoded)
 
     def _decoded(self, item: Item | Fault) -> dict[str, Any] | Fault:

@@ -137,7 +137,7 @@ def convert(
         else:
             receipts = _write_here(sink, _encoded_in_order(job, sink, workers))
         count = sum(receipt.items for receipt in receipts)
-        if not count and not (sink.is_part and not source.skips.count):
+        if not count and not (sink.may_be_empty and not source.skips.count):
             resuming.forget(job.work)
             why = "see the warnings above" if source.skips.count else "check it, and any key lists and filters"
             raise DataError(f"{source.name} has no item to write; {why}")
@@ -176,7 +176,7 @@ def _encode_batch(job: _Job, positions: Sequence[int]) -> list[Any]:
 
 
 def _encoded_in_order(job: _Job, sink: Sink, workers: Workers) -> Iterator[Any]:
-    if not (sink.slow or workers.scheduler):
+    if not (sink.encodes_in_parallel or workers.scheduler):
         yield from progress(job.encoded(None), job.source.estimate)
         return
     source, order = unwrapped(job.source)

@@ -17,7 +17,7 @@ from kaldi_shar.model.common_names import CUT_MEMBER, take_timing_from_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 from kaldi_shar.sets.samples import is_in_cuts
-from kaldi_shar.sets.source import Fields, Source, undamaged
+from kaldi_shar.sets.source import Fields, Source, peek_items
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.files import load
 from kaldi_shar.streams.zipped import unzip
@@ -45,7 +45,7 @@ class DeclaredField:
             raise UsageError(f"{source.name} has several fields of this type; choose with field=: {', '.join(fitting)}")
         if fitting or not source.count():
             return fitting[0] if fitting else field or ""
-        first = next(undamaged(source.read(None, ())), None)
+        first = next(peek_items(source.read(None, ())), None)
         choices = dict.fromkeys([*stored, *(name for name in SUPERVISION_FIELDS if first and first.has(name))])
         what = f"no field {named}" if named else f"no field that holds {kind.noun}"
         advice = source.advice_on_absent(field or "") or "name one with field="
@@ -53,7 +53,7 @@ class DeclaredField:
 
     def _is_of_kind(self, field: str) -> bool:
         """Whether the field's first value is of the table's type."""
-        kind, items = self._kind, undamaged(self._source.read(None, [field]))
+        kind, items = self._kind, peek_items(self._source.read(None, [field]))
         try:
             record = next((item.value(field) for item in items if field in item.fields), None)
             if record is None or record.is_json != (kind.codecs == ("jsonl",)):
@@ -149,7 +149,7 @@ class DiscoveredField:
         """Choose from the first samples of the whole source, so that every job and every look-up chooses the same."""
         if self._surveyed:
             return
-        items = undamaged(self._source.read())
+        items = peek_items(self._source.read())
         for item in islice(items, _SURVEYED):
             self._rank_new_fields(item)
         while not any(self._ranks.values()) and (later := next(items, None)):

@@ -8,7 +8,7 @@ from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record, place
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.field_choice import DeclaredField, DiscoveredField
-from kaldi_shar.sets.source import ITEM_FAULTS, Source, sound
+from kaldi_shar.sets.source import ITEM_FAULTS, Source, good_items
 from kaldi_shar.sets.table import Table, Wanted, check_order
 from kaldi_shar.sets.views import below_selections
 from kaldi_shar.specifier import Specifier
@@ -28,7 +28,7 @@ class FieldTable(Table):
 
     def _items(self) -> Iterator[Item]:
         self.prepare()
-        return sound(self._source.read(None, self._field.fields), self._source.skips)
+        return good_items(self._source.read(None, self._field.fields), self._source.skips)
 
     def records(self, wanted: Wanted = None) -> Iterator[Record]:
         previous, promised_order = None, self._spec.sorted and not self._source.seekable

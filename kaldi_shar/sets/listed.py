@@ -11,8 +11,8 @@ from functools import cached_property
 
 from kaldi_shar.codecs.record import place
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.keys import Numbering
-from kaldi_shar.sets.source import Fields, Source, sizes_of_runs
+from kaldi_shar.sets.keys import Numbering, Seen
+from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, sizes_of_runs
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.names import is_url
@@ -31,7 +31,7 @@ def file_of(rxfilename: bytes) -> tuple[str, int]:
 
 
 class RequiredFile(str):
-    """Among a source's `input_files`, the path of an item's recording, which `check_files` looks for."""
+    """Marks a path among a source's `input_files` as one that `check_files` looks for before a long copy."""
 
 
 def check_files(source: Source, fields: Fields) -> None:
@@ -48,15 +48,16 @@ def check_files(source: Source, fields: Fields) -> None:
 
 
 class ListedSource(Source):
-    """Call `add` for each item while opening, and give `item`. The rows wait in a temporary file."""
+    """Call `add` for each item while opening, then `finish`, and give `item`. The rows wait in a temporary file."""
 
     decodes = True
+    may_repeat = False  # Whether a key may come twice. Only a look-up then refuses it.
 
     def __init__(self, name: str, skips: Skips) -> None:
         super().__init__(name, skips)
         self._spool, self._pending = Spool(), bytearray()
         self._offsets = array("Q", [0])
-        self._digest = hashlib.sha256()
+        self._digest, self._seen = hashlib.sha256(), Seen()
         self._recordings, self._recording_of = Numbering(), array("i")
 
     def item(self, key: str, row: bytes, fields: Fields) -> Item:
@@ -68,16 +69,25 @@ class ListedSource(Source):
         return False
 
     def add(self, key: str, row: bytes, recording: str | None = None) -> None:
-        """`row` is whatever `item` needs. Give a `recording` where several items may be cut from one."""
+        """`row` is whatever `item` needs. Give a `recording` where several items may be cut from one.
+
+        A repeated key raises DataError, which the caller puts a place on and gives to `skips.add`.
+        """
+        if not (self.may_repeat or self._seen.add(key)):
+            raise repeated_key()
         data = key_bytes(key) + b"\0" + row
         self._pending += data
         self._offsets.append(self._offsets[-1] + len(data))
         self._recording_of.append(-1 if recording is None else self._recordings.add(recording))
         if len(self._pending) > _BUFFER:
-            self.flush()
+            self._flush()
 
-    def flush(self) -> None:
+    def finish(self) -> None:
         """Call this after the last `add`."""
+        self._flush()
+        del self._seen
+
+    def _flush(self) -> None:
         self._digest.update(self._pending)
         self._spool.add(self._pending)
         self._pending = bytearray()
@@ -89,7 +99,7 @@ class ListedSource(Source):
 
     def first_position(self, key: str) -> int:
         """For the message about a repeated key. It reads every row, which is too slow to do for each of many."""
-        self.flush()
+        self._flush()
         return next(position for position, other in enumerate(self.keys()) if other == key)
 
     def count(self) -> int:
@@ -99,8 +109,11 @@ class ListedSource(Source):
         return sizes_of_runs(self.count(), RUN_SIZE)
 
     def at(self, position: int, fields: Fields = None) -> Item:
+        key, row = self.row(position)
         try:
-            return self.item(*self.row(position), fields)
+            return self.item(key, row, fields)
+        except ITEM_FAULTS as fault:
+            raise fault._at(place(self.name, key)) from None
         finally:  # After a fault too, which `p` would otherwise skip.
             self.check_not_replaced(position)
 

@@ -9,7 +9,7 @@ from kaldi_shar.codecs.decoding import Decoder
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
-from kaldi_shar.sets.source import Entries, Fields, Source, sound
+from kaldi_shar.sets.source import Entries, Fields, Source, good_items
 from kaldi_shar.support.skips import Skips
 
 KEY = "__key__"
@@ -33,7 +33,7 @@ def sample_of(item: Item, fields: Fields, decoder: Decoder) -> dict[str, Any]:
 
 def samples(entries: Entries, fields: Fields, decoder: Decoder, skips: Skips) -> Iterator[dict[str, Any]]:
     """Under `p`, a sample with a damaged field is left out whole, and the count comes at the end."""
-    for item in sound(entries, skips):
+    for item in good_items(entries, skips):
         try:
             sample = sample_of(item, fields, decoder)
         except KaldiSharError as error:

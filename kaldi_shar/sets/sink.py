@@ -44,7 +44,10 @@ class Receipt(NamedTuple):
 
 
 class PartWriter:
-    """Takes what the sink's encoder returns. It opens nothing before its first item, and pickles until then."""
+    """Writes one part from the encoder's results.
+
+    It is pickled to a worker before its first `write`, so open no file in `__init__`.
+    """
 
     def write(self, encoded: Any) -> None:
         raise NotImplementedError
@@ -62,16 +65,16 @@ class Sink:
     Attributes:
         work: A folder that other processes can write parts into. With None, there is one part, written here.
         part_size: The items in each part, or 0 for all in one.
-        slow: Without `work`, whether encoding is worth spreading over the cores. What it returns must then pickle.
-        is_part: Whether this is one of an array's jobs, which may have no items.
+        encodes_in_parallel: Without `work`, whether to spread encoding over the cores. Its results must then pickle.
+        may_be_empty: Whether having no items is no mistake, as for one job of an array.
         finished: The count of items, if resuming found that nothing is left to do.
         keeps_side_tables: Whether it stores the source's side tables.
     """
 
     work: str | None = None
     part_size = 0
-    slow = False
-    is_part = False
+    encodes_in_parallel = False
+    may_be_empty = False
     keeps_side_tables = False
     finished: int | None = None
 
@@ -80,7 +83,10 @@ class Sink:
         return fields
 
     def begin(self, source: Source, fields: Fields) -> Callable[[Item], Any]:
-        """The encoder for these items. It does all that can fail for one item, and pickles."""
+        """A function that encodes one item, and that pickles.
+
+        Do in it all that can fail for one item, so that `p` can skip the item before any of it is written.
+        """
         raise NotImplementedError
 
     def part_sizes(self, source: Source) -> list[int]:

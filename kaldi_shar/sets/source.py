@@ -84,10 +84,11 @@ class Source:
         raise NotImplementedError
 
     def at(self, position: int, fields: Fields = None) -> Item:
-        """One item with those of the `fields` that it has. A fault is raised."""
+        """The item at a position, with those of the `fields` that it has. A damaged one raises one of ITEM_FAULTS."""
         raise NotImplementedError
 
     def position(self, key: str) -> int | None:
+        """None if the set lacks the key. A key that is there twice raises DataError."""
         raise NotImplementedError
 
     def count(self) -> int:
@@ -120,7 +121,10 @@ class Source:
         return self.count() if self.seekable else None
 
     def shared_inputs(self) -> Sequence[int] | None:
-        """For each position, a number for the long recording that must be decoded to read it, or -1 for none."""
+        """A number for each position: equal for items that are cut from one long recording, and -1 for the others.
+
+        `convert` uses them to decode each recording once. None if no recording is shared.
+        """
         return None
 
     def input_files(self, position: int) -> Iterable[str]:
@@ -170,7 +174,7 @@ def _reopened(reopen: Callable[[], Source], state: str, list_pins: Sequence[List
     return source
 
 
-def sound(entries: Entries, skips: Skips) -> Iterator[Item]:
+def good_items(entries: Entries, skips: Skips) -> Iterator[Item]:
     """The items that are not damaged. A fault is raised, or under `p` counted and passed over."""
     for _, item in entries:
         if isinstance(item, Item):
@@ -179,7 +183,7 @@ def sound(entries: Entries, skips: Skips) -> Iterator[Item]:
             skips.add(item)
 
 
-def undamaged(entries: Entries) -> Iterator[Item]:
+def peek_items(entries: Entries) -> Iterator[Item]:
     """The items, for a look ahead. Faults are passed over, and left for the real reading to report."""
     return (item for _, item in entries if isinstance(item, Item))
 

@@ -54,7 +54,7 @@ class TableSink:
     """A table opened for writing. Exactly one of `commit` and `abort` ends it."""
 
     form: Form
-    prompt = False  # Whether each record must go out before the next is read.
+    flushes_each = False  # Whether each record must go out before the next is read.
 
     def check_key(self, key: str) -> None:
         check_key(key)

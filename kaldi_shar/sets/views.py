@@ -157,7 +157,7 @@ def below_selections(source: Source) -> Source:
 
 
 def unwrapped(source: Source) -> tuple[Source, Sequence[int]]:
-    """The source below any selections, and the positions of it that they choose."""
+    """The source below any selections, and the positions that they choose, so that workers need not choose again."""
     order: Sequence[int] = range(source.count())
     while isinstance(source, Selection) and source.reopen is None:
         order, source = source.originals(order), source.whole

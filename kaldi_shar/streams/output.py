@@ -13,7 +13,7 @@ from kaldi_shar.errors import AccessError, MissingFileError, StreamError, stream
 from kaldi_shar.streams import disk
 from kaldi_shar.streams.files import Buffer, Payload, Span
 from kaldi_shar.streams.names import is_url, parse_wxfilename
-from kaldi_shar.streams.pipes import Command, widen_pipe
+from kaldi_shar.streams.pipes import ShellCommand, widen_pipe
 from kaldi_shar.support.closing import Closing, note_replaced
 
 _BUFFER = 1 << 18
@@ -138,7 +138,7 @@ class _StandardOutput(Output):
 
 class _CommandOutput(Output):
     def __init__(self, command: str) -> None:
-        self._command = Command(command, "stdin")
+        self._command = ShellCommand(command, "stdin")
         super().__init__(f"'| {self._command.text}'", self._command.pipe.fileno())
 
     def _failure(self, error: OSError) -> StreamError:

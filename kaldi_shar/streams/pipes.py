@@ -31,7 +31,7 @@ def widen_pipe(stream: Any) -> None:
         fcntl.fcntl(stream.fileno(), fcntl.F_SETPIPE_SZ, 1 << 20)
 
 
-class Command:
+class ShellCommand:
     """A running command, with a `pipe` from its "stdout" or to its "stdin"."""
 
     def __init__(self, text: str, stream: str) -> None:

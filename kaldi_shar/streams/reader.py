@@ -11,7 +11,7 @@ from typing import Any
 from kaldi_shar.errors import DataError, UsageError, stream_error
 from kaldi_shar.streams.files import Buffer, File, Payload, Span, is_seekable, open_file
 from kaldi_shar.streams.names import parse_rxfilename
-from kaldi_shar.streams.pipes import Command, widen_pipe
+from kaldi_shar.streams.pipes import ShellCommand, widen_pipe
 from kaldi_shar.support import settings
 from kaldi_shar.support.closing import Closing
 
@@ -212,7 +212,7 @@ def open_input(rxfilename: str) -> Reader:
 
 
 def open_command(command: str) -> Reader:
-    producer = Command(command, "stdout")
+    producer = ShellCommand(command, "stdout")
     reader = Reader(f"'{command.strip()} |'", receive=producer.read, release=producer.stop)
     reader.piped = True
     return reader

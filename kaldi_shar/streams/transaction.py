@@ -239,7 +239,10 @@ class Transaction(Closing):
             note_replaced()
 
     def switch(self, moves: Mapping[str, str], deletes: Sequence[str], spent: Sequence[str] = ()) -> None:
-        """The change itself, whatever is there. `moves` maps names to paths, and the work folders `spent` go too."""
+        """Make the change, with no check for other writers' files.
+
+        `moves` maps each new name to its staged path. The work folders in `spent` are deleted afterwards.
+        """
         if is_url(self.home):
             self._upload(moves, deletes)
             return

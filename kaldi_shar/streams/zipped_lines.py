@@ -106,14 +106,14 @@ class LineBlocks:
 
 
 def _table_at(read: Read, offset: int) -> bytes | None:
-    """The list of blocks in the header of the member at `offset`, if it has a sound one."""
+    """The list of blocks in the header of the member at `offset`, if it has a valid one."""
     magic, extra, subfield, size = _HEADER.unpack(read(offset, _HEADER.size).ljust(_HEADER.size))
     if (magic, extra, subfield) != (_MAGIC, size + 4, _SUBFIELD):
         return None
     data = read(offset + _HEADER.size, size)
     table = data[:-4]
-    sound = len(table) % _BLOCK.size == 0 and data[-4:] == crc32(table).to_bytes(4, "little")
-    return table if sound else None
+    is_valid = len(table) % _BLOCK.size == 0 and data[-4:] == crc32(table).to_bytes(4, "little")
+    return table if is_valid else None
 
 
 def line_blocks(name: str, read: Read, size: int) -> LineBlocks | None:

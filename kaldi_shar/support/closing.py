@@ -51,7 +51,7 @@ class Writer:
         try:
             step()
         except BaseException as error:
-            if not getattr(error, "_harmless", False):
+            if not getattr(error, "_recoverable", False):
                 self._failure = error
                 self._end(self._work.abort)
             raise
@@ -86,9 +86,9 @@ class Writer:
 _E = TypeVar("_E", bound=KaldiSharError)
 
 
-def harmless(error: _E) -> _E:
-    """Mark the refusal of one item, raised before anything of it was written, so that the writer can go on."""
-    error._harmless = True  # type: ignore[attr-defined]
+def recoverable(error: _E) -> _E:
+    """Mark an error as raised before any byte of its item was written, so that the writer stays open."""
+    error._recoverable = True  # type: ignore[attr-defined]
     return error
 
 

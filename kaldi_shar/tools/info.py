@@ -16,7 +16,7 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SEGMENT_START
 from kaldi_shar.sets.columns import Row
 from kaldi_shar.sets.expression import number_in
-from kaldi_shar.sets.source import Fields, sound
+from kaldi_shar.sets.source import Fields, good_items
 from kaldi_shar.support.progress import progress
 from kaldi_shar.tools.looking import aligned, looking_at, records_of
 
@@ -183,7 +183,7 @@ def describe(name: str) -> dict[str, Any]:
     """The facts as plain JSON values. `name` is an rspecifier, a folder or a file."""
     with looking_at(name) as (spec, source, chosen):
         totals = _Totals(field for field in source.schema or () if source.shard_count and spec.field in (None, field))
-        for item in progress(sound(source.read(None, chosen), source.skips), source.estimate):
+        for item in progress(good_items(source.read(None, chosen), source.skips), source.estimate):
             try:
                 totals.add(item, chosen)
             except KaldiSharError as error:
@@ -208,7 +208,7 @@ def keys(name: str) -> Iterator[str]:
     """With `field=`, those that have a value. No payload is opened where the format can do without."""
     with looking_at(name) as (_, source, chosen):
         fields = chosen or (None if source.skips.permissive and not source.shard_count else ())
-        for item in sound(source.read(None, fields), source.skips):
+        for item in good_items(source.read(None, fields), source.skips):
             if not chosen or records_of(item, chosen, whole=True):
                 yield item.key
 

@@ -32,7 +32,7 @@ _INK, _FILLS = "#2b5d8c", ("#dbe7f3", "#b3cde6")
 _MOST_CHANNELS = 8
 _UNIT = ("symbol", "start", "duration")
 
-Label = tuple[float, float, str]  # Start, end, label.
+TimedLabel = tuple[float, float, str]  # Start, end, label.
 
 
 class Track(NamedTuple):
@@ -126,12 +126,12 @@ def _fitting_step(frames: int, frame_shift: float, duration: float) -> float | N
     return next((step for step in steps if not duration or abs(frames * step - duration) <= slack), None)
 
 
-def _runs(ids: Any, step: float) -> list[Label]:
+def _runs(ids: Any, step: float) -> list[TimedLabel]:
     starts = [0, *(np.flatnonzero(ids[1:] != ids[:-1]) + 1).tolist()]
     return [(a * step, b * step, str(int(ids[a]))) for a, b in zip(starts, [*starts[1:], len(ids)], strict=True)]
 
 
-def _supervised(cut: Manifest, with_text: bool) -> Iterator[tuple[str, Label]]:
+def _supervised(cut: Manifest, with_text: bool) -> Iterator[tuple[str, TimedLabel]]:
     for supervision in cut.get("supervisions") or ():
         for level, units in (supervision.get("alignment") or {}).items():
             for unit in units:
@@ -145,7 +145,7 @@ def _supervised(cut: Manifest, with_text: bool) -> Iterator[tuple[str, Label]]:
 
 def _words(item: Item, values: dict[str, Any], duration: float) -> list[Track]:
     """The supervisions' own alignments, then the transcripts."""
-    spans: dict[str, list[Label]] = {}
+    spans: dict[str, list[TimedLabel]] = {}
     for name, span in _supervised(item.cut or {}, "text" in values and "text" not in item.fields):
         spans.setdefault(name, []).append(span)
     for field, value in values.items():

@@ -9,21 +9,21 @@ from typing import Any
 from kaldi_shar import formats
 from kaldi_shar.codecs.decoding import Decoder
 from kaldi_shar.codecs.record import place
-from kaldi_shar.sets.checking import Faults, Report, Run
+from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.samples import sample_of
-from kaldi_shar.sets.source import sound
+from kaldi_shar.sets.source import good_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, parse_rspecifier
 from kaldi_shar.support.progress import progress
 from kaldi_shar.support.tasks import run_tasks
 
 
-def _read_everything(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def _read_everything(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     """The check of a format that has none of its own."""
     faults, decoder, count = Faults(), Decoder(deep), 0
     source = formats.open_source(spec, skips=faults)
-    for item in progress(sound(source.read(), faults), source.estimate):
+    for item in progress(good_items(source.read(), faults), source.estimate):
         count += 1
         with faults.noting(item.place):
             sample_of(item, None, decoder)

@@ -152,7 +152,7 @@ class Corpus:
                 return self.starts[source] + other, sample
         if self._map:
             raise DataError(
-                f"too few samples of {part.rspecifier} are sound and kept by map_fn to give the ranks equal counts; "
+                f"too few samples of {part.rspecifier} are intact and kept by map_fn to give the ranks equal counts; "
                 "choose samples with where= or keys=, or restore it"
             )
         raise DataError(f"{part.rspecifier} is too damaged to give the ranks equal counts; restore it")

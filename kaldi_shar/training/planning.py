@@ -105,13 +105,13 @@ class PlannedBatches:
         slots = np.arange(number * corpus.size // self._windows, (number + 1) * corpus.size // self._windows)
         positions = corpus.positions(slots, plan)
         seconds = self._durations.of(positions, plan.worker, plan.num_workers)
-        sound = np.flatnonzero(seconds != DAMAGED)
-        if not len(sound):
+        intact = np.flatnonzero(seconds != DAMAGED)
+        if not len(intact):
             return []
         random = order.seeded(plan, "batches", number)
         offset, seed = (random.random(), random.getrandbits(63)) if plan.shuffle else (0, 0)
-        batches = pack(seconds[sound], corpus.blend.sources(slots[sound]), self._limits, offset)
-        kept = positions[sound].tolist()
+        batches = pack(seconds[intact], corpus.blend.sources(slots[intact]), self._limits, offset)
+        kept = positions[intact].tolist()
         arranged = _arranged(batches, len(corpus.parts) > 1, bool(plan.shuffle), seed)
         return [[kept[index] for index in batch] for batch in arranged]
 

@@ -12,7 +12,6 @@ from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import UsageError, missing_key
-from kaldi_shar.registry import FORMATS
 from kaldi_shar.streams import pins
 from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Writer
@@ -152,7 +151,7 @@ class RandomAccessReader(_Reader, Generic[_V]):
         spec = self._open.spec
         if spec.name in ("", "-"):
             raise UsageError("a reader of standard input cannot be pickled; read from a file")
-        is_plain = FORMATS[spec.container].is_table and not spec.has_views
+        is_plain = spec.format.is_table and not spec.has_views
         return self._rspecifier, self._kind, None if is_plain else self._open.table, self._pin
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:

@@ -25,7 +25,7 @@ npy = lazy_module("kaldi_shar.codecs.npy")
 def write_all(writer: RecordWriter, records: Iterable[Record]) -> Iterator[Encoded]:
     """Yields each record as it goes out."""
     kind, form = writer.kind, writer.sink.form
-    if writer.sink.prompt or not (form.method or form.text or form.codec in ("lilcom", "flac", "opus", "mp3")):
+    if writer.sink.flushes_each or not (form.method or form.text or form.codec in ("lilcom", "flac", "opus", "mp3")):
         items = (kind.convert(record, form) for record in records)
     elif form.codec == "lilcom":  # It holds the GIL.
         items = _in_processes(kind, form, records)

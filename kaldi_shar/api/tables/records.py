@@ -20,7 +20,7 @@ from kaldi_shar.support.skips import Skips
 
 
 class RecordReader(Closing):
-    """A table that is read either in order, with `records`, or by key. Under `p`, only sound records come out."""
+    """A table that is read either in order, with `records`, or by key. Under `p`, only intact records come out."""
 
     def __init__(self, rspecifier: str, kind: Kind, table: Table | None = None) -> None:
         """`table` is that of an earlier reader, to go on with."""
@@ -43,12 +43,12 @@ class RecordReader(Closing):
 
     def records(self, wanted: Wanted = None) -> Iterator[Record]:
         records = self.table.records(wanted)
-        return self._sound(records) if self.spec.permissive else records
+        return self._decodable(records) if self.spec.permissive else records
 
     def blocks(self) -> Iterator[Record | Run]:
         return self.records() if self.spec.permissive else self.table.blocks()
 
-    def _sound(self, records: Iterator[Record]) -> Iterator[Record]:
+    def _decodable(self, records: Iterator[Record]) -> Iterator[Record]:
         for record in records:
             try:
                 self.kind.decode(record)

@@ -12,11 +12,9 @@ from typing import Any
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Encoded
 from kaldi_shar.errors import ExistsError, UsageError
 from kaldi_shar.formats.json_rows import json_rows
 from kaldi_shar.formats.rows_sink import (
-    RowsPart,
     RowsSink,
     export_recording,
     has_own_times,
@@ -27,7 +25,7 @@ from kaldi_shar.formats.rows_sink import (
 )
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import EncodedItem, Item
-from kaldi_shar.sets.sink import PartWriter, Receipt, Writing
+from kaldi_shar.sets.sink import Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
@@ -79,16 +77,8 @@ def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
     return EncodedItem(item.key, {name: audio}, {"row": row, "left_out": left_out})
 
 
-class _LooseFiles(RowsPart):
-    """Each payload is staged as the file that it will be, so the part's tar stays empty."""
-
-    def store(self, name: str, payload: Encoded) -> None:
-        with create_staged(self._work, name) as output:
-            for part in payload.parts:
-                output.write(part)
-
-
 class AudioFolderSink(RowsSink):
+    loose = True
     lists = (_METADATA,)
 
     def __init__(self, spec: Specifier, writing: Writing) -> None:
@@ -113,9 +103,6 @@ class AudioFolderSink(RowsSink):
         if source.lies_in(self.home):
             raise UsageError(f"{self._transaction.folder} holds the source; write the audio to a folder of its own")
         return partial(_encode, self.codecs, fields)
-
-    def part(self, number: int) -> PartWriter:
-        return _LooseFiles(self.work, number)
 
     def stage(self, parts: Sequence[Receipt]) -> list[str]:
         names: list[str] = []

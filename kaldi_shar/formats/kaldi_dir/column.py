@@ -80,7 +80,7 @@ def _is_plain(name: str, block: bytes, keys: list[bytes], batch: Sequence[bytes]
     return True
 
 
-class Column:
+class KeyedFile:
     """`keys` is for joining the files, and is emptied afterwards. So is `refers`, the second word of each line."""
 
     def __init__(self, path: str, skips: Skips) -> None:

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.formats.paths import one_folder
-from kaldi_shar.sets.checking import Report, Run
+from kaldi_shar.sets.checking import Report, RunTasks
 from kaldi_shar.sets.sink import Sink, Writing
 from kaldi_shar.sets.source import Reading, Source
 from kaldi_shar.sets.table import Table
@@ -69,7 +69,7 @@ def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
     return FieldTable(formats.open_source(spec, Reading(kind=kind), skips), spec, kind)
 
 
-def verify(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def verify(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     from kaldi_shar.formats.kaldi_dir.verify import verify_directory
 
     for locations in split_locations(spec.name):

@@ -9,7 +9,7 @@ from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError
 from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
 from kaldi_shar.formats.kaldi_dir.recordings import seconds
-from kaldi_shar.formats.kaldi_dir.source import Lines, number_in
+from kaldi_shar.formats.kaldi_dir.source import Lines, positive_or_zero
 from kaldi_shar.streams.lines import key_bytes, key_text
 
 
@@ -35,7 +35,7 @@ def segment_the_rest(files: KaldiFiles) -> None:
     """In a merge with a directory that has segments, make each utterance of the others a segment of itself."""
     loader = Loader(WAVE)
     for key in files.unsegmented():
-        duration = number_in(files.get("utt2dur", key) or files.get("reco2dur", key))
+        duration = positive_or_zero(files.get("utt2dur", key) or files.get("reco2dur", key))
         if not duration and (rxfilename := files.get("wav.scp", key)):
             rate, _, samples = WAVE.describe(loader.record(key, os.fsdecode(rxfilename), "wav.scp"))
             duration = samples / rate

@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from kaldi_shar.formats.kaldi_dir.source import number_in
+from kaldi_shar.formats.kaldi_dir.source import positive_or_zero
 from kaldi_shar.streams.lines import BOM, key_text
 
 _RESERVED_WORD = re.compile(r"(?<!\w)(<s>|</s>|#0)(?!\w)")
@@ -34,11 +34,11 @@ def _value_fault(name: str, words: list[bytes]) -> str | None:
         return "Kaldi's scripts take neither a channel nor an end of -1; give a recording of one channel, and two times"
     if name == "spk2gender" and only not in (b"m", b"f"):
         return "the gender must be m or f; correct it"
-    if name in ("spk2warp", "utt2warp") and not 0.5 < number_in(only) < 1.5:
+    if name in ("spk2warp", "utt2warp") and not 0.5 < positive_or_zero(only) < 1.5:
         return "one warp factor between 0.5 and 1.5 must follow the key; correct it"
-    if name in ("utt2dur", "reco2dur") and not number_in(only):
+    if name in ("utt2dur", "reco2dur") and not positive_or_zero(only):
         return "one number of seconds above 0 must follow the key; correct it"
-    if name == "utt2num_frames" and not (number_in(only) and float(only).is_integer()):
+    if name == "utt2num_frames" and not (positive_or_zero(only) and float(only).is_integer()):
         return "one whole number above 0 must follow the key; correct it"
     if name == "reco2file_and_channel" and words[1:] not in ([b"A"], [b"B"], [b"1"]):
         return "a file name and the channel A or B must follow the key; correct the line"

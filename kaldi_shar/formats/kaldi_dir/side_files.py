@@ -13,7 +13,7 @@ from kaldi_shar.formats.kaldi_dir.column import check_line
 from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
 from kaldi_shar.formats.kaldi_dir.tables import DataDir
 from kaldi_shar.model import side_tables
-from kaldi_shar.model.side_tables import CMVN, FILE_NAMES, SCORING, Row, SideTables
+from kaldi_shar.model.side_tables import CMVN, FILE_NAMES, SCORING, SideRow, SideTables
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.lines import key_text, numbered_lines
 from kaldi_shar.streams.reader import open_path
@@ -43,8 +43,8 @@ def _matrix(loader: Loader, key: str, rxfilename: bytes, path: str, number: int)
     return DOUBLE_MATRIX.convert(record, KALDI_BINARY).joined()
 
 
-def _keyed_rows(path: str, name: str) -> list[Row]:
-    rows: dict[str, Row] = {}
+def _keyed_rows(path: str, name: str) -> list[SideRow]:
+    rows: dict[str, SideRow] = {}
     loader = Loader(DOUBLE_MATRIX)
     with open_path(path) as reader:
         for number, line in numbered_lines(reader):
@@ -53,9 +53,9 @@ def _keyed_rows(path: str, name: str) -> list[Row]:
             try:
                 if name == CMVN:
                     check_line(name, line)
-                    row = Row(key, text, partial(_matrix, loader, key, text, path, number))
+                    row = SideRow(key, text, partial(_matrix, loader, key, text, path, number))
                 else:
-                    row = Row(key, b" ".join(text.split()))
+                    row = SideRow(key, b" ".join(text.split()))
                 if rows.setdefault(key, row).text != row.text:
                     raise repeated_key()
             except KaldiSharError as error:
@@ -63,19 +63,19 @@ def _keyed_rows(path: str, name: str) -> list[Row]:
     return [rows[key] for key in sorted(rows)]
 
 
-def _scoring_rows(folder: DataDir, name: str, file_names: list[Row]) -> list[Row]:
+def _scoring_rows(folder: DataDir, name: str, file_names: list[SideRow]) -> list[SideRow]:
     """Each line goes with the recording that it names, by its id or by its file and channel."""
     with open_path(folder.path(name)) as reader:
         texts = [line for _, line in numbered_lines(reader)]
     if name == "glm":
-        return [Row("", text) for text in texts]
+        return [SideRow("", text) for text in texts]
     by_file = {tuple(row.text.split()): row.key for row in file_names}
     recordings = set(map(folder.recording, range(folder.count)))
     at, rows = side_tables.recording_column(name), []
     for text in texts:
         words = tuple(text.split()[at : at + 2])
         own = key_text(words[0]) if words and words[0] in recordings else ""
-        rows.append(Row(by_file.get(words, own), text))
+        rows.append(SideRow(by_file.get(words, own), text))
     return rows
 
 

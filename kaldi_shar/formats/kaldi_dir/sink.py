@@ -13,7 +13,7 @@ from kaldi_shar.formats.kaldi_dir import listing
 from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
 from kaldi_shar.formats.kaldi_dir.payloads import Payloads
 from kaldi_shar.formats.kaldi_dir.side_files import by_recording, write_side_tables
-from kaldi_shar.formats.kaldi_dir.source import number_in
+from kaldi_shar.formats.kaldi_dir.source import positive_or_zero
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS
 from kaldi_shar.formats.kaldi_dir.utterances import OWN_NAMES, Remarks, add_labels, add_utterances
 from kaldi_shar.model import lhotse_storage, manifests, side_tables
@@ -181,7 +181,7 @@ class KaldiSink(Sink, PartWriter):
         counts, speakers = files.counts(), files.speakers()
         if not speakers:
             raise DataError(f"{self._source_name} has no utterances to unpack; check it with shar-info")
-        payloads.finish({row.key: number_in(row.text) for row in self._tables.get("reco2dur", ())})
+        payloads.finish({row.key: positive_or_zero(row.text) for row in self._tables.get("reco2dur", ())})
         if self._keeps_lines and self._fields and "wav.scp" not in counts and not self._restores_segments:
             files.drop("segments")  # The audio was left out, and Kaldi's scripts refuse segments without it.
             files.drop("reco2dur")

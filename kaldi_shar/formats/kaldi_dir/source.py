@@ -18,7 +18,7 @@ from kaldi_shar.codecs.typed import typed
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.features.segments import TO_THE_END, Segment, parse_segment, sample_range
-from kaldi_shar.formats.kaldi_dir.column import Column
+from kaldi_shar.formats.kaldi_dir.column import KeyedFile
 from kaldi_shar.formats.kaldi_dir.side_files import read_side_tables
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, DataDir, is_label_file
 from kaldi_shar.model import manifests, timing
@@ -174,11 +174,11 @@ class KaldiSource(Source):
         """As the small files give it, with no payload opened. 0 if they do not."""
         if segment and segment.end != TO_THE_END:
             return round(segment.end - segment.start, 9)
-        if duration := number_in(self._dir.length("utt2dur", position)):
+        if duration := positive_or_zero(self._dir.length("utt2dur", position)):
             return duration
-        if whole := number_in(self._dir.length("reco2dur", position)):
+        if whole := positive_or_zero(self._dir.length("reco2dur", position)):
             return max(round(whole - (segment.start if segment else 0), 9), 0)
-        return round(number_in(self._dir.length("utt2num_frames", position)) * self._frame_shift, 9)
+        return round(positive_or_zero(self._dir.length("utt2num_frames", position)) * self._frame_shift, 9)
 
     def _add_labels(self, editor: CutEditor, values: dict[str, bytes], segment: Segment | None) -> None:
         cut = editor.cut
@@ -267,7 +267,7 @@ class KaldiSource(Source):
         return f"{digests} {self._frame_shift}"
 
 
-def number_in(value: bytes | None) -> float:
+def positive_or_zero(value: bytes | None) -> float:
     """0 unless it is a positive number."""
     try:
         number = float(value or 0)
@@ -291,7 +291,7 @@ def _is_cheap_to_cut(rxfilename: bytes) -> bool:
     return not path.endswith(".tar") and is_plain_wave(path, offset)  # A tar's checksum covers a whole member.
 
 
-def _kind_of_first(column: Column) -> Kind:
+def _kind_of_first(column: KeyedFile) -> Kind:
     position = next((at for at, row in enumerate(column.rows) if row >= 0), None)
     if position is None or not (entry := column.entry(position)):
         raise DataError(f"{column.path} lists none of the utterances; remove it")

@@ -8,7 +8,7 @@ from collections.abc import Iterable
 
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
-from kaldi_shar.formats.kaldi_dir.column import Column
+from kaldi_shar.formats.kaldi_dir.column import KeyedFile
 from kaldi_shar.model.side_tables import is_side_table
 from kaldi_shar.streams import disk, lines, transaction
 from kaldi_shar.streams.pins import ListPin
@@ -56,13 +56,13 @@ class DataDir:
             remedy = "copy a Shar set with shar-copy, or name a cut manifest" if is_set else "check the path"
             raise UsageError(f"{folder} has neither wav.scp nor feats.scp, so it is not a data directory; {remedy}")
         main = next(name for name in ("segments", "wav.scp", "feats.scp") if name in self.files)
-        self._main = Column(self.path(main), skips)
+        self._main = KeyedFile(self.path(main), skips)
         self._keys = self._main.sorted_keys()
         self._main.join(self._keys)
         self.count = len(self._keys)
-        self.columns: dict[str, Column] = {main: self._main}
+        self.columns: dict[str, KeyedFile] = {main: self._main}
         self.disagreements: dict[str, list[str]] = {}  # By file.
-        self._lengths: dict[str, Column | None] = {}
+        self._lengths: dict[str, KeyedFile | None] = {}
         for name in sorted(self.files, key=lambda name: name == "spk2gender"):
             if name in ("wav.scp", "text") or is_label_file(name):
                 self.load(name)
@@ -84,12 +84,12 @@ class DataDir:
         unused = [name for name in self.files if name not in used and not is_side_table(name)]
         return [name for name in unused if not name.endswith(".ark") and encoding_of(name) != "audio"]
 
-    def load(self, name: str) -> Column:
+    def load(self, name: str) -> KeyedFile:
         if name in self.columns:
             return self.columns[name]
         if name == "wav.scp":
             return self._load_through(name, self._main)
-        column = self.columns[name] = Column(self.path(name), self._skips)
+        column = self.columns[name] = KeyedFile(self.path(name), self._skips)
         column.join(self._keys)
         lacking = ((self._keys[at], self._main.line_number(at)) for at in column.lacking())
         self._note(name, _lack(name, self._main.name, lacking), _lack(self._main.name, name, column.unused()))
@@ -101,12 +101,12 @@ class DataDir:
         """A table of labels that was given the ending .some, because some utterances have no value in it."""
         name = file.removesuffix(".some")
         if is_label_file(name) and name != "utt2spk" and name not in self.files:
-            self.columns[name] = Column(self.path(file), self._skips)
+            self.columns[name] = KeyedFile(self.path(file), self._skips)
             self.columns[name].join(self._keys)
 
-    def _load_through(self, name: str, referring: Column) -> Column:
+    def _load_through(self, name: str, referring: KeyedFile) -> KeyedFile:
         """Join a file of recordings or of speakers, by the second word of each utterance's line in another."""
-        column = self.columns[name] = Column(self.path(name), self._skips)
+        column = self.columns[name] = KeyedFile(self.path(name), self._skips)
         keys = [None if row < 0 else referring.refers[row] for row in referring.rows]
         column.join(keys)
         lacking = ((key, referring.line_number(at)) for at in column.lacking() if (key := keys[at]))
@@ -143,9 +143,9 @@ class DataDir:
         column = self._lengths[name]
         return column.value(position) if column else None
 
-    def _load_lengths(self, name: str) -> Column | None:
+    def _load_lengths(self, name: str) -> KeyedFile | None:
         try:
-            column = Column(self.path(name), Skips(True, name, quiet=True))
+            column = KeyedFile(self.path(name), Skips(True, name, quiet=True))
         except KaldiSharError as error:
             log.warn(f"{name} is not used: {error}")
             return None

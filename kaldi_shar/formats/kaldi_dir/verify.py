@@ -19,7 +19,7 @@ from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, files_in, is_label_file
 from kaldi_shar.model.side_tables import CMVN, FILE_NAMES
 from kaldi_shar.sets.checking import Faults, Report
 from kaldi_shar.sets.samples import sample_of
-from kaldi_shar.sets.source import Reading, sound
+from kaldi_shar.sets.source import Reading, good_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import disk
@@ -169,7 +169,7 @@ def _check_payloads(folder: str, spec: Specifier, deep: bool, faults: Faults) ->
     with log.collecting():  # Where the files disagree has been told line by line.
         source = KaldiSource(folder, Faults(), Reading(), spec.frame_shift)
     decoder = Decoder(deep)
-    for item in progress(sound(source.read(None, list(source.schema or ())), faults), source.estimate):
+    for item in progress(good_items(source.read(None, list(source.schema or ())), faults), source.estimate):
         with faults.noting(item.place):
             sample_of(item, None, decoder)
     return source.count()

@@ -10,7 +10,7 @@ from typing import Any
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.features.segments import TO_THE_END
-from kaldi_shar.formats.columns import ROLES, TIME_ROLES, Columns, Row, is_usual, plain_name
+from kaldi_shar.formats.columns import ROLES, TIME_ROLES, Cells, Columns, is_usual, plain_name
 from kaldi_shar.formats.json_rows import as_text, json_rows
 from kaldi_shar.formats.manifest.cells import NumberColumns, seconds
 from kaldi_shar.formats.manifest.sheets import Sheet, names_audio
@@ -75,7 +75,7 @@ class ManifestFile:
         self.columns = Columns([*names, *sorted(self._from_path)], given, name, roles, known)
         self._root, self._ending = self._locate(first_rows, folder, given.get("root"))
 
-    def _objects(self, rows: Rows) -> Iterator[tuple[str, Row]]:
+    def _objects(self, rows: Rows) -> Iterator[tuple[str, Cells]]:
         dropped = 0
         for where, row in rows:
             if not isinstance(row, dict):
@@ -87,7 +87,7 @@ class ManifestFile:
         if dropped:
             log.info(f"Left out {dropped} row(s) of {self._name} that are marked _skipme.")
 
-    def _locate(self, rows: list[Row], folder: str, root: str | None) -> tuple[str, str]:
+    def _locate(self, rows: list[Cells], folder: str, root: str | None) -> tuple[str, str]:
         """Where relative paths start and what they lack at the end, going by the first file that can be found.
 
         With no column for the audio, the keys may name the files, as in LJSpeech.
@@ -107,7 +107,7 @@ class ManifestFile:
         self.columns.require("audio")
         return start, ""
 
-    def _span(self, row: Row) -> tuple[float | None, tuple[float, float] | None, bool]:
+    def _span(self, row: Cells) -> tuple[float | None, tuple[float, float] | None, bool]:
         """The duration, the span and whether that counts samples, as in an AudioRow."""
         roles = self.columns.roles
         duration, start, end = (
@@ -127,7 +127,7 @@ class ManifestFile:
             return None, (start, end), True  # SpeechBrain's duration may be that of the whole file.
         return round(end - start, 9), (start, end), False
 
-    def _utterance(self, origin: str, row: Row, sheet: int | None) -> tuple[str, AudioRow]:
+    def _utterance(self, origin: str, row: Cells, sheet: int | None) -> tuple[str, AudioRow]:
         columns = self.columns
         if not self._numbers:
             columns.add(row)
@@ -146,7 +146,7 @@ class ManifestFile:
         utterance = AudioRow(path, origin, columns.labels(row), values, duration, span, in_samples, sheet)
         return self._key(row, written + self._ending, utterance), utterance
 
-    def _key(self, row: Row, written: str, utterance: AudioRow) -> str:
+    def _key(self, row: Cells, written: str, utterance: AudioRow) -> str:
         """A key that is made from the path also gets the times, if the row is a piece of its file."""
         column = self.columns.roles.get("key")
         if column is None:
@@ -199,7 +199,7 @@ def _files_meant(path: str, starts: list[str]) -> dict[str, tuple[str, str]]:
     return found
 
 
-def _audio_column(names: Collection[str], row: Row) -> dict[str, str]:
+def _audio_column(names: Collection[str], row: Cells) -> dict[str, str]:
     """The column of the audio, if the values of the first row show it."""
     holding = [name for name in names if names_audio(row.get(name))]
     if "file_name" in holding:

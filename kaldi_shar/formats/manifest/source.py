@@ -15,7 +15,6 @@ from kaldi_shar.formats.manifest.cells import NumberColumns
 from kaldi_shar.formats.paths import stem_of
 from kaldi_shar.model.excerpts import Excerpts, LastRecording, is_plain_wave
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.listed import ListedSource, RequiredFile
 from kaldi_shar.sets.source import Fields, FieldType, Reading
 from kaldi_shar.sets.table import repeated_key
@@ -68,7 +67,6 @@ class AudioRows(ListedSource):
         self.sheets: list[NumberColumns] = []
         self._must_measure = "recording" in reading.exclude  # Cuts that are stored without audio get its length.
         self._fields: dict[str, FieldType] = {"recording": "payload"}
-        self._seen = Seen()
         self._last_recording = LastRecording()
 
     def add_row(self, key: str, row: AudioRow, key_is_stem: bool) -> None:
@@ -77,9 +75,10 @@ class AudioRows(ListedSource):
         if "\0" in row.path:
             raise DataError("the path of the audio has a NUL byte in it; mend the row")
         data = _packed(row)
-        if not self._seen.add(key):
-            raise self._repeated(key, key_is_stem)
-        self.add(key, data, row.path if row.span else None)
+        try:
+            self.add(key, data, row.path if row.span else None)
+        except DataError:
+            raise self._repeated(key, key_is_stem) from None
         if not row.values.keys() <= self._fields.keys():
             self._fields |= dict.fromkeys(row.values, "json")
 
@@ -93,9 +92,8 @@ class AudioRows(ListedSource):
         return DataError(f"key {key}{first}: {repeated_key()}, or name another column with key=")
 
     def finish(self) -> None:
-        self.flush()
+        super().finish()
         self.schema = self._fields
-        del self._seen
 
     def item(self, key: str, data: bytes, fields: Fields) -> Item:
         row = _unpacked(data)

@@ -22,10 +22,9 @@ from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISIONS, checking
 from kaldi_shar.model.timing import MOST_SECONDS
-from kaldi_shar.sets.keys import Numbering, Seen
+from kaldi_shar.sets.keys import Numbering
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Location, Specifier, escape, unescape
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.files import File, Recent, Span
@@ -136,13 +135,12 @@ class NemoSource(ListedSource):
         self._members: dict[int, _Members] = {}
         self._last_member = Recent(1)
         self._columns: Columns | None = None
-        self._given, self._seen = spec.given, Seen()
+        self._given = spec.given
         for number, path in enumerate(self._manifests):
             with open_path(path) as reader:
                 for line, text in lines.numbered_lines(unzipped(reader)):
                     self._take(number, line, text)
-        self.flush()
-        del self._seen
+        self.finish()
         fields = self._columns.fields.values() if self._columns else ()
         self.schema = {"recording": "payload", **dict.fromkeys(fields, "json")}
         if self._columns:
@@ -157,13 +155,11 @@ class NemoSource(ListedSource):
             if entry.get("_skipme"):
                 return
             key, row = self._parse(manifest, line, entry)
-            if not self._seen.add(key):
-                raise repeated_key()._at(place(self._manifests[manifest], key, line))
+            where = place(self._manifests[manifest], key, line)
+            is_piece = "offset" in entry or _REPEAT.search(row.member)
+            self.add(key, jsontext.dumps(row), f"{row.shard} {_REPEAT.sub('', row.member)}" if is_piece else None)
         except (DataError, MissingFileError) as error:
             self.skips.add(error._at(where))
-            return
-        is_piece = "offset" in entry or _REPEAT.search(row.member)
-        self.add(key, jsontext.dumps(row), f"{row.shard} {_REPEAT.sub('', row.member)}" if is_piece else None)
 
     def _parse(self, manifest: int, line: int, entry: dict[str, Any]) -> tuple[str, _Row]:
         names = [name for name in entry if name not in _NO_FIELDS]

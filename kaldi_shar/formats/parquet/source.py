@@ -27,7 +27,6 @@ from kaldi_shar.model.timing import MOST_SECONDS
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Location, Specifier, escape, unescape
 from kaldi_shar.streams.files import Span, open_file
 from kaldi_shar.streams.names import is_url
@@ -145,7 +144,7 @@ class ParquetSource(ListedSource):
         by_path = "key" not in columns.roles and path and _are_keys(_stem(row[audio]) for row in self._rows_with(path))
         if "key" not in columns.roles:
             log.info(f"The keys of {self.name} are " + (f"the stems in {path}." if by_path else "its rows' numbers."))
-        seen, prefixes = Seen(), _key_prefixes([shard.name for shard in self._groups.shards])
+        prefixes = _key_prefixes([shard.name for shard in self._groups.shards])
         for group, first, rows in self._tables([*names, path] if by_path else names):
             if isinstance(rows, DataError):
                 self.skips.add(rows, self._schemas[group.file].group_sizes[group.number])
@@ -154,22 +153,23 @@ class ParquetSource(ListedSource):
             for at, row in enumerate(rows):
                 default = _stem(row[audio]) if by_path else f"{prefixes[group.file]}-{first + at:06d}"
                 try:
-                    self._take(columns, row, default, (*group, at, first + at), seen)
+                    self._take(columns, row, default, (*group, at, first + at))
                 except DataError as error:
                     self.skips.add(error._at(self._origin(group.file, first + at)))
             self._sizes.append(self.count() - before)
-        self.flush()
+        self.finish()
 
-    def _take(self, columns: Columns, row: dict[str, Any], default: str, at: tuple[int, ...], seen: Seen) -> None:
+    def _take(self, columns: Columns, row: dict[str, Any], default: str, at: tuple[int, ...]) -> None:
         key = columns.text(row, "key") if "key" in columns.roles else default
         if key is None:
             raise DataError(f"its {columns.roles['key']} is empty; mend it, or name another column with key=")
         duration, cut = columns.get(row, "duration"), row.get(layout.CUT)
         duration = duration if isinstance(duration, int | float) and 0 < duration < MOST_SECONDS else None
         data = jsontext.dumps([*at, duration, columns.labels(row), columns.values(row), cut])
-        if not seen.add(key):
-            raise repeated_key()._at(place(self._origin(at[0], at[3]), key))
-        self.add(key, data)
+        try:
+            self.add(key, data)
+        except DataError as error:
+            raise error._at(place(self._origin(at[0], at[3]), key)) from None
 
     def _origin(self, file: int, number: int) -> str:
         return f"{self._groups.shards[file].name}, row {number}"

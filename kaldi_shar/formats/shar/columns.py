@@ -77,7 +77,7 @@ def _fields_of(receipt: Receipt) -> dict[str, str]:
     return dict(jsontext.loads(file.read(0, file.size)))
 
 
-class ColumnSink(StagedSink):
+class SharColumnSink(StagedSink):
     """The sink of shar-map for a Shar set. `label` names the function, and so its work folder."""
 
     def __init__(self, spec: Specifier, writing: Writing, label: str) -> None:
@@ -85,7 +85,7 @@ class ColumnSink(StagedSink):
         self._folder, self._request = writer.request_for(spec)
         self._label = commit.COMPUTED + label
         self.part_size = spec.shard_size
-        self.is_part = bool(spec.job) or spec.mode == "update"  # An update may find nothing left to do.
+        self.may_be_empty = bool(spec.job) or spec.mode == "update"  # An update may find nothing left to do.
         name = parts.part_name(self._label, spec.job) if spec.job else self._label
         if writing.resume and layout.is_being_published(self._folder, name):
             with publish.locked(self._folder):  # This completes the publication, which is all that was left to do.

@@ -17,7 +17,7 @@ from kaldi_shar.streams import lines
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.zipped import unzipped
 
-Line = tuple[int, bytes]  # With its number in the file.
+NumberedLine = tuple[int, bytes]  # With its number in the file.
 
 
 def entries(file: ShardFile, strict: bool = True) -> Iterator[Any]:
@@ -61,7 +61,7 @@ def _json_of(line: bytes) -> Any:
     return jsontext.loads(line)
 
 
-def parse_cut(file: ShardFile, entry: Line) -> Manifest:
+def parse_cut(file: ShardFile, entry: NumberedLine) -> Manifest:
     try:
         cut = _json_of(entry[1])
         if not isinstance(cut, dict) or not isinstance(cut.get("id"), str):

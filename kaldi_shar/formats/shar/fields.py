@@ -12,7 +12,7 @@ from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import field_edits, manifests
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
-from kaldi_shar.sets.source import sound
+from kaldi_shar.sets.source import good_items
 from kaldi_shar.support.progress import progress
 
 
@@ -88,7 +88,7 @@ class _Change:
         needed = {self._old, *(MAIN_FIELDS if self._new in (*MAIN_FIELDS, *SUPERVISION_FIELDS) else ())}
         ending, edited = cuts.name.removeprefix(f"cuts{cuts.tag}.") if self._has_cuts else None, False
         with shards.ShardWriter(shards.staging(self._work.path), cuts.tag, fields, ending) as writer:
-            for item in sound(self._source.read_shard(shard, needed if self._new else ()), self._source.skips):
+            for item in good_items(self._source.read_shard(shard, needed if self._new else ()), self._source.skips):
                 changed = self._changed(item)
                 writer.write(changed if fields else changed._replace(fields={}))
                 edited = edited or changed.cut != item.cut

@@ -13,7 +13,7 @@ from kaldi_shar.streams.names import is_url
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs.kind import Kind
-    from kaldi_shar.sets.checking import Report, Run
+    from kaldi_shar.sets.checking import Report, RunTasks
     from kaldi_shar.sets.sink import SampleSink, Sink, Writing
     from kaldi_shar.sets.source import Reading, Source
     from kaldi_shar.sets.table import TableSink
@@ -51,9 +51,9 @@ def open_sink(spec: Specifier, writing: Writing) -> Sink:
 
 
 def open_column_sink(spec: Specifier, writing: Writing, label: str) -> Sink:
-    from kaldi_shar.formats.shar.columns import ColumnSink
+    from kaldi_shar.formats.shar.columns import SharColumnSink
 
-    return ColumnSink(spec, writing, label)
+    return SharColumnSink(spec, writing, label)
 
 
 def open_table_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
@@ -68,7 +68,13 @@ def open_sample_sink(spec: Specifier) -> SampleSink:
     return FieldsWriter(spec)
 
 
-def verify(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def index(spec: Specifier) -> Iterator[tuple[str, int]]:
+    from kaldi_shar.formats.shar.publish import index_set
+
+    return ((folder, index_set(folder)) for folder, *_ in layout.folders_of(spec.name))
+
+
+def verify(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     from kaldi_shar.formats.shar.verify import verify_sets
 
     return verify_sets(spec, deep, run)

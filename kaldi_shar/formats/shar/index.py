@@ -9,7 +9,7 @@ from typing import Any
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.formats.shar import keyindex
-from kaldi_shar.formats.shar.entries import Line, entries, parse_cut, readable_count
+from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_cut, readable_count
 from kaldi_shar.formats.shar.layout import Layout, ShardFile, index_path
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.names import is_url
@@ -21,7 +21,7 @@ _MOST_KEYS_HELD = 2_000_000  # A larger set lists its keys from the cuts, which 
 
 
 def stamp(shard: ShardFile) -> list[Any]:
-    """What ties an index to the content of a cuts file, and survives a copy. A gzip file ends in its own CRC."""
+    """The size and the CRC-32 of a cuts file, by which an index notices a change. gzip has the CRC at its end."""
     file = shard.open(strict=False)
     if file.read(0, 2) == b"\x1f\x8b":
         return [file.size, int.from_bytes(file.read(max(0, file.size - 8), 4), "little")]
@@ -79,7 +79,7 @@ class SetIndex:
             self._checked = True
         return self._index
 
-    def _lines(self, shard: int) -> Iterator[Line | None]:
+    def _lines(self, shard: int) -> Iterator[NumberedLine | None]:
         """The lines of a cuts file. Under `permissive`, None stands for each one that is lost in a damaged file."""
         count = 0
         try:

@@ -89,7 +89,7 @@ def read(path: str) -> KeyIndex | None:
         if magic != _MAGIC or size > file.size - _END.size:
             raise DataError
         directory = jsontext.loads(Span(file, file.size - _END.size - size, size, crc).read())
-        sound = directory["version"] == VERSION and all(map(_are_entries, (directory["about"], directory["blocks"])))
-        return KeyIndex(file, directory) if sound else None
+        is_valid = directory["version"] == VERSION and all(map(_are_entries, (directory["about"], directory["blocks"])))
+        return KeyIndex(file, directory) if is_valid else None
     except (KaldiSharError, struct.error, LookupError, TypeError):
         return None

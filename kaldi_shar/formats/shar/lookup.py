@@ -17,7 +17,7 @@ from itertools import islice
 from typing import Any, Protocol
 
 from kaldi_shar.errors import DataError
-from kaldi_shar.formats.shar.entries import Line, entries, wrong_count
+from kaldi_shar.formats.shar.entries import NumberedLine, entries, wrong_count
 from kaldi_shar.formats.shar.index import SetIndex
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.streams.files import File, Payload, Span
@@ -81,7 +81,7 @@ class _SpilledLines:
     def __len__(self) -> int:
         return self._places.size // _PLACE.size
 
-    def __getitem__(self, at: int) -> Line:
+    def __getitem__(self, at: int) -> NumberedLine:
         read = self._places.file.read
         number, offset, size = _PLACE.unpack(read(self._places.offset + at * _PLACE.size, _PLACE.size))
         return number, read(offset, size)

@@ -22,7 +22,7 @@ from kaldi_shar.model.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS, Manifest
 from kaldi_shar.sets.keys import Numbering
-from kaldi_shar.sets.source import sound
+from kaldi_shar.sets.source import good_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.files import Recent, Span, open_file
 from kaldi_shar.streams.output import write_file
@@ -64,7 +64,7 @@ def unknown_key(name: str, key: str, request: Request) -> MissingKeyError:
     return MissingKeyError(message)
 
 
-def sort_of(record: Record) -> str:
+def type_in_words(record: Record) -> str:
     """A value's type, in words. Values of one field all have the same."""
     if record.is_json:
         return (
@@ -111,7 +111,7 @@ class _Change:
         if self.in_supervision and (field in target.layout.fields or not self.in_place):
             self.storage = "jsonl"
         self.mode = request.mode or ("update" if self.in_supervision else None)
-        self.new_sort = ""
+        self.new_type = ""
         self.lost: list[str] = []
         self.lost_count = 0
         self._spool = spool
@@ -126,7 +126,7 @@ class _Change:
             return
         if self._offsets[position] >= 0:
             raise repeated_key()._at(place(f"the parts of the field {field}", staged.key))
-        self.new_sort = self.new_sort or sort_of(record)
+        self.new_type = self.new_type or type_in_words(record)
         note = record.data
         if field in staged.manifests:
             payload, info = record.data, record.info or manifests.shape_of(staged.manifests[field])
@@ -162,9 +162,9 @@ class _Change:
     def _payload(self, note: list[Any], old: Item, editor: CutEditor) -> Encoded:
         (file, *where), extension, info, known = note
         manifest = editor.describe(
-            self.field, AudioInfo(*info) if self.new_sort == "audio" else tuple(info), Timing(*known)
+            self.field, AudioInfo(*info) if self.new_type == "audio" else tuple(info), Timing(*known)
         )
-        if self.field in old.manifests and old.fields[self.field].encoding != "audio" and "floats" in self.new_sort:
+        if self.field in old.manifests and old.fields[self.field].encoding != "audio" and "floats" in self.new_type:
             self._old.add(old.manifests[self.field], editor.cut)
             self._new.add(manifest, editor.cut)
         return Encoded(
@@ -220,10 +220,10 @@ def _staged_items(sources: Sequence[str]) -> Iterator[tuple[Item, int]]:
         yield from ((item, snipped_frames) for item in SharSource(layout.staged_layout(path)).items())
 
 
-def check_sort(target: SharSource, field: str, new_sort: str, mode: str | None) -> None:
-    first = target.first(field) if new_sort and mode != "replace" and field in target.layout.fields else None
-    if first and (old_sort := sort_of(first.fields[field])) != new_sort:
-        raise other_kind(target.name, field, old_sort, new_sort)
+def check_same_type(target: SharSource, field: str, new_type: str, mode: str | None) -> None:
+    first = target.first(field) if new_type and mode != "replace" and field in target.layout.fields else None
+    if first and (old_type := type_in_words(first.fields[field])) != new_type:
+        raise other_kind(target.name, field, old_type, new_type)
 
 
 def holds_only(target: SharSource, fields: Mapping[str, str]) -> bool:
@@ -256,7 +256,7 @@ def merge(
             change.add(positions[staged.key], staged, snipped_frames)
     skips.report()
     for change in changes:
-        check_sort(target, change.field, change.new_sort, change.mode)
+        check_same_type(target, change.field, change.new_type, change.mode)
 
     merged = os.path.join(work.path, "merged")
     os.makedirs(merged, exist_ok=True)
@@ -318,7 +318,7 @@ def _write_shards(
         with shards.ShardWriter(
             shards.staging(path), cuts.tag, storages, ending if len(folders) == 1 else None
         ) as writer:
-            for position, item in enumerate(sound(target.read_shard(shard, needed), target.skips), first):
+            for position, item in enumerate(good_items(target.read_shard(shard, needed), target.skips), first):
                 # Lhotse 2.0 can read uncompressed cuts lazily, and then sees only the fields that they list.
                 new = _changed_item(item, position, changes, given, ending == "jsonl", target.name)
                 writer.write(new)

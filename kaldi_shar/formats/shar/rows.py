@@ -10,7 +10,7 @@ from kaldi_shar.codecs import audio, jsontext
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.record import VALUE, MemberRecord, Record, place
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.formats.shar.entries import Line, entries, parse_cut, readable_count, wrong_count
+from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_cut, readable_count, wrong_count
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import Item
@@ -19,7 +19,7 @@ from kaldi_shar.streams.files import load
 from kaldi_shar.streams.tar.archive import Member
 
 
-def build(cuts: ShardFile, line: Line, stored: Sequence[tuple[str, ShardFile, Any]]) -> Item:
+def build(cuts: ShardFile, line: NumberedLine, stored: Sequence[tuple[str, ShardFile, Any]]) -> Item:
     """`stored` has each field with its file and its entry there. Placeholders are left out of the item."""
     cut = parse_cut(cuts, line)
     key, fields, described = cut["id"], {}, {}

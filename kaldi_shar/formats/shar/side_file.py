@@ -18,7 +18,7 @@ from kaldi_shar.formats.shar import layout, rows, shards
 from kaldi_shar.formats.shar.layout import STAGED, TABLES, Layout, ShardFile
 from kaldi_shar.model import manifests, side_tables
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, Row, SideTables
+from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, SideRow, SideTables
 from kaldi_shar.streams.files import File, Span, open_file
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.support import log
@@ -76,16 +76,16 @@ def _write(work: str, name: str, tables: SideTables, fingerprints: Mapping[str, 
     return output.name
 
 
-def _row(file: File, name: str, key: str, *content: Any) -> Row:
+def _row(file: File, name: str, key: str, *content: Any) -> SideRow:
     """A stored cmvn.scp holds only matrices, so it can never bring a command into a data directory."""
     if not isinstance(key, str) or "\n" in key:
         raise ValueError(name)
     if name != CMVN:
-        return Row(key, key_bytes(*content))
+        return SideRow(key, key_bytes(*content))
     offset, size, crc = map(int, content)
     if key.split(" ") != [key] or not 0 <= offset <= offset + size <= file.size:
         raise ValueError(name)
-    return Row(key, b"", Span(file, offset, size, crc).read)
+    return SideRow(key, b"", Span(file, offset, size, crc).read)
 
 
 def _read(path: str) -> tuple[SideTables, dict[str, str]]:

@@ -72,7 +72,7 @@ class SharSink(StagedSink):
         if more or others or spec.scp or spec.field or spec.mode == "update" or spec.codec in ("kaldi", "jsonl"):
             raise UsageError(f"{spec.source}: this makes a whole set in one folder; add a field with copy-feats")
         self._spec, self._writing, self._folder = spec, writing, folder
-        self.part_size, self.is_part = spec.shard_size, bool(spec.job)
+        self.part_size, self.may_be_empty = spec.shard_size, bool(spec.job)
         self._fields: dict[str, str] = {}
         self._in_place = False
         self._tags: list[str] = []
@@ -115,7 +115,7 @@ class SharSink(StagedSink):
 
     def part_sizes(self, source: Source) -> list[int]:
         """A copy in place keeps its shards, so that folders of added fields still pair up with them."""
-        if not self._in_place or "shard-size" in self._spec.given or self.is_part:
+        if not self._in_place or "shard-size" in self._spec.given or self._spec.job:
             return super().part_sizes(source)
         sizes, old = source.shard_sizes(), layout.list_shards(self._folder)["cuts"]
         if all(sizes) and len(sizes) == len(old):

@@ -19,7 +19,7 @@ from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 from kaldi_shar.model.side_tables import SideTables
-from kaldi_shar.sets.source import Entries, Fields, Positions, Source, locate, sound, starts_of, undamaged
+from kaldi_shar.sets.source import Entries, Fields, Positions, Source, good_items, locate, peek_items, starts_of
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
@@ -137,7 +137,7 @@ class SharSource(Source):
         return wanted[0] <= _LONGEST_APPROACH * len(wanted) or is_url(self.layout.cuts[shard].path)
 
     def items(self, fields: Fields = None) -> Iterator[Item]:
-        return sound(self.read(None, fields), self.skips)
+        return good_items(self.read(None, fields), self.skips)
 
     def first(self, field: str) -> Item | None:
         """The first item that stores a value of the field."""
@@ -181,7 +181,7 @@ class SharSource(Source):
             return {}
 
     def advice_on_absent(self, field: str) -> str | None:
-        first = next(undamaged(self.read(None, ())), None)
+        first = next(peek_items(self.read(None, ())), None)
         if manifest := first and first.manifest(field):
             outside = "its cuts point outside; pack them with shar-pack"
             return "its shards are missing" if manifests.is_stub(manifest) else outside

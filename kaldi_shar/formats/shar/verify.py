@@ -17,8 +17,8 @@ from kaldi_shar.formats.shar.renamed import renamed_fields
 from kaldi_shar.formats.tar.verify import check_headers
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.checking import Faults, Report, Run
-from kaldi_shar.sets.source import sound
+from kaldi_shar.sets.checking import Faults, Report, RunTasks
+from kaldi_shar.sets.source import good_items
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.files import load
 from kaldi_shar.streams.names import is_url
@@ -27,7 +27,7 @@ from kaldi_shar.support import log
 
 def _readable(cuts: ShardFile, files: Mapping[str, ShardFile], faults: Faults) -> Iterator[Item]:
     with faults.noting():
-        yield from sound(rows.read_shard(cuts, files), faults)
+        yield from good_items(rows.read_shard(cuts, files), faults)
 
 
 def _check_value(item: Item, field: str, deep: bool) -> None:
@@ -103,7 +103,7 @@ def _check_side_tables(folder: str, faults: Faults) -> None:
                         row.matrix()
 
 
-def verify_sets(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def verify_sets(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     for folders in layout.folders_of(spec.name):
         one, faults = layout.read_layout(folders), Faults()
         faults.found += [stray for folder in folders for stray in _strays(folder)]

@@ -32,7 +32,7 @@ from kaldi_shar.sets.table import TableSink, check_key, repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.tar.archive import check_member_key
-from kaldi_shar.support.closing import harmless
+from kaldi_shar.support.closing import recoverable
 from kaldi_shar.support.skips import Skips
 
 
@@ -90,7 +90,7 @@ def staged_item(key: str, items: Mapping[str, Encoded], given: Timing) -> Encode
 def try_first(target: SharSource, request: merge.Request, staged: EncodedItem) -> None:
     """Try the first item against the set. Most mistakes show here, hours before the merge would find them."""
     for field, item in staged.fields.items():
-        merge.check_sort(target, field, merge.sort_of(_record(item)), request.mode)
+        merge.check_same_type(target, field, merge.type_in_words(_record(item)), request.mode)
         others = set(MAIN_FIELDS) - ({field} if request.mode == "replace" else set())
         if item.manifest and len(staged.fields) == 1 and (old := target.find(staged.key, others)) and old.cut:
             with suppress(LookupError, TypeError):  # The merge reports a malformed cut.
@@ -157,7 +157,7 @@ class FieldsWriter(SampleSink):
         try:
             prepared = self._prepare(key, fields)
         except KaldiSharError as error:
-            raise harmless(error._at(place(self._spec.source, key))) from None
+            raise recoverable(error._at(place(self._spec.source, key))) from None
         if prepared:
             self._seen.add(key)
             self._shards.write(prepared)

@@ -12,7 +12,7 @@ from kaldi_shar.codecs.record import MemberRecord, Record, place
 from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError, StreamError, ValueTypeError
 from kaldi_shar.formats.tar import naming
 from kaldi_shar.formats.tar.index import Index, repeated_member
-from kaldi_shar.formats.tar.shards import Shard, Stream
+from kaldi_shar.formats.tar.shards import Shard, StreamedShard
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.source import MemberFn, locate, starts_of
@@ -63,7 +63,7 @@ class Column:
     def _runs(self, shard: Shard, members: Iterable[archive.Member], ours: bool = False) -> Iterator[Item]:
         """Each run of adjacent members with one key. One that a fault cuts off may be half, so it is left out."""
         split, origin = self._split, shard.name
-        key, sound = None, False
+        key, is_intact = None, False
         fields: dict[str, Record] = {}
         strays, example = 0, ""
         suffixes = self._suffixes
@@ -74,17 +74,17 @@ class Column:
                     strays, example = strays + 1, example or name
                 continue
             if found[0] != key:
-                if sound:
+                if is_intact:
                     yield Item(cast(str, key), fields, by_member=True)
-                key, fields, sound = found[0], {}, True
+                key, fields, is_intact = found[0], {}, True
             label = found[1]
             if label[1] not in suffixes and not ours and self.doubts_split:
                 self._note_suffix(origin, name, found[0], label[1])
             record = MemberRecord(found[0], label, payload, origin)
             if fields.setdefault(label[0], record) is not record:
-                sound = False
+                is_intact = False
                 self.fault(repeated_member(record, label[0]))
-        if sound:
+        if is_intact:
             yield Item(cast(str, key), fields, by_member=True)
         if strays and self._is_first_mention(origin):
             log.warn(f"{origin}: left out {strays} member(s) with no extension to name a field, such as {example}")
@@ -142,7 +142,7 @@ class Column:
     def _read(self, shard: Shard, payloads: bool) -> Iterator[Item]:
         """The samples of a shard. `payloads` says that they are about to be read, so that a URL is streamed."""
         try:
-            if isinstance(shard, Stream):
+            if isinstance(shard, StreamedShard):
                 with shard.reader() as reader:
                     yield from self._runs(shard, archive.members(reader))
                 return

@@ -15,7 +15,7 @@ from kaldi_shar.formats.tar.shards import is_shard_name
 from kaldi_shar.formats.tar.writer import Members, open_target
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
-from kaldi_shar.sets.source import Fields, Reading, Source, sound
+from kaldi_shar.sets.source import Fields, Reading, Source, good_items
 from kaldi_shar.specifier import Location, Specifier, escape, split_locations
 from kaldi_shar.streams.files import load, open_file
 from kaldi_shar.streams.lines import key_bytes, key_text
@@ -86,7 +86,7 @@ def _members_of(item: Item) -> Members:
     return {record.suffix: Encoded(item.key, "", (record.data,)) for record in item.fields.values()}
 
 
-class ColumnSink(StagedSink):
+class TarColumnSink(StagedSink):
     """The sink of shar-map for tars. `label` names the function, and so its work folder."""
 
     part_size = 1000
@@ -105,7 +105,7 @@ class ColumnSink(StagedSink):
         except BaseException:
             self._target.abort()
             raise
-        self.is_part = spec.mode == "update"  # An update may find nothing left to do.
+        self.may_be_empty = spec.mode == "update"  # An update may find nothing left to do.
 
     def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
         if len(split_locations(self._spec.name)[0]) == 1 and source.lies_in(self._folder):
@@ -139,7 +139,7 @@ class ColumnSink(StagedSink):
             log.warn(f"No field was computed, so {self._folder} is unchanged.")
             self.abort()
             return
-        for item in sound(old.read(), old.skips) if old else ():
+        for item in good_items(old.read(), old.skips) if old else ():
             if item.key not in written:
                 if not updating:
                     raise UsageError(

@@ -14,7 +14,7 @@ from kaldi_shar.streams.names import is_url
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs.kind import Kind
-    from kaldi_shar.sets.checking import Report, Run
+    from kaldi_shar.sets.checking import Report, RunTasks
     from kaldi_shar.sets.sink import SampleSink, Sink, Writing
     from kaldi_shar.sets.table import TableSink
 
@@ -45,9 +45,9 @@ def open_sink(spec: Specifier, writing: Writing) -> Sink:
 
 
 def open_column_sink(spec: Specifier, writing: Writing, label: str) -> Sink:
-    from kaldi_shar.formats.tar.computed import ColumnSink
+    from kaldi_shar.formats.tar.computed import TarColumnSink
 
-    return ColumnSink(spec, writing, label)
+    return TarColumnSink(spec, writing, label)
 
 
 def open_table_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
@@ -62,7 +62,7 @@ def open_sample_sink(spec: Specifier) -> SampleSink:
     return MembersWriter(spec)
 
 
-def verify(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def verify(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     from kaldi_shar.formats.tar.verify import verify_tars
 
     return verify_tars(spec, deep, run)

@@ -77,6 +77,7 @@ class _Owners(dict[str, Column | None]):
         self.wanted = wanted
 
     def claim(self, field: str, column: Column) -> bool:
+        """Note that `column` has the field, and return whether it is wanted. No two columns may have a wanted one."""
         if field not in self:
             self[field] = column if self.wanted is None or any(closeness(name, field) for name in self.wanted) else None
         owner = self[field]

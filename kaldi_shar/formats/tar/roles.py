@@ -13,7 +13,7 @@ from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.model.common_names import is_wanted_member, member_name
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import nested
-from kaldi_shar.sets.source import Fields, Source, undamaged
+from kaldi_shar.sets.source import Fields, Source, peek_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.sets.views import Mapped
 from kaldi_shar.streams.lines import as_utf8
@@ -51,7 +51,7 @@ def _check_found(source: Source, asked: Mapping[str, str]) -> None:
     """Refuse a name that none of the first samples has, which is likely a slip."""
     missing = dict(asked)
     names: dict[str, None] = {}
-    for item in islice(undamaged(source.read()), _SURVEYED):
+    for item in islice(peek_items(source.read()), _SURVEYED):
         try:
             missing = {role: name for role, name in missing.items() if _lacks(item, role, name)}
             names |= dict.fromkeys(_names_in(item))

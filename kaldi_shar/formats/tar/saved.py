@@ -136,7 +136,7 @@ def _members(path: str, index: File | None, shard: Shard, entry: dict[str, Any],
     return listing and listing._replace(crcs=None)
 
 
-def _is_sound(content: dict[str, Any]) -> bool:
+def _is_valid(content: dict[str, Any]) -> bool:
     try:
         return bool(
             content["missing"] in MISSING_POLICIES
@@ -165,7 +165,7 @@ def read(path: str) -> dict[str, Any]:
             raise DataError(
                 f"this join has version {content.get('version')}, and we read {VERSION}; upgrade kaldi-shar"
             )
-        if not _is_sound(content):
+        if not _is_valid(content):
             raise DataError(f"this saved join is damaged; {_REMEDY}")
     except KaldiSharError as error:
         raise error._at(path) from None

@@ -51,7 +51,7 @@ class Shard:
         return file
 
 
-class Stream(Shard):
+class StreamedShard(Shard):
     """A tar from a command, from standard input or from a FIFO. Only a command can be read twice."""
 
     seekable = False
@@ -69,8 +69,8 @@ class Stream(Shard):
         return self._connect()
 
 
-def _command(command: str) -> Stream:
-    return Stream(f"'{command.strip()} |'", lambda: open_command(command), repeatable=True)
+def _command(command: str) -> StreamedShard:
+    return StreamedShard(f"'{command.strip()} |'", lambda: open_command(command), repeatable=True)
 
 
 def is_shard_name(name: str) -> bool:
@@ -180,7 +180,7 @@ def _shard(name: str, entries: _Entries) -> Shard:
             status = os.stat(path and name)
     except OSError as error:
         raise stream_error(error, f"read {name}") from None
-    return Shard(name, path, status) if stat.S_ISREG(status.st_mode) else Stream(name, lambda: open_path(name))
+    return Shard(name, path, status) if stat.S_ISREG(status.st_mode) else StreamedShard(name, lambda: open_path(name))
 
 
 def is_shard_list(path: str) -> bool:
@@ -214,7 +214,7 @@ def _snapshot(name: str) -> list[Shard]:
 
 def find_shards(name: str) -> list[Shard]:
     if name in ("", "-"):
-        return [Stream("standard input", lambda: open_input("-"))]
+        return [StreamedShard("standard input", lambda: open_input("-"))]
     if name.startswith("|"):
         raise UsageError(f"'{name}' is a pipe to write to; to read from a command, write 'COMMAND |'")
     if name.startswith("pipe:"):

@@ -88,7 +88,7 @@ class TarSink(Sink):
 
     def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
         codecs = self._codecs
-        self.slow = bool(codecs.general or codecs.by_field or codecs.bits or source.decodes)
+        self.encodes_in_parallel = bool(codecs.general or codecs.by_field or codecs.bits or source.decodes)
         if source.seekable and "shard-size" not in self._spec.given and source.lies_in(self._target.folder):
             self._target.keep_shards(source.shard_sizes())
         return partial(_encode, codecs, fields)
@@ -107,7 +107,7 @@ class MemberSink(TableSink):
     def __init__(self, spec: Specifier, kind: Kind, method: int) -> None:
         default = {"recording": "wav", "text": "txt"}.get(kind.field or "", kind.codecs[0])
         self.form = table_form(spec, kind, method, default, "kaldi")
-        self.prompt = spec.flush
+        self.flushes_each = spec.flush
         self._field = spec.field
         self._target = open_target(spec)
 

@@ -11,7 +11,7 @@ from kaldi_shar.errors import DataError
 from kaldi_shar.formats.tar import naming
 from kaldi_shar.formats.tar.join import open_columns
 from kaldi_shar.formats.tar.shards import Shard
-from kaldi_shar.sets.checking import Faults, Report, Run
+from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.specifier import Specifier, split_locations
 from kaldi_shar.streams.files import File
 from kaldi_shar.streams.reader import from_file
@@ -56,7 +56,7 @@ def _check_tar(deep: bool, split: str, shard: Shard) -> Report:
     return Report(len(keys), faults.found)
 
 
-def verify_tars(spec: Specifier, deep: bool, run: Run) -> Iterator[Report]:
+def verify_tars(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     faults = Faults()
     for join in split_locations(spec.name):
         for at, column in enumerate(open_columns(join, spec, faults)[0]):

@@ -28,7 +28,7 @@ from kaldi_shar.streams.tar import archive, headers
 from kaldi_shar.streams.tar.archive import TarWriter
 from kaldi_shar.streams.zipped import Zipped, compression_named, unzipped
 from kaldi_shar.support import log, settings
-from kaldi_shar.support.closing import Closing, harmless
+from kaldi_shar.support.closing import Closing, recoverable
 from kaldi_shar.support.skips import Skips
 
 Members = Mapping[str, Encoded]  # By suffix.
@@ -54,7 +54,7 @@ def _own_fields(path: str, split: str) -> set[str] | None:
 
 
 class TarTarget(Closing):
-    """Writes one tar. `put` refuses a bad sample with a harmless error, and `close` publishes."""
+    """Writes one tar. `put` refuses a bad sample with a recoverable error, and `close` publishes."""
 
     folder: str | None = None  # Where numbered shards go.
 
@@ -122,7 +122,7 @@ class TarTarget(Closing):
                 raise UsageError("an scp line takes one field, and a key with no spaces; write without scp")
             self._admit(key)
         except KaldiSharError as error:
-            raise harmless(error._at(place(self._spec.source, key))) from None
+            raise recoverable(error._at(place(self._spec.source, key))) from None
         try:
             self._take(key, members)
         except DataError as error:

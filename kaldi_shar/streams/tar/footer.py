@@ -84,8 +84,8 @@ def _listing(
         _little_endian(array(code, read(_START.size + before * count + width * first, width * len(names))))
         for code, before, width in _COLUMNS
     )
-    sound = len(crcs) == len(names) and not (names and max(offsets) + max(sizes) > 2 * offset)
-    return Listing(names, offsets, sizes, crcs) if sound else None
+    is_valid = len(crcs) == len(names) and not (names and max(offsets) + max(sizes) > 2 * offset)
+    return Listing(names, offsets, sizes, crcs) if is_valid else None
 
 
 def read(file: File) -> Listing | None:
