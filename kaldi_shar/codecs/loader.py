@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from kaldi_shar.codecs.member_keys import MemberKeys
 
 _RUN_BYTES = 1 << 18
+_LONG_RUN_BYTES, _LONG_RUN_LINES = 1 << 20, 32
 _FIRST_READ = 1 << 12
 _WORTH_DEFERRING = 1 << 15
 _TAR_BLOCK = 512
@@ -161,15 +162,19 @@ class Loader:
         file: File = self._files.fetch(path, lambda path: open_file(path, self._sequential))
         return file
 
-    def run(self, script: Sequence[bytes]) -> Run | None:
-        """As many of these lines as name neighbours in the archive that the line before them pointed into."""
+    def run(self, script: Sequence[bytes], long: bool = False) -> Run | None:
+        """As many of these lines as name neighbours in the archive that the line before them pointed into.
+
+        `long` is for large objects: one read takes in several, and ends where one does if the offsets ascend.
+        """
         file = self._local or (self._reader and self._reader.file)
         key, _, target = script[0].partition(b" ")
         path = target.rpartition(b":")[0]
         base = _offset_in(script[0]) - len(key) - 1
         if not file or file.descriptor < 0 or path != os.fsencode(file.name) or not 0 <= base < file.size:
             return None
-        data = file.read(base, _RUN_BYTES)
+        ends = [_offset_in(line) - base for line in script[1:_LONG_RUN_LINES]] if long else []
+        data = file.read(base, max([_RUN_BYTES, *(end for end in ends if end <= _LONG_RUN_BYTES)]))
         self._pins.check(file)
         taken = quick_run(self._kind, data, 0, settings.limit("KEY"), file.longest_record)
         if not taken or taken[0].data is not data:

@@ -75,7 +75,8 @@ class Script(Table):
         script = (line for line in self.entries() if wanted is None or wanted(line[1]))
         return self._load(self.sequential_loader(), script)
 
-    def blocks(self) -> Iterator[Record | Run]:
+    def blocks(self, long: bool = False) -> Iterator[Record | Run]:
+        """With `long`, large neighbours come together too, which suits a copy and not a reader of values."""
         if not self._file or self._spec.job:
             yield from self.records()
             return
@@ -84,21 +85,27 @@ class Script(Table):
         while batch := list(islice(numbered, _BATCH_LINES)):
             script, at = [line for _, line in batch], 0
             while at < len(batch):
-                run = loader.run(script[at:])
+                run = loader.run(script[at:], long)
                 if run:
                     yield run
                     at += len(run.keys)
-                if run and len(run.keys) >= _WORTHWHILE_RUN:
+                if run and (len(run.keys) >= _WORTHWHILE_RUN or (long and 2 * run.size() > len(run.data))):
                     singly = 1
                 else:
                     yield from self._load(loader, parse_lines(batch[at : at + singly], self.name, self._skips))
                     at, singly = at + singly, min(2 * singly, _BATCH_LINES)
 
-    def starts_small(self) -> bool:
-        """Whether the first line plainly points at a small object that is not compressed. Nothing is consumed."""
-        words = self._file.read(self._reader.tell(), 1 << 12).split() if self._file else []
-        span = self._loader.local_span(os.fsdecode(words[1])) if len(words) > 1 else None
-        return span is not None and span.size < _SMALL_OBJECT and not span.start.startswith(b"\0BCM")
+    def starts_in_runs(self) -> bool:
+        """Whether the first line points at an uncompressed object that is small, or that the next one lies behind.
+
+        Nothing is consumed.
+        """
+        first, second, *_ = (self._file.read(self._reader.tell(), 1 << 12) if self._file else b"").split(b"\n") * 2
+        span = self._loader.local_span(os.fsdecode(first.partition(b" ")[2].strip()))
+        if span is None or span.start.startswith(b"\0BCM"):
+            return False
+        behind = span.offset + span.size + len(second.partition(b" ")[0]) + 1
+        return span.size < _SMALL_OBJECT or second.endswith(b":%d" % behind)
 
     def _load(self, loader: Loader, script: Iterable[ScriptLine]) -> Iterator[Record]:
         fetch = loader.record
