@@ -55,14 +55,19 @@ def wave_layout(payload: Payload) -> riff.WaveLayout | None:
     return riff.parse(lambda size: start if size <= 44 else head(payload, size))
 
 
+def wave_info(payload: Payload, layout: riff.WaveLayout) -> AudioInfo | None:
+    """What a wave's header says, if it gives an exact length and the payload has all of that."""
+    exact = layout.format in (riff.PCM, riff.IEEE_FLOAT) and not layout.streamed
+    if not exact or layout.offset + layout.size > len(payload):
+        return None
+    riff.check_alone(payload, layout)
+    return layout.info
+
+
 def header_info(payload: Payload) -> AudioInfo | None:
     """What the header says, for the formats whose header gives an exact length."""
     if layout := wave_layout(payload):
-        exact = layout.format in (riff.PCM, riff.IEEE_FLOAT) and not layout.streamed
-        if not exact or layout.offset + layout.size > len(payload):
-            return None
-        riff.check_alone(payload, layout)
-        return layout.info
+        return wave_info(payload, layout)
     start = head(payload, 26)
     bits = int.from_bytes(start[18:], "big")
     if start.startswith(b"fLaC") and len(start) == 26 and bits % 2**36 and bits >> 44:

@@ -19,7 +19,7 @@ from kaldi_shar.streams.files import File, Payload, Recent, Span, is_seekable, o
 from kaldi_shar.streams.names import is_url, parse_rxfilename
 from kaldi_shar.streams.pins import ArchivePins, ListPin
 from kaldi_shar.streams.pipes import check_allowed
-from kaldi_shar.streams.reader import Reader, from_file, open_input
+from kaldi_shar.streams.reader import Reader, from_file, open_input, open_path
 from kaldi_shar.support import settings
 from kaldi_shar.support.skips import Skips
 
@@ -211,8 +211,8 @@ class Loader:
             return self._at_offset(target, offset)
         if kind == "command":
             check_allowed(target)
-        with open_input(name) as reader:
-            if reader.file:
+        with open_path(target, offset or 0) if kind == "file" else open_input(name) as reader:
+            if self.script and reader.file and reader.file.modified > self.script.written:
                 self._pins.check_listed(reader.file)
             start = lines.key_bytes(key) + b" "
             if offset is None and not key.isdigit() and self._kind.field != "text" and reader.peek(len(start)) == start:

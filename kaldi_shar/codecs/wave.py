@@ -178,7 +178,7 @@ def _plain_wave(record: Record, form: Form) -> Encoded | None:
     layout = audio.wave_layout(record.data) if form.codec in ("kaldi", "wav") else None
     if not layout or not layout.plain:
         return None
-    declared = audio.header_info(record.data)
+    declared = audio.wave_info(record.data, layout)
     if not declared or not declared.samples:
         return None
     _check_manifest(declared, record.info)

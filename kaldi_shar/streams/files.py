@@ -34,6 +34,7 @@ class File:
     """
 
     descriptor = -1  # Stays negative for a file that is not local.
+    modified = 0  # In nanoseconds, for a local file.
     has_ranges = True  # False for a URL whose server can only send the whole file.
 
     def __init__(self, path: str) -> None:
@@ -44,7 +45,7 @@ class File:
             status = os.fstat(self.descriptor)
         except OSError as error:
             raise stream_error(error, f"read {path}") from None
-        self.size = status.st_size
+        self.size, self.modified = status.st_size, status.st_mtime_ns
         self.identity: object = identity(status)
 
     @cached_property

@@ -40,7 +40,7 @@ class Reader(Closing):
         self.position = 0
         self.base = 0  # The offset of the buffer's first byte.
         self.piped = False  # A program wrote this as a stream, so sizes in headers may be guesses.
-        self.most = settings.limit("RECORD")
+        self.most = file.longest_record if file else settings.limit("RECORD")
         self._receive = receive
         self._release = release
         self._chunk = _FIRST_CHUNK if file else _LARGEST_CHUNK

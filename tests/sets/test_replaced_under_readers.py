@@ -149,3 +149,19 @@ def test_a_folder_that_was_made_earlier_takes_the_place_of_a_data_directory():
     os.rename("next", "data")
     with pytest.raises(ks.KaldiSharError, match="replaced"):
         next(matrices)
+
+
+def test_a_script_and_its_wave_files_are_replaced():
+    def write_files(state):
+        for key in "ab":
+            ks.write_wave(ks.Wave(np.full((1, 80), state, np.int16), 8000), f"{key}.wav")
+        Path("new.scp").write_text("a a.wav\nb b.wav\n")
+        Path("new.scp").replace("wav.scp")
+
+    write_files(1)
+    os.utime("wav.scp", (1e9, 1e9))
+    reader = ks.RandomAccessWaveReader("scp:wav.scp")
+    assert reader["a"].data[0, 0] == 1
+    write_files(2)
+    with pytest.raises(ks.KaldiSharError, match=r"b\.wav was replaced"):
+        reader["b"]

@@ -44,17 +44,20 @@ def write_records(writer: RecordWriter, records: Iterable[Record], one_core: boo
 
 
 def record_putter(writer: RecordWriter) -> Callable[[Record], None]:
-    """A function that encodes and writes one record. Into an archive, all but audio take fewer steps."""
+    """A function that encodes and writes one record. Into an archive, that takes fewer steps."""
     kind, sink = writer.kind, writer.sink
-    if not isinstance(sink, ArchiveSink) or "audio" in kind.encodings:
+    if not isinstance(sink, ArchiveSink):
         return lambda record: writer.put(kind.convert(record, sink.form))
     is_plain_key, parts_of = plain_key_check(), archive_parts(writer, lambda array: npy.raw_bytes(array))
+    has_remarks = "audio" in kind.encodings
 
     def put(record: Record) -> None:
-        if is_plain_key(record.key):
-            sink.put_parts(record.key, parts_of(record))
-        else:
+        if not is_plain_key(record.key):
             writer.put(kind.convert(record, sink.form))
+        elif has_remarks:
+            writer.put_checked(kind.convert(record, sink.form))
+        else:
+            sink.put_parts(record.key, parts_of(record))
 
     return put
 
