@@ -10,7 +10,7 @@ from typing import NamedTuple
 from kaldi_shar.codecs import audio_formats
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Payload, Span, head, load, part
+from kaldi_shar.streams.files import Buffer, Payload, Span, head, load, part
 from kaldi_shar.streams.reader import Reader, cut_short
 from kaldi_shar.support import log
 
@@ -96,6 +96,17 @@ def _at_least(size: int, data: bytes, peek: Callable[[int], bytes]) -> bytes:
     if len(data) < size:
         raise cut_short()
     return data
+
+
+def plain_info(data: Buffer) -> AudioInfo | None:
+    """What the commonest file holds, in few steps: 16-bit samples that fill it exactly behind a 44-byte header."""
+    size = len(data) - _PLAIN_HEADER.size
+    if size <= 0 or not _USUAL_HEADER.match(data):
+        return None
+    _, riff_size, _, _, _, tag, channels, rate, _, frame_size, bits, _, declared = _PLAIN_HEADER.unpack_from(data)
+    is_plain = (tag, bits, frame_size, declared, riff_size) == (PCM, 16, 2 * channels, size, len(data) - 8)
+    is_valid = is_plain and channels and not size % frame_size and 0 < rate < 2**31
+    return AudioInfo(rate, channels, size // frame_size) if is_valid else None
 
 
 def _checked(layout: WaveLayout) -> WaveLayout:

@@ -83,7 +83,9 @@ def from_shard(cut: Manifest, field: str, manifest: Manifest, record: Record) ->
 def _stored_audio(cut: Manifest, field: str, manifest: Manifest, record: Record) -> Record:
     if manifest.get("transforms"):
         raise DataError("the stored audio has transforms, which only Lhotse applies; export it again")._at(record.place)
-    rate, _, length = record.info
+    rate, channels, length = record.info
+    if channels == 1 and not cut.get("start") and abs(cut.get("duration", 0) * rate - length) < 1:
+        return record  # The usual cut, which is all of its recording.
     span = sample_span(cut, field, manifest)
     if field != "recording" and not span.start:
         span = range(length)  # Lhotse stores just the cut's part of other audio, whatever its length.
