@@ -91,6 +91,7 @@ class Loader:
         self.script, self._pins = script, ArchivePins(script)
         self._reader: Reader | None = None
         self._local: File | None = None  # The local archive that was used last.
+        self._held: tuple[File | None, int, bytes] = None, 0, b""  # The last read, which may have the next objects.
         self._last: tuple[str, _Fetched] | None = None
         self._member_keys: MemberKeys | None = None
 
@@ -192,8 +193,15 @@ class Loader:
         if not self._floats or not (found := self._local_place(name)):
             return None
         file, offset = found
+        held_file, start, data = self._held
+        if held_file is file and 0 < (at := offset - start) < len(data) - LONGEST_HEADER:
+            span = self._floats.span_at(file, offset, data[at : at + LONGEST_HEADER])
+            if span and at + span.size <= len(data):
+                return data[at : at + span.size]
         data = file.read(offset, _FIRST_READ)
         self._pins.check(file)
+        if self._sequential:
+            self._held = file, offset, data
         span = self._floats.span_at(file, offset, data)
         if span is None or span.size >= _WORTH_DEFERRING:
             return span

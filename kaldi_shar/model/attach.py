@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from kaldi_shar.codecs.record import AudioInfo, Timing
@@ -15,8 +15,10 @@ Shape = tuple[int, ...]
 _UNKNOWN = Timing()
 
 
-def in_attaching_order(fields: Iterable[str]) -> list[str]:
+def in_attaching_order(fields: Collection[str]) -> list[str]:
     """Audio comes first and features next, since the rest is measured against them."""
+    if len(fields) < 2:
+        return [*fields]
     first = (*MAIN_FIELDS, SUPERVISIONS)
     return sorted(fields, key=lambda field: first.index(field) if field in first else len(first))
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
+
 from kaldi_shar.errors import UsageError
 from kaldi_shar.model.manifests import UNCLIPPED, Manifest, set_entry
 from kaldi_shar.support import log
@@ -45,6 +47,7 @@ def is_whole_hop(frame_shift: float, rate: int) -> bool:
     return round(frame_shift * rate, 2).is_integer()
 
 
+@lru_cache
 def rate_for(frame_shift: float) -> int:
     """Features need a rate even without audio. This is a usual one at which the shift is whole samples."""
     return next((rate for rate in _USUAL_RATES if is_whole_hop(frame_shift, rate)), _USUAL_RATES[0])

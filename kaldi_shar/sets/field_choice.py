@@ -96,6 +96,7 @@ class DiscoveredField:
         self._ranks: dict[str, tuple[int, ...]] = {}
         self._names: list[str] = []  # The chosen field, under each codec that it comes in.
         self._used: str | None = None
+        self._last: tuple[set[str], str | None] = set(), None  # The latest sample's fields, and the one picked.
         self._surveyed = not source.seekable
 
     def _rank(self, field: str, record: Record) -> tuple[int, ...]:
@@ -159,6 +160,13 @@ class DiscoveredField:
         self._surveyed = True
 
     def _pick(self, item: Item) -> str | None:
+        names, field = self._last
+        if item.fields.keys() != names:  # Most samples have the same fields as the one before.
+            field = self._pick_anew(item)
+            self._last = set(item.fields), field
+        return field
+
+    def _pick_anew(self, item: Item) -> str | None:
         if self._rank_new_fields(item):
             self._choose_best()
         found = [field for field in self._names if field in item.fields]
@@ -177,9 +185,11 @@ class DiscoveredField:
     def record(self, item: Item) -> Record | None:
         field = self._pick(item)
         record = item.value(field) if field else None
-        if record and record.encoding in ARRAY_ENCODINGS and CUT_MEMBER in item.fields:
+        if record is None or record.encoding not in ARRAY_ENCODINGS:
+            return record and self._framed(record)
+        if CUT_MEMBER in item.fields:
             take_timing_from_cut(item)
-        return record and self._framed(record)
+        return record
 
     def finish(self) -> None:
         if self._ranks and not any(self._ranks.values()):

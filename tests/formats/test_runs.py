@@ -183,3 +183,14 @@ def test_a_cut_in_a_large_record_names_its_key():
     assert [next(reader)[0], next(reader)[0]] == ["a", "b"]
     with pytest.raises(ks.KaldiSharError, match=r"a\.ark, key c: .*truncated"):
         next(reader)
+
+
+@pytest.mark.parametrize("order", [slice(None), slice(None, None, -1), slice(None, None, 7)])
+def test_a_copy_of_large_neighbours_and_others_keeps_their_order_and_offsets(order):
+    shapes = [(3, 2) if at % 20 > 16 else (300 + at, 99) for at in range(80)]
+    items = {f"u{at}": np.full(shape, at, np.float32) for at, shape in enumerate(shapes)}
+    write("Matrix", "ark,scp:x.ark,x.scp", items)
+    Path("some.scp").write_text("".join(Path("x.scp").read_text().splitlines(keepends=True)[order]))
+    call("copy-feats", "scp:some.scp", "ark,scp:y.ark,y.scp")
+    expected = {key: items[key] for key in list(items)[order]}
+    assert same(read("Matrix", "ark:y.ark"), expected) and same(read("Matrix", "scp:y.scp"), expected)

@@ -39,7 +39,7 @@ def tag_of(number: int) -> str:
 
 def _warn_of_surplus(cut: Manifest, features: Manifest) -> None:
     """Audio fixes the length of a cut, so it cannot grow to take in a few more frames."""
-    if features.get("type") == "kaldi" and cut.get("duration"):
+    if features.get("type") == "kaldi" and 0 < cut.get("duration", 0) < features["duration"]:
         surplus = features["num_frames"] - timing.frames_in(cut["duration"], features)
         if 0 < surplus <= timing.FRAME_SLACK:
             log.warn_once(

@@ -162,7 +162,8 @@ class FieldsWriter(SampleSink):
             self._seen.add(key)
             self._shards.write(prepared)
             for item in fields.values():
-                self._snipped_frames = max(self._snipped_frames, item.timing.snipped_frames if item.timing else 0)
+                if item.timing:
+                    self._snipped_frames = max(self._snipped_frames, item.timing.snipped_frames)
 
     def _prepare(self, key: str, items: Mapping[str, Encoded]) -> EncodedItem | None:
         if key in self._seen:
