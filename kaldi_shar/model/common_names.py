@@ -114,13 +114,17 @@ def cut_in_members(item: Item) -> Manifest | None:
 def take_timing_from_cut(sample: Item) -> None:
     """Give each array of a tar sample the frame shift and rate in its cut, so that they go on without the cut.
 
-    This is for a reader that did not ask for the cut, so a damaged one is no fault of the sample.
+    This is for a reader that did not ask for the cut, so a damaged one is no fault of the sample. An array of another
+    shape than the cut lists was made later, as in a joined column, and gets nothing.
     """
     arrays = {member: record for member, record in sample.fields.items() if record.encoding in ARRAY_ENCODINGS}
     with suppress(*manifests.MALFORMED):
         if arrays and (cut := cut_in_members(sample)):
             for member, record in arrays.items():
-                record.timing = Item(sample.key, {}, cut).timing(_common_name(member, record, only_audio=False))
+                listed, name = Item(sample.key, {}, cut), _common_name(member, record, only_audio=False)
+                manifest = listed.manifest(name)
+                if manifest and manifests.shape_of(manifest) == ARRAY.describe(record).shape:
+                    record.timing = listed.timing(name)
 
 
 def with_common_names(item: Item, keep: Callable[[Record], bool] | None = None) -> Item:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import random
 from array import array
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import islice
 
@@ -209,18 +209,20 @@ def _shuffled(seed: int, by_key: bool, source: Source) -> Sequence[int]:
 class KeyLists:
     """A test of keys against the lists in two files. It notes the keys to include that never come.
 
-    `prefixes` are those that views have put before keys. An item is listed under its key with or without one.
+    `earlier_keys` gives the keys that an item had before views renamed it. It may be listed under any of its keys.
     """
 
-    def __init__(self, include: str = "", exclude: str = "", prefixes: Collection[str] = ()) -> None:
-        self._name, self._prefixes = include, prefixes
+    def __init__(
+        self, include: str = "", exclude: str = "", earlier_keys: Callable[[str], Iterable[str]] | None = None
+    ) -> None:
+        self._name, self._earlier_keys = include, earlier_keys
         self._include = read_key_list(include) if include else None
         self._exclude = read_key_list(exclude) if exclude else {}
         self._unmet = dict(self._include or {})
 
     def __call__(self, key: str) -> bool:
         is_included, is_excluded = self._include is None, False
-        for name in (key, *map(key.removeprefix, self._prefixes)):
+        for name in (key, *self._earlier_keys(key)) if self._earlier_keys else (key,):
             self._unmet.pop(name, None)
             is_included = is_included or name in (self._include or ())
             is_excluded = is_excluded or name in self._exclude

@@ -14,6 +14,7 @@ from kaldi_shar.streams.names import PRIVATE
 from kaldi_shar.support.checksum import crc32
 
 _HEAD = 1 << 12
+_CLOCK_TICK = 10_000_000  # Nanoseconds by which the clock that dates files may lag.
 
 
 class Pin(NamedTuple):
@@ -67,17 +68,18 @@ def _inode(path: str) -> int | None:
 class ListPin:
     """A file that lists a set's payloads, such as a script or a manifest. Make it before reading the file.
 
-    The list alone may be rewritten, as by sorting it. A payload that was written later than the list, when the list is
-    no longer the same, belongs to the set that has taken the place of this one. A name that is no local file is never
-    found to have changed, unless the file is `awaited`: then its appearing is the change.
+    The list alone may be rewritten, as by sorting it. But if the list is no longer the same, a payload that is newer
+    than it and that arrived after it was pinned belongs to the set that has taken the place of this one. A name that is
+    no local file never changes, unless the file is `awaited`: then its appearing is the change.
     """
 
     def __init__(self, path: str, awaited: bool = False) -> None:
         self._pin = pin_at(path)
         self._is_watched = awaited or self._pin is not None
-        self.written = self._pin.modified if self._pin else time.time_ns()
-        self._path = os.path.abspath(path) if self._is_watched else path
-        self._folder = os.path.join(os.path.dirname(self._path), "")
+        self._pinned = time.time_ns() - _CLOCK_TICK
+        self.written = self._pin.modified if self._pin else self._pinned
+        self.path = os.path.abspath(path) if self._is_watched else path
+        self._folder = os.path.join(os.path.dirname(self.path), "")
         self._folder_inode = _inode(self._folder)
 
     def has_changed(self) -> bool:
@@ -85,21 +87,22 @@ class ListPin:
         if not self._is_watched:
             return False
         try:
-            status = os.stat(self._path)
+            status = os.stat(self.path)
         except OSError:
             return os.path.exists(os.path.join(self._folder, PRIVATE, "journal"))
         if self._pin is None:
             return True
-        return identity(status) != self._pin[:3] and not self._pin.holds_at(self._path)
+        return identity(status) != self._pin[:3] and not self._pin.holds_at(self.path)
 
     def check(self, payloads: Iterable[str]) -> None:
         """Raise if one of these paths is of another set. Call it only if the list `has_changed`."""
         has_moved = _inode(self._folder) != self._folder_inode  # Renaming a folder leaves its files' times alone.
         for path in payloads:
             try:
-                is_newer = os.stat(path).st_mtime_ns > self.written
+                status = os.stat(path)
             except (OSError, ValueError):
                 continue
+            is_newer = status.st_mtime_ns > self.written and status.st_ctime_ns > self._pinned  # A rename sets ctime.
             if is_newer or (has_moved and os.path.abspath(path).startswith(self._folder)):
                 raise replaced(path)
 

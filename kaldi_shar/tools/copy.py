@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from kaldi_shar import formats
@@ -43,17 +44,22 @@ class Choice(NamedTuple):
     dedupe: str = ""
 
 
-def _prefixes(specs: Sequence[Specifier]) -> set[str]:
-    """What `prefix=` and `speed=` put before keys. A test utterance must stay excluded under its new names."""
+def _earlier_keys(parts: Sequence[tuple[Specifier, Source]], key: str) -> Iterator[str]:
+    """The key without what `prefix=` and `speed=` put before it. A test utterance must stay excluded when renamed."""
     from kaldi_shar.model.changed_cut import speed_prefix
 
-    return {(spec.prefix or "") + more for spec in specs for more in ("", speed_prefix(spec.speed))} - {""}
+    for spec, part in parts:
+        outer, inner = spec.prefix or "", speed_prefix(spec.speed)
+        if key.startswith(outer + inner) and (not part.seekable or part.position(key) is not None):
+            yield from (key.removeprefix(outer), key.removeprefix(outer + inner))
 
 
-def _chosen(source: Source, choice: Choice, specs: Sequence[Specifier]) -> Source:
-    is_chain = len(specs) > 1 or "::" in specs[0].name
+def _chosen(source: Source, choice: Choice, parts: Sequence[tuple[Specifier, Source]]) -> Source:
+    is_chain = len(parts) > 1 or "::" in parts[0][0].name
     if choice.include or choice.exclude:
-        source = views.with_keys(source, views.KeyLists(choice.include, choice.exclude, _prefixes(specs)))
+        renamed = [(spec, part) for spec, part in parts if spec.prefix or spec.speed not in (None, 1)]
+        earlier_keys = partial(_earlier_keys, renamed) if renamed else None
+        source = views.with_keys(source, views.KeyLists(choice.include, choice.exclude, earlier_keys))
     if choice.dedupe:
         source = deduplicated(source, choice.dedupe)
     if is_chain and source.seekable:
@@ -64,7 +70,7 @@ def _chosen(source: Source, choice: Choice, specs: Sequence[Specifier]) -> Sourc
 
 
 def _open(spec: Specifier, target: Specifier, reading: Reading, skips: Skips) -> Source:
-    """The target's frame-shift= also speaks for a source that takes one, since its features may have none."""
+    """A source that can be told its frame shift takes the target's frame-shift=, which wins in copy-feats too."""
     spec = spec._replace(frame_shift=spec.frame_shift or target.frame_shift)
     return formats.open_source(spec, reading._replace(timed=True), skips)
 
@@ -84,7 +90,8 @@ def copy_set(
     try:
         name = " ".join(dict.fromkeys(spec.source for spec in sources))
         skips = Skips(all(spec.permissive for spec in sources), name)
-        source = chained(name, [_open(spec, target, reading, skips) for spec in sources])
+        parts = [_open(spec, target, reading, skips) for spec in sources]
+        source = chained(name, parts)
         fields = choice.fields or tuple(spec.field for spec in sources if spec.field) or None
         if reading.exclude and source.schema is not None and source.schema.keys() & reading.exclude:
             fields = tuple(field for field in fields or source.schema if field not in reading.exclude)
@@ -94,7 +101,7 @@ def copy_set(
                 raise UsageError(f"{source.name} has no field {field}; drop its --field, or check the name")
         if left_out := [*source.left_out, *(() if sink.keeps_side_tables else source.side_tables())]:
             log.warn(f"Left out: {', '.join(left_out)}.")
-        source = _chosen(source, choice, sources)
+        source = _chosen(source, choice, list(zip(sources, parts, strict=True)))
         check_files(source, fields)
     except BaseException:
         sink.abort(keep_work=writing.resume)

@@ -17,6 +17,8 @@ from kaldi_shar.model.side_tables import SEGMENT_START
 from kaldi_shar.sets.columns import Row
 from kaldi_shar.sets.expression import number_in
 from kaldi_shar.sets.source import Fields, good_items
+from kaldi_shar.streams.files import load
+from kaldi_shar.streams.lines import key_text
 from kaldi_shar.support.progress import progress
 from kaldi_shar.tools.looking import aligned, looking_at, records_of
 
@@ -108,7 +110,9 @@ class _Totals:
         guesses = {field: found for field, (found, _) in described.items()}
         with manifests.checking(item.place):
             duration, speakers, values = _facts(item)
-        duration = duration or next((one.audio.seconds for one in guesses.values() if one.audio), None)
+            speakers = _speaker_members(item) or speakers
+        measured = next((one.audio.seconds for one in guesses.values() if one.audio), None)
+        duration = (measured or duration) if item.by_member else (duration or measured)
         self.count += 1
         for field, (found, size) in described.items():
             self.fields[field].add(found, size)
@@ -132,16 +136,22 @@ def _facts(item: Item) -> tuple[float | None, list[str], list[tuple[str, Any]]]:
     try:
         row = Row(item)
         seconds, speakers = row.listed_duration(), row.speakers()
+        if seconds and not 0 < seconds < timing.MOST_SECONDS:
+            raise ValueError(f"its duration is {seconds}")
     except manifests.MALFORMED:
         if not item.by_member:
             raise
         return None, [], []
-    if seconds and not 0 < seconds < timing.MOST_SECONDS:
-        raise ValueError(f"its duration is {seconds}")
     try:
         return seconds, speakers, [pair for pair in row.values() if pair[0] not in ("text", "duration")]
     except manifests.MALFORMED:
         return seconds, speakers, []
+
+
+def _speaker_members(item: Item) -> list[str]:
+    """The speakers in a tar's `speaker.*` members. They count whatever their encoding, and whatever else is damaged."""
+    members = [record for name, record in item.fields.items() if item.by_member and name.partition(".")[0] == "speaker"]
+    return [key_text(bytes(load(one.data))).strip() for one in members if one.encoding in ("text", "json")]
 
 
 def _segment_info(item: Item, field: str) -> AudioInfo | None:

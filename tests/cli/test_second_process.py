@@ -38,8 +38,8 @@ LINES = [
     "compute-cmvn-stats scp:x.scp",
     "select-feats 1-2 scp:x.scp",
     "copy-feats scp:small.scp",
-    "copy-feats scp:x.scp",
-    "copy-feats scp:mixed.scp",
+    "copy-feats scp:reversed.scp",  # Neighbours would be copied in runs, with no second process.
+    "copy-matrix --scale=1.5 scp:mixed.scp",
     "copy-matrix --scale=2 scp:x.scp",
     "subset-feats --n=77 scp:x.scp",
     "subsample-feats --n=3 --offset=2 scp:x.scp",  # It skips the shortest, and counts the frames of all.
@@ -64,6 +64,7 @@ def _tables():
     call("copy-feats", "--compress=true", "scp:x.scp", "ark,scp:small.ark,small.scp")
     lines = Path("x.scp").read_text().splitlines()
     Path("segments").write_text("".join(f"s{at} u{at} 0.01 0.08\n" for at in range(120)))
+    Path("reversed.scp").write_text("".join(f"{line}\n" for line in reversed(lines)))
     call("copy-matrix", lines[3].split()[1], "one.mat")
     for at in range(20, 120, 7):
         lines[at], lines[at + 1] = f"u{at} echo {at} ran >&2; cat one.mat |", f"{lines[at + 1]}[0:0]"

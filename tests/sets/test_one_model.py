@@ -325,3 +325,28 @@ def test_a_copy_in_place_does_not_put_a_test_split_into_train():
     assert "to the split train" in error_of("shar-copy", "--overwrite", "parquet:hf/", "parquet:hf/", runner=call)
     call("shar-copy", "--overwrite", "parquet:hf/test-*", "parquet:hf/test-*")
     assert os.listdir("hf") == ["test-00000-of-00001.parquet"]
+
+
+def test_a_prefix_of_one_source_does_not_rename_the_keys_of_another():
+    write("Wave", "shar:a/", dict.fromkeys(["1", "2"], ks.Wave(NOISE, 16000)))
+    write("Wave", "shar:b/", dict.fromkeys(["7", "17"], ks.Wave(NOISE, 16000)))
+    Path("list").write_text("2\n7\n")
+    call("shar-copy", "--exclude=list", "shar,prefix=1:a/", "shar:b/", "shar:out/")
+    assert ks.SampleReader("shar:out/").keys() == ["11", "17"]
+
+
+def test_new_features_in_a_joined_tar_do_not_take_the_timing_of_the_old():
+    write_slow_frames()
+    call("shar-copy", "shar:s/", "tar:old.tar")
+    write("Matrix", "tar:new.tar", {"a": np.ones((40, 2), np.float32)})
+    call("copy-feats", "tar,field=npy:old.tar,new.tar", "shar:out/")
+    assert timing_of("out") == (0.4, 0.01, 16000)
+
+
+@pytest.mark.parametrize("more", [{"cut.json": {"duration": -1}}, {"txt": b"caf\xe9"}, {"a.txt": "x", "a.json": 1}])
+def test_shar_info_counts_a_tars_speakers_and_audio_beside_odd_members(more):
+    with ks.SampleWriter("tar:t.tar") as writer:
+        for key in "ab":
+            writer[key] = {"wav": ks.Wave(NOISE, 16000), "speaker.txt": key, **more}
+    info = json.loads(call("shar-info", "--json", "tar:t.tar").stdout)
+    assert (info["speakers"], info["hours"]) == (2, pytest.approx(2 / 3600))

@@ -3,6 +3,8 @@
 import multiprocessing
 import os
 import pickle
+import shutil
+import time
 from pathlib import Path
 
 import numpy as np
@@ -165,3 +167,32 @@ def test_a_script_and_its_wave_files_are_replaced():
     write_files(2)
     with pytest.raises(ks.KaldiSharError, match=r"b\.wav was replaced"):
         reader["b"]
+
+
+def make_directory_with_payloads_newer_than_their_scripts():
+    os.mkdir("data")
+    ks.write_wave(ks.Wave(np.ones((1, 480), np.int16), 16000), "a.wav")
+    Path("data/wav.scp").write_text("a a.wav\n")
+    write("Matrix", "ark,scp:feats.ark,data/feats.scp", values(1, ["a"]))
+    for script in Path("data").iterdir():
+        os.utime(script, (1e9, 1e9))
+    time.sleep(0.05)  # Longer than a tick of the clock that dates files.
+
+
+def test_scripts_may_be_rewritten_although_their_payloads_are_newer():
+    make_directory_with_payloads_newer_than_their_scripts()
+    samples = ks.SampleReader("kaldi:data")
+    waves, matrices = ks.RandomAccessWaveReader("scp:data/wav.scp"), ks.SequentialMatrixReader("scp:data/feats.scp")
+    for script in list(Path("data").iterdir()):
+        shutil.copyfile(script, "sorted")
+        os.replace("sorted", script)
+    assert samples["a"]["recording"] == waves["a"] and samples["a"]["features"][0, 0] == dict(matrices)["a"][0, 0] == 1
+
+
+def test_new_features_stop_only_the_readers_of_features():
+    make_directory_with_payloads_newer_than_their_scripts()
+    of_audio, of_all = ks.SampleReader("kaldi:data", ["recording"]), ks.SampleReader("kaldi:data")
+    write("Matrix", "ark,scp:feats.ark,data/feats.scp", values(2, ["a"]))
+    assert of_audio["a"]["recording"].data.shape == (1, 480)
+    with pytest.raises(ks.KaldiSharError, match=r"feats\.ark was replaced"):
+        of_all["a"]

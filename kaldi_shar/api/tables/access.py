@@ -155,8 +155,7 @@ class RandomAccessReader(_Reader, Generic[_V]):
         return self._rspecifier, self._kind, None if is_plain else self._open.table, self._pin
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._rspecifier, self._kind, *more = state
-        table, self._pin = more or (None, None)  # The first release saved neither.
+        self._rspecifier, self._kind, table, self._pin = state
         self._reader = RecordReader(self._rspecifier, self._kind, table)
         if self._pin and not self._pin.holds_at(self._reader.spec.name):
             raise pins.replaced(self._reader.spec.name)

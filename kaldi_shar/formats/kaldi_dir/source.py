@@ -132,8 +132,15 @@ class KaldiSource(Source):
         try:
             return self._item(position, fields)
         finally:  # After a fault too, which `p` would otherwise skip.
-            if fields is None or not self._scripts.keys().isdisjoint(fields):
-                self.check_not_replaced(position)
+            self._check_scripts(position, fields)
+
+    def _check_scripts(self, position: int, fields: Fields) -> None:
+        """As `check_not_replaced`, but a script speaks only for its own field, since each can be made anew."""
+        read = [name for field, (name, _) in self._scripts.items() if fields is None or field in fields]
+        for pin in self.list_pins if read else ():
+            name = pin.path.rpartition("/")[2]
+            if name in read and pin.has_changed() and (value := self._dir.columns[name].value(position)):
+                pin.check([file_of(value)[0]])
 
     def _item(self, position: int, fields: Fields) -> Item:
         key = key_text(self._dir.key(position))
