@@ -27,13 +27,14 @@ from kaldi_shar.sets.table import check_key
 from kaldi_shar.specifier import Specifier, is_specifier
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.output import open_output
+from kaldi_shar.support import settings
 from kaldi_shar.support.closing import Closing, Writer, recoverable
 
 
-def _entry(name: str, key: str, value: Any, style: Style) -> Parts:
+def _entry(name: str, key: str, value: Any, style: Style, longest_key: int) -> Parts:
     """An error here leaves the archive as it was."""
     try:
-        check_key(key)
+        check_key(key, longest_key)
         return encode(key, value, style)
     except KaldiSharError as error:
         raise recoverable(error._at(place(name, str(key)))) from None
@@ -43,11 +44,11 @@ class _Archive(Closing):
     """An ark, and perhaps its scp, with kaldiio's bytes."""
 
     def __init__(self, spec: Specifier, style: Style) -> None:
-        self._name, self._style = spec.source, style
+        self._name, self._style, self._longest_key = spec.source, style, settings.limit("KEY")
         self._sink = archives.open_sink(spec, MATRIX, 0)
 
     def write(self, key: str, value: Any) -> None:
-        self._sink.put(Encoded(key, "kaldi", _entry(self._name, key, value, self._style)))
+        self._sink.put(Encoded(key, "kaldi", _entry(self._name, key, value, self._style, self._longest_key)))
 
     def close(self) -> None:
         self._sink.commit()
@@ -158,8 +159,9 @@ def _save_to_files(archive: Any, values: Mapping[str, Any], script: Any, style: 
     if script is not None and not (path and not isinstance(path, int) and can_seek(archive)):
         raise UsageError("an scp cannot point into a stream or a file without a name; write the archive to a file")
     name = str(path or f"a {type(archive).__name__}")
+    longest_key = settings.limit("KEY")
     for key, value in values.items():
-        parts = _entry(name, key, value, style)
+        parts = _entry(name, key, value, style, longest_key)
         archive.write(lines.key_bytes(key) + b" ")
         line = None if script is None else f"{key} {name}:{archive.tell()}\n"
         for part in parts:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
+from functools import cached_property
 
 from kaldi_shar.codecs.record import Encoded, Form, Record
 from kaldi_shar.codecs.runs import Run
@@ -56,8 +57,12 @@ class TableSink:
     form: Form
     flushes_each = False  # Whether each record must go out before the next is read.
 
+    @cached_property
+    def _longest_key(self) -> int:
+        return settings.limit("KEY")
+
     def check_key(self, key: str) -> None:
-        check_key(key)
+        check_key(key, self._longest_key)
 
     def put(self, item: Encoded) -> None:
         raise NotImplementedError
@@ -69,10 +74,12 @@ class TableSink:
         raise NotImplementedError
 
 
-def check_key(key: str) -> None:
+def check_key(key: str, longest: int) -> None:
+    """`longest` is the KEY limit, which is too slow to read from the environment for each key."""
     check_token(key, "key")
-    if len(key) > 16:
-        settings.check_size("KEY", len(key_bytes(key)))
+    size = len(key) if key.isascii() else len(key_bytes(key))
+    if size > longest:
+        raise settings.over_limit("KEY", size)
 
 
 def repeated_key() -> DataError:

@@ -170,6 +170,18 @@ def test_limits_are_named_and_adjustable(limit, source, monkeypatch):
     assert call("copy-vector", source, "ark:-").stdout == Path("a").read_bytes()
 
 
+@pytest.mark.parametrize("spec", ["ark:a", "shar:set/", "tar:set/"])
+@pytest.mark.parametrize("key", ["k" * 10, "é" * 5])
+def test_a_writer_holds_the_bytes_of_a_key_to_the_limit(spec, key, monkeypatch):
+    monkeypatch.setenv("KALDI_SHAR_MAX_KEY", "10")
+    with ks.VectorWriter(spec) as writer:
+        with pytest.raises(ValueError, match=r"key of 11 bytes.*KALDI_SHAR_MAX_KEY"):
+            writer[key + "k"] = np.ones(2, np.float32)
+        writer[key] = np.ones(2, np.float32)
+    monkeypatch.delenv("KALDI_SHAR_MAX_KEY")
+    assert read("Vector", spec) == [(key, [1, 1])]
+
+
 @pytest.mark.parametrize(
     ("source", "limit"),
     [("ark:yes | tr -d '\\n' |", "KEY"), ("scp:yes | tr -d '\\n' |", "LINE"), ("ark:echo k [; yes 1 |", "RECORD")],

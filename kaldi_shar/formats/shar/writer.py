@@ -28,7 +28,7 @@ from kaldi_shar.model.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.sets.sink import SampleSink
-from kaldi_shar.sets.table import TableSink, check_key, repeated_key
+from kaldi_shar.sets.table import TableSink, repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.tar.archive import check_member_key
@@ -264,7 +264,7 @@ class FieldSink(TableSink):
 
     def check_key(self, key: str) -> None:
         try:
-            check_key(key)
+            super().check_key(key)
         except DataError:
             if not self._writer.has(key):  # Lhotse allows spaces in ids.
                 raise

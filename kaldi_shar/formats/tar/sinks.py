@@ -20,7 +20,7 @@ from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.timing import warn_of_lost_shift
 from kaldi_shar.sets.sink import PartWriter, Receipt, SampleSink, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
-from kaldi_shar.sets.table import TableSink, check_key
+from kaldi_shar.sets.table import TableSink
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.files import load
 
@@ -112,7 +112,7 @@ class MemberSink(TableSink):
         self._target = open_target(spec)
 
     def check_key(self, key: str) -> None:
-        check_key(key)
+        super().check_key(key)
         self._target.check_key(key)
 
     def put(self, item: Encoded) -> None:
