@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 
+from kaldi_shar.errors import stream_error
 from kaldi_shar.streams import disk
 from kaldi_shar.streams.files import File, OpenFile, Payload, Span, load
 
@@ -35,9 +36,11 @@ class Spool:
     def add(self, payload: Payload) -> Span:
         file, data = self.file, memoryview(load(payload))
         span = Span(file, file.size, len(data))
-        with disk.doing(f"write {file.name}"):
+        try:
             while data:
                 count = os.pwrite(file.descriptor, data, file.size)
                 data = data[count:]
                 file.size += count
+        except OSError as error:
+            raise stream_error(error, f"write {file.name}") from None
         return span

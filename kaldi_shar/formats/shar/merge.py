@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from array import array
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -21,7 +22,6 @@ from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS, Manifest
-from kaldi_shar.sets.keys import Numbering
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.files import Recent, Span, open_file
@@ -116,7 +116,8 @@ class _Change:
         self.lost_count = 0
         self._spool = spool
         self._offsets, self._sizes = array("q", [-1]) * count, array("I", [0]) * count
-        self._paths, self._files = Numbering(), Recent()
+        self._paths: list[str] = []  # The staged tars, in the order that their items came.
+        self._files = Recent()
         self._old, self._new = _Lengths(), _Lengths()
 
     def add(self, position: int, staged: Item, snipped_frames: int) -> None:
@@ -130,8 +131,12 @@ class _Change:
         note = record.data
         if field in staged.manifests:
             payload, info = record.data, record.info or manifests.shape_of(staged.manifests[field])
-            where = [self._paths.add(payload.file.name), payload.offset, payload.size, payload.crc]
-            note = [where, record.suffix, list(info), list(_known_timing(staged.timing(field), snipped_frames))]
+            if not self._paths or self._paths[-1] != payload.file.name:
+                self._paths.append(payload.file.name)
+            where = [len(self._paths) - 1, payload.offset, payload.size, payload.crc]
+            # JSON with a null is written several times more slowly, so 0 stands for what is not known.
+            known = [part or 0 for part in _known_timing(staged.timing(field), snipped_frames)]
+            note = [where, record.suffix, list(info), known]
         span = self._spool.add(jsontext.dumps(note))
         self._offsets[position], self._sizes[position] = span.offset, span.size
 
@@ -160,10 +165,9 @@ class _Change:
         return value
 
     def _payload(self, note: list[Any], old: Item, editor: CutEditor) -> Encoded:
-        (file, *where), extension, info, known = note
-        manifest = editor.describe(
-            self.field, AudioInfo(*info) if self.new_type == "audio" else tuple(info), Timing(*known)
-        )
+        (file, *where), extension, info, (shift, rate, snipped_frames) = note
+        known = Timing(shift or None, rate or None, snipped_frames)
+        manifest = editor.describe(self.field, AudioInfo(*info) if self.new_type == "audio" else tuple(info), known)
         if self.field in old.manifests and old.fields[self.field].encoding != "audio" and "floats" in self.new_type:
             self._old.add(old.manifests[self.field], editor.cut)
             self._new.add(manifest, editor.cut)
@@ -217,7 +221,7 @@ def _staged_items(sources: Sequence[str]) -> Iterator[tuple[Item, int]]:
     for path in sources:
         note = Path(path, _SNIPPED)
         snipped_frames = jsontext.loads(note.read_bytes()) if note.exists() else 0
-        yield from ((item, snipped_frames) for item in SharSource(layout.staged_layout(path)).items())
+        yield from zip(SharSource(layout.staged_layout(path)).items(), repeat(snipped_frames))
 
 
 def check_same_type(target: SharSource, field: str, new_type: str, mode: str | None) -> None:
@@ -292,10 +296,15 @@ def _report_refit(count: int, request: Request, folder: str) -> None:
 def _changed_item(
     item: Item, position: int, changes: list[_Change], given: Timing, listed: bool, name: str
 ) -> EncodedItem:
-    with manifests.checking(place(name, item.key)):
+    stored = {}
+    try:
         editor = CutEditor(jsontext.loads(jsontext.dumps(item.cut)), item.manifests, given)
-        values = {change: change.apply(position, item, editor, listed) for change in changes}
-    stored = {change.field: value for change, value in values.items() if value and change.storage != "supervision"}
+        for change in changes:
+            value = change.apply(position, item, editor, listed)
+            if value and change.storage != "supervision":
+                stored[change.field] = value
+    except manifests.MALFORMED as error:
+        raise manifests.explained(error, place(name, item.key)) from None
     return EncodedItem(item.key, stored, editor.cut)
 
 
@@ -322,9 +331,10 @@ def _write_shards(
                 # Lhotse 2.0 can read uncompressed cuts lazily, and then sees only the fields that they list.
                 new = _changed_item(item, position, changes, given, ending == "jsonl", target.name)
                 writer.write(new)
-                before, after = ((one or {}).get("duration") for one in (item.cut, new.cut))
-                edited = edited or new.cut != item.cut
-                refitted += bool(before) and after != before
+                if new.cut != item.cut:
+                    edited = True
+                    before, after = ((one or {}).get("duration") for one in (item.cut, new.cut))
+                    refitted += bool(before) and after != before
         names = [name for field, name in writer.names.items() if edited or field != "cuts"]
         moves.update((name, os.path.join(path, name + STAGED)) for name in names)
     return moves, refitted
