@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
-import random
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -17,6 +15,9 @@ from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fields, Positions, Sour
 from kaldi_shar.specifier import job_range
 from kaldi_shar.streams.lines import key_bytes, read_key_list
 from kaldi_shar.support import log
+from kaldi_shar.support.lazy import lazy_module
+
+hashlib, random = lazy_module("hashlib"), lazy_module("random")
 
 
 class View(Source):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -13,9 +12,10 @@ from kaldi_shar.streams import disk
 from kaldi_shar.streams.names import PRIVATE
 from kaldi_shar.support.lazy import lazy_module
 
-json = lazy_module("json")
+json, shutil = lazy_module("json"), lazy_module("shutil")
 
 VERSION = 1
+OWNER = "owner"  # In a work folder: claimed by its writer.
 STAGED = ".new"  # Ends the name of an unpublished file, since other tools would pick up one that ends in .tar.
 
 

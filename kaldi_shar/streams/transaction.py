@@ -22,7 +22,7 @@ from contextlib import AbstractContextManager, ExitStack, contextmanager, suppre
 from kaldi_shar.errors import DataError, ExistsError, StreamError, UsageError
 from kaldi_shar.streams import disk, journal, locks
 from kaldi_shar.streams.files import identity
-from kaldi_shar.streams.journal import STAGED, Journal
+from kaldi_shar.streams.journal import OWNER, STAGED, Journal
 from kaldi_shar.streams.names import PRIVATE, is_url
 from kaldi_shar.streams.output import FileOutput, Output, write_file
 from kaldi_shar.support import log
@@ -31,7 +31,6 @@ from kaldi_shar.support.lazy import lazy_module
 
 remote = lazy_module("kaldi_shar.streams.remote")
 
-OWNER = "owner"  # In a work folder: claimed by its writer.
 MARKER = PRIVATE + "-"  # In an object store: starts the name of a file that says that an upload is unfinished.
 _UNNAMED = "writer-"
 _ABANDONED = 7 * 24 * 3600  # Seconds without a write, after which work from another host counts as dead.

@@ -27,7 +27,6 @@ from kaldi_shar.streams.lines import numbered_lines
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader, from_file, open_command
 from kaldi_shar.streams.tar import archive
-from kaldi_shar.streams.transaction import OWNER
 from kaldi_shar.streams.zipped import unzipped
 from kaldi_shar.support import log
 
@@ -248,7 +247,7 @@ def pending(folder: str, place: str) -> list[str]:
         names = sorted(os.listdir(os.path.join(folder, place)))
     except OSError:
         return []
-    sign = OWNER if place == WORK else STATE
+    sign = journal.OWNER if place == WORK else STATE
     return [name for name in names if os.path.exists(os.path.join(folder, place, name, sign))]
 
 

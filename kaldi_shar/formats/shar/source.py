@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -22,7 +21,10 @@ from kaldi_shar.model.side_tables import SideTables
 from kaldi_shar.sets.source import Entries, Fields, Positions, Source, good_items, locate, peek_items, starts_of
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import log
+from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
+
+hashlib = lazy_module("hashlib")
 
 _SPARSEST_STREAM = 4  # A shard is streamed if at least one in this many of the items on the way is wanted.
 _SHORTEST_STREAM = 8
@@ -166,7 +168,8 @@ class SharSource(Source):
     def state_of(self, fields: Fields) -> str:
         read = self.layout.fields if fields is None else (*fields, *self._corrections)
         files = [self.layout.cuts, *(run for field, run in self.layout.fields.items() if field in read)]
-        return hashlib.sha256(repr([[(one.name, one.identity) for one in run] for run in files]).encode()).hexdigest()
+        identities = [[(one.name, one.identity) for one in run] for run in files]
+        return str(hashlib.sha256(repr(identities).encode()).hexdigest())
 
     def side_tables(self) -> SideTables:
         from kaldi_shar.formats.shar import side_file

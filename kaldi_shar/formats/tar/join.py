@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 from array import array
 from collections.abc import Iterator, Sequence
@@ -23,7 +22,10 @@ from kaldi_shar.sets.views import Selection
 from kaldi_shar.specifier import Location, Specifier
 from kaldi_shar.streams.files import identity
 from kaldi_shar.support import log
+from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
+
+hashlib = lazy_module("hashlib")
 
 
 class _Follower:
@@ -181,7 +183,7 @@ class Join(Source):
 
     def state(self) -> str:
         files = [shard.status and identity(shard.status) for column in self.columns for shard in column.shards]
-        return hashlib.sha256(repr(files).encode()).hexdigest()
+        return str(hashlib.sha256(repr(files).encode()).hexdigest())
 
     def position(self, key: str) -> int | None:
         return self.primary.position(key)
