@@ -243,8 +243,6 @@ class Floats(Array):
         return self.decode(record).view(getattr(values, self._class_name))
 
     def from_record(self, record: Record) -> NDArray[Any]:
-        if record.encoding == "npy":
-            return self.adopt(npy.decode(record.data))
         if self.is_plain_span(record):  # The usual case, in few steps.
             span = record.data
             array = np.empty(self.parse_header(span.start)[2].shape, self.dtype)

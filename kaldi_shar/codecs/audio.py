@@ -78,8 +78,8 @@ def header_info(payload: Payload) -> AudioInfo | None:
 def decode(payload: Payload, place: str = "the audio") -> Samples:
     """The result may share the payload's memory, and may be read-only. `place` starts any warning."""
     data = load(payload)
-    if plain := riff.plain_info(data):
-        return Samples(np.ndarray((plain.samples, plain.channels), "<i2", data, 44), plain.rate)
+    if plain := riff.plain_layout(data):
+        return Samples(np.ndarray((plain.info.samples, plain.channels), "<i2", data, plain.offset), plain.rate)
     extension = format_of(data)
     if extension in ("mp3", "mp2"):
         return _not_empty(_decode_mpeg(bytes(data)))

@@ -58,12 +58,19 @@ def starts_wave(start: bytes) -> bool:
     return start.startswith(MAGICS) and start[8:12] != b"AVI "
 
 
+def _usual_layout(data: Buffer) -> WaveLayout | None:
+    """What a 44-byte header declares, unchecked. None if the data starts with anything else."""
+    if not _USUAL_HEADER.match(data):
+        return None
+    _, riff_size, _, _, _, tag, channels, rate, _, frame_size, bits, _, size = _PLAIN_HEADER.unpack_from(data)
+    return WaveLayout("<", tag, channels, rate, bits, frame_size, riff_size, _PLAIN_HEADER.size, size)
+
+
 def parse(peek: Callable[[int], bytes]) -> WaveLayout:
     """`peek(n)` gives the file's first n bytes."""
     data = peek(44)
-    if _USUAL_HEADER.match(data):
-        _, riff_size, _, _, _, tag, channels, rate, _, frame_size, bits, _, size = _PLAIN_HEADER.unpack(data)
-        return _checked(WaveLayout("<", tag, channels, rate, bits, frame_size, riff_size, _PLAIN_HEADER.size, size))
+    if layout := _usual_layout(data):
+        return _checked(layout)
     data = _at_least(12, data, peek)
     order = "<" if data.startswith(b"RIFF") else ">"
     if data[8:12] != b"WAVE" or not data.startswith(MAGICS):
@@ -98,15 +105,16 @@ def _at_least(size: int, data: bytes, peek: Callable[[int], bytes]) -> bytes:
     return data
 
 
-def plain_info(data: Buffer) -> AudioInfo | None:
-    """What the commonest file holds, in few steps: 16-bit samples that fill it exactly behind a 44-byte header."""
-    size = len(data) - _PLAIN_HEADER.size
-    if size <= 0 or not _USUAL_HEADER.match(data):
+def plain_layout(data: Buffer) -> WaveLayout | None:
+    """The layout of a whole file of 16-bit samples behind a 44-byte header, with no byte missing or extra.
+
+    Most waves are like this, and need no further checks. For any other file it is None.
+    """
+    layout = _usual_layout(data)
+    if layout is None or not (layout.plain and layout.channels and 0 < layout.rate < 2**31):
         return None
-    _, riff_size, _, _, _, tag, channels, rate, _, frame_size, bits, _, declared = _PLAIN_HEADER.unpack_from(data)
-    is_plain = (tag, bits, frame_size, declared, riff_size) == (PCM, 16, 2 * channels, size, len(data) - 8)
-    is_valid = is_plain and channels and not size % frame_size and 0 < rate < 2**31
-    return AudioInfo(rate, channels, size // frame_size) if is_valid else None
+    fills_file = (layout.size, layout.riff_size) == (len(data) - layout.offset, len(data) - 8)
+    return layout if fills_file and layout.size and not layout.size % layout.frame_size else None
 
 
 def _checked(layout: WaveLayout) -> WaveLayout:

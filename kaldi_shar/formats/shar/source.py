@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError
 from kaldi_shar.formats.shar import rows
@@ -24,7 +24,10 @@ from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
 
-hashlib = lazy_module("hashlib")
+if TYPE_CHECKING:
+    import hashlib
+else:
+    hashlib = lazy_module("hashlib")
 
 _SPARSEST_STREAM = 4  # A shard is streamed if at least one in this many of the items on the way is wanted.
 _SHORTEST_STREAM = 8
@@ -169,7 +172,7 @@ class SharSource(Source):
         read = self.layout.fields if fields is None else (*fields, *self._corrections)
         files = [self.layout.cuts, *(run for field, run in self.layout.fields.items() if field in read)]
         identities = [[(one.name, one.identity) for one in run] for run in files]
-        return str(hashlib.sha256(repr(identities).encode()).hexdigest())
+        return hashlib.sha256(repr(identities).encode()).hexdigest()
 
     def side_tables(self) -> SideTables:
         from kaldi_shar.formats.shar import side_file

@@ -6,7 +6,7 @@ import os
 from array import array
 from collections.abc import Iterator, Sequence
 from itertools import chain, islice
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 from kaldi_shar.codecs.members import closeness
 from kaldi_shar.codecs.record import Record, place
@@ -25,7 +25,10 @@ from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
 
-hashlib = lazy_module("hashlib")
+if TYPE_CHECKING:
+    import hashlib
+else:
+    hashlib = lazy_module("hashlib")
 
 
 class _Follower:
@@ -183,7 +186,7 @@ class Join(Source):
 
     def state(self) -> str:
         files = [shard.status and identity(shard.status) for column in self.columns for shard in column.shards]
-        return str(hashlib.sha256(repr(files).encode()).hexdigest())
+        return hashlib.sha256(repr(files).encode()).hexdigest()
 
     def position(self, key: str) -> int | None:
         return self.primary.position(key)
