@@ -91,7 +91,8 @@ class Loader:
         self.script, self._pins = script, ArchivePins(script)
         self._reader: Reader | None = None
         self._local: File | None = None  # The local archive that was used last.
-        self._held: tuple[File | None, int, bytes] = None, 0, b""  # The last read, which may have the next objects.
+        # The file, offset and bytes of the last read. In a script of small objects, they hold the next ones too.
+        self._held: tuple[File | None, int, bytes] = None, 0, b""
         self._last: tuple[str, _Fetched] | None = None
         self._member_keys: MemberKeys | None = None
 

@@ -68,9 +68,10 @@ def _inode(path: str) -> int | None:
 class ListPin:
     """A file that lists a set's payloads, such as a script or a manifest. Make it before reading the file.
 
-    The list alone may be rewritten, as by sorting it. But if the list is no longer the same, a payload that is newer
-    than it and that arrived after it was pinned belongs to the set that has taken the place of this one. A name that is
-    no local file never changes, unless the file is `awaited`: then its appearing is the change.
+    Rewriting the list alone, as by sorting it, is no error. The set counts as replaced when the list has changed and a
+    payload is new too: written later than the pinned list, and put in place after the pin was made.
+
+    Only local files are watched. With `awaited`, a list that is absent now counts as changed once it appears.
     """
 
     def __init__(self, path: str, awaited: bool = False) -> None:

@@ -70,7 +70,7 @@ def _chosen(source: Source, choice: Choice, parts: Sequence[tuple[Specifier, Sou
 
 
 def _open(spec: Specifier, target: Specifier, reading: Reading, skips: Skips) -> Source:
-    """A source that can be told its frame shift takes the target's frame-shift=, which wins in copy-feats too."""
+    """Open a source. Without a frame-shift= of its own it gets the target's, which copy-feats honours too."""
     spec = spec._replace(frame_shift=spec.frame_shift or target.frame_shift)
     return formats.open_source(spec, reading._replace(timed=True), skips)
 

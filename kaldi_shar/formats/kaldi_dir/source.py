@@ -135,7 +135,10 @@ class KaldiSource(Source):
             self._check_scripts(position, fields)
 
     def _check_scripts(self, position: int, fields: Fields) -> None:
-        """As `check_not_replaced`, but a script speaks only for its own field, since each can be made anew."""
+        """Raise if one of the `fields` was written again since we opened the directory.
+
+        Each script is checked alone, so that a new feats.scp does not stop a reader of the audio.
+        """
         read = [name for field, (name, _) in self._scripts.items() if fields is None or field in fields]
         for pin in self.list_pins if read else ():
             name = pin.path.rpartition("/")[2]

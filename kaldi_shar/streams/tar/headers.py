@@ -31,7 +31,8 @@ def build(name: bytes, size: int, kind: bytes = b"0") -> bytes:
         short = name[-100:].decode(errors="ignore").lstrip("/.").encode()
         return build(b"PaxHeader", len(record), b"x") + record + padding(len(record)) + build(short, size)
     length_field = b"%011o\0" % size if size < 8**11 else b"\x80" + size.to_bytes(11, "big")
-    total = _FIXED_SUM + (zlib.adler32(name + length_field + kind, 0) & 0xFFFF)  # The sum of the bytes, as in `parse`.
+    # The low half of an Adler-32 that starts at 0 is the sum of the bytes, and is faster to get than sum().
+    total = _FIXED_SUM + (zlib.adler32(name + length_field + kind, 0) & 0xFFFF)
     return b"%s%s%s%s%06o\0 %s%s" % (name.ljust(100, b"\0"), _OWNER, length_field, _TIME, total, kind, _TAIL)
 
 
