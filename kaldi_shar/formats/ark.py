@@ -17,10 +17,11 @@ from kaldi_shar.sets.table import Table, TableSink, Wanted, check_order, repeate
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.files import File, Payload, Span, load
-from kaldi_shar.streams.output import commit, open_output
+from kaldi_shar.streams.output import commit, keep, open_output
 from kaldi_shar.streams.reader import Reader, from_file, open_input
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support import settings
+from kaldi_shar.support.closing import Kept
 from kaldi_shar.support.skips import Skips
 
 _KEY = re.compile(rb"(?:\s|\xef\xbb\xbf)*([^\x00-\x20]*)")
@@ -314,6 +315,11 @@ class ArchiveSink(TableSink):
 
     def commit(self) -> None:
         commit([self.output, self.script] if self.script else [self.output])
+
+    def keep(self) -> Kept | None:
+        if not self.output.can_wait:
+            return super().keep()
+        return keep([self.output, self.script] if self.script else [self.output])
 
     def abort(self) -> None:
         self.output.abort(_POISON if self._binary and not self.output.has_offsets else b"")

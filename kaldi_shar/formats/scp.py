@@ -225,5 +225,8 @@ class ScriptOutput(Output):
             self._inner.finish()
         self._inner.publish()
 
+    def set_aside(self) -> tuple[str, str] | None:
+        return self._inner.set_aside()
+
     def abort(self, last_words: bytes = b"") -> None:
         self._inner.abort()

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Mapping
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from kaldi_shar.api.tables.records import RecordWriter
@@ -28,7 +30,7 @@ from kaldi_shar.specifier import Specifier, is_specifier
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.output import open_output
 from kaldi_shar.support import settings
-from kaldi_shar.support.closing import Closing, Writer, recoverable
+from kaldi_shar.support.closing import Closing, Kept, Writer, keep_unclosed, recoverable
 
 
 def _entry(name: str, key: str, value: Any, style: Style, longest_key: int) -> Parts:
@@ -52,6 +54,9 @@ class _Archive(Closing):
 
     def close(self) -> None:
         self._sink.commit()
+
+    def keep(self) -> Kept | None:
+        return self._sink.keep()
 
     def abort(self) -> None:
         self._sink.abort()
@@ -77,6 +82,9 @@ class _Shards(Closing):
     def close(self) -> None:
         (self._writer or RecordWriter(self._name, MATRIX, self._method)).close()
 
+    def keep(self) -> Kept | None:
+        return self._writer.keep() if self._writer else None
+
     def abort(self) -> None:
         if self._writer:
             self._writer.abort()
@@ -90,15 +98,28 @@ def _open_table(spec: Specifier, style: Style) -> _Archive | _Shards:
     return _Shards(spec, style)
 
 
+def _uncaught_exception() -> object:
+    """The exception that is ending the program, if any. At a prompt, an uncaught exception ends nothing."""
+    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
+
+
+def _publish_unclosed(earlier_exception: object, name: str, table: Closing) -> None:
+    """kaldiio writes in place, so its programs often leave a writer unclosed. Only a crashed one is not trusted."""
+    if _uncaught_exception() in (earlier_exception, None):
+        table.close()
+    else:
+        keep_unclosed(name, table)
+
+
 class WriteHelper(Writer):
-    """`writer(key, value)` or `writer[key] = value`, to any wspecifier. Files appear when it is closed."""
+    """`writer(key, value)` or `writer[key] = value`, to any wspecifier. Files appear when it is closed or dropped."""
 
     def __init__(
         self, wspecifier: str, compression_method: int | None = None, write_function: str | None = None
     ) -> None:
         style = Style(method=compression_method, function=write_function).checked()
         self._table = _open_table(for_writing(wspecifier), style)
-        super().__init__(wspecifier, self._table)
+        super().__init__(wspecifier, self._table, partial(_publish_unclosed, _uncaught_exception()))
 
     def __call__(self, key: str, array: Any) -> None:
         self._check_open()

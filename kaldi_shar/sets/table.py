@@ -11,6 +11,7 @@ from kaldi_shar.codecs.tokens import check_token
 from kaldi_shar.errors import DataError
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support import settings
+from kaldi_shar.support.closing import Kept
 
 Wanted = Callable[[str], bool] | None
 
@@ -52,7 +53,7 @@ class Table:
 
 
 class TableSink:
-    """A table opened for writing. Exactly one of `commit` and `abort` ends it."""
+    """A table opened for writing. Exactly one of `commit`, `keep` and `abort` ends it."""
 
     form: Form
     flushes_each = False  # Whether each record must go out before the next is read.
@@ -69,6 +70,11 @@ class TableSink:
 
     def commit(self) -> None:
         raise NotImplementedError
+
+    def keep(self) -> Kept | None:
+        """As `Closing.keep`."""
+        self.abort()
+        return None
 
     def abort(self) -> None:
         raise NotImplementedError

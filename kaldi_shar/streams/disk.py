@@ -64,13 +64,18 @@ def can_lock(descriptor: int) -> bool:
     return True
 
 
+def hidden_beside(target: str, ending: str) -> str:
+    """The path `.NAME.ENDING` in the folder of the file `target`."""
+    folder, base = os.path.split(target)
+    return os.path.join(folder, f".{os.fsdecode(os.fsencode(base)[:200])}.{ending}")
+
+
 def claim_partial(target: str) -> tuple[str, int]:
     """A new, locked file beside `target`, and its descriptor. A dead writer's file is removed on the way.
 
     Without locks, a dead writer cannot be told from a running one, so its file stays.
     """
-    folder, base = os.path.split(target)
-    stem = os.path.join(folder, "." + os.fsdecode(os.fsencode(base)[:200]) + ".partial")
+    stem = hidden_beside(target, "partial")
     attempt = 0
     while True:
         path = stem + (f"{attempt}" if attempt else "")

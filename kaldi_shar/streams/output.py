@@ -6,7 +6,7 @@ import io
 import os
 import stat
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
 from kaldi_shar.errors import AccessError, MissingFileError, StreamError, stream_error
@@ -14,7 +14,7 @@ from kaldi_shar.streams import disk
 from kaldi_shar.streams.files import Buffer, Payload, Span
 from kaldi_shar.streams.names import is_url, parse_wxfilename
 from kaldi_shar.streams.pipes import ShellCommand, widen_pipe
-from kaldi_shar.support.closing import Closing, note_replaced
+from kaldi_shar.support.closing import Closing, Kept
 
 _BUFFER = 1 << 18
 _WORTH_OWN_CALL = 1 << 15
@@ -31,6 +31,11 @@ class Output(Closing):
 
     has_offsets = False  # Whether an scp can point into the result.
     atomic = False
+
+    @property
+    def can_wait(self) -> bool:
+        """Whether the result can be left unpublished on the disk."""
+        return self.atomic and not is_url(self.name)
 
     def __init__(self, name: str, descriptor: int) -> None:
         self.name = name
@@ -101,6 +106,11 @@ class Output(Closing):
 
     def publish(self) -> None:
         pass
+
+    def set_aside(self) -> tuple[str, str] | None:
+        """In place of `publish`, leave a finished file under another name. Gives that path and the target's."""
+        self.abort()
+        return None
 
     def abort(self, last_words: bytes = b"") -> None:
         """Give up. Output in place cannot be taken back, so the buffer is flushed, followed by `last_words`."""
@@ -237,7 +247,7 @@ class _AtomicFile(FileOutput):
 
     def __init__(self, path: str, old: os.stat_result | None, sync: bool) -> None:
         self._target = os.path.realpath(path)
-        self._replaces = old is not None
+        self._unclosed = disk.hidden_beside(self._target, "unclosed")
         if old and not os.access(self._target, os.W_OK):
             raise AccessError(f"cannot write {path}: it is read-only; remove it or change its permissions")
         try:
@@ -257,10 +267,16 @@ class _AtomicFile(FileOutput):
         with disk.doing(f"write {self.name}"):
             os.replace(self._partial, self._target)
             self._release()
-            if self._replaces:
-                note_replaced()
+            with suppress(OSError):  # What an unclosed writer left is out of date now.
+                os.unlink(self._unclosed)
             if self._sync:
                 disk.sync_folder(os.path.dirname(self._target))
+
+    def set_aside(self) -> tuple[str, str]:
+        with disk.doing(f"write {self._unclosed}"):
+            os.replace(self._partial, self._unclosed)
+            self._release()
+        return self._unclosed, self._target
 
     def abort(self, last_words: bytes = b"") -> None:
         self._pending.clear()
@@ -336,3 +352,18 @@ def commit(outputs: Iterable[Output]) -> None:
         for output in outputs:
             output.abort()
         raise
+
+
+def keep(outputs: Sequence[Output]) -> Kept:
+    """As `commit`, but the files wait under hidden names. The table, which comes first, must be one that `can_wait`."""
+    import shlex
+
+    try:
+        for output in outputs:
+            output.finish()
+        moves = [move for output in outputs if (move := output.set_aside())]
+    except BaseException:
+        for output in outputs:
+            output.abort()
+        raise
+    return Kept(moves[0][0], " && ".join(shlex.join(["mv", *move]) for move in moves))

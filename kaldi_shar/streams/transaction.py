@@ -26,7 +26,7 @@ from kaldi_shar.streams.journal import OWNER, STAGED, Journal
 from kaldi_shar.streams.names import PRIVATE, is_url
 from kaldi_shar.streams.output import FileOutput, Output, write_file
 from kaldi_shar.support import log
-from kaldi_shar.support.closing import Closing, note_replaced
+from kaldi_shar.support.closing import Closing
 from kaldi_shar.support.lazy import lazy_module
 
 remote = lazy_module("kaldi_shar.streams.remote")
@@ -234,8 +234,6 @@ class Transaction(Closing):
             self.switch(moves, deletes)
             if is_url(self.home):
                 remote.remove(f"{self.home}/{MARKER}upload")
-        if self._seen.keys() & {*moves, *deletes}:
-            note_replaced()
 
     def switch(self, moves: Mapping[str, str], deletes: Sequence[str], spent: Sequence[str] = ()) -> None:
         """Make the change, with no check for other writers' files.

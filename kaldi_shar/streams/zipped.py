@@ -129,5 +129,8 @@ class Zipped(Output):
     def publish(self) -> None:
         self._inner.publish()
 
+    def set_aside(self) -> tuple[str, str] | None:
+        return self._inner.set_aside()
+
     def abort(self, last_words: bytes = b"") -> None:
         self._inner.abort()

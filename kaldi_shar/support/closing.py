@@ -1,4 +1,4 @@
-"""How readers and writers end: closed, left by an exception, or just dropped."""
+"""How readers and writers end: closed, left by an exception, or dropped unclosed."""
 
 from __future__ import annotations
 
@@ -6,15 +6,19 @@ import os
 import sys
 import weakref
 from collections.abc import Callable
-from contextvars import ContextVar
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from kaldi_shar.errors import KaldiSharError, UsageError
-from kaldi_shar.support import log
+from kaldi_shar.errors import KaldiSharError, UsageError, without_secrets
 
 _C = TypeVar("_C", bound="Closing")
 _W = TypeVar("_W", bound="Writer")
-_replaced: ContextVar[bool] = ContextVar("replaced", default=False)
+
+
+class Kept(NamedTuple):
+    """Unpublished work: the path where it lies, and the shell command that publishes it."""
+
+    path: str
+    command: str
 
 
 class Closing:
@@ -26,6 +30,11 @@ class Closing:
     def abort(self) -> None:
         self.close()
 
+    def keep(self) -> Kept | None:
+        """End without publishing, and set the work aside. None if the target has no place for that, as a pipe."""
+        self.abort()
+        return None
+
     def __enter__(self: _C) -> _C:
         return self
 
@@ -36,15 +45,37 @@ class Closing:
             self.close()
 
 
-class Writer:
-    """The base of the public writers. One that is dropped unclosed saves its work, unless the program is failing."""
+def keep_unclosed(name: str, work: Closing) -> None:
+    """Nothing tells a program that forgot to close from one that gave up halfway, so the user must decide."""
+    kept = work.keep()
+    advice = "Run the program again, with the writer in a with block"
+    if kept:
+        advice = f"What it wrote is kept in {kept.path}. If that is all of it, publish it with: {kept.command}"
+    _print_error(f"The writer of {name} was never closed, so nothing was published. {advice}")
 
-    def __init__(self, name: str, work: Closing) -> None:
+
+def _print_error(text: str) -> None:
+    """A finalizer cannot raise, and a warning could be filtered out."""
+    sys.stderr.write(f"ERROR (kaldi-shar) {without_secrets(text)}\n")
+
+
+def _dropped(end: Callable[[str, Closing], None], name: str, work: Closing, owner: int) -> None:
+    if owner == os.getpid():
+        try:
+            end(name, work)
+        except (KaldiSharError, OSError) as error:
+            _print_error(f"The writer of {name} was never closed, and its work could not be saved: {error}")
+
+
+class Writer:
+    """The base of the public writers. `on_drop` ends the work of one that is dropped unclosed."""
+
+    def __init__(self, name: str, work: Closing, on_drop: Callable[[str, Closing], None] = keep_unclosed) -> None:
         self._name = name
         self._work = work
         self._owner = os.getpid()
         self._failure: BaseException | None = None
-        self._finalizer = weakref.finalize(self, _dropped, name, work, self._owner, _last_uncaught())
+        self._finalizer = weakref.finalize(self, _dropped, on_drop, name, work, self._owner)
 
     def _attempt(self, step: Callable[[], None]) -> None:
         """Run a step that may leave the output half written, in which case the output is given up."""
@@ -90,56 +121,3 @@ def recoverable(error: _E) -> _E:
     """Mark an error as raised before any byte of its item was written, so that the writer stays open."""
     error._recoverable = True  # type: ignore[attr-defined]
     return error
-
-
-def note_replaced() -> None:
-    """Say that a publication replaced earlier data. If a writer that was never closed did that, it warns."""
-    _replaced.set(True)
-
-
-def _last_uncaught() -> object:
-    """The exception that is ending the program, if any. At a prompt, an uncaught exception ends nothing."""
-    return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
-
-
-def _in_failing_worker() -> bool:
-    """Whether the writer is being dropped because its thread or child process ended in an uncaught exception.
-
-    The traceback keeps the worker's locals until the standard library, which started the worker, leaves its `except`
-    block. That step is then what calls the finalizer. A worker that returns releases its locals before.
-    """
-    import dis
-    import inspect
-
-    frame = inspect.currentframe()
-    while frame and frame.f_globals.get("__name__") in (__name__, "weakref"):
-        frame = frame.f_back
-    if frame is None:
-        return False
-    package = frame.f_globals.get("__name__", "").partition(".")[0]
-    step = dis.opname[frame.f_code.co_code[frame.f_lasti]]
-    return package in ("threading", "multiprocessing") and step == "POP_EXCEPT"
-
-
-def _dropped(name: str, work: Closing, owner: int, uncaught: object) -> None:
-    if owner != os.getpid():
-        return
-    if _last_uncaught() not in (uncaught, None):
-        work.abort()
-        return
-    if _in_failing_worker():
-        work.abort()
-        log.warn(f"{name} was not saved, because the thread or process that wrote it ended in an exception.")
-        return
-    before = _replaced.set(False)
-    try:
-        work.close()
-        if _replaced.get():
-            log.warn(
-                f"The writer of {name} was never closed, and what it had written replaced the earlier data. "
-                "Use it in a with block, which publishes nothing after an error."
-            )
-    except KaldiSharError as error:
-        sys.stderr.write(f"ERROR (kaldi-shar) {name} was not saved: {error}\n")
-    finally:
-        _replaced.reset(before)

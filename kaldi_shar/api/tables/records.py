@@ -15,7 +15,7 @@ from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.sets.table import Table, TableSink, Wanted
 from kaldi_shar.specifier import parse_rspecifier, parse_wspecifier
 from kaldi_shar.support import parallel
-from kaldi_shar.support.closing import Closing
+from kaldi_shar.support.closing import Closing, Kept
 from kaldi_shar.support.skips import Skips
 
 
@@ -137,6 +137,10 @@ class RecordWriter(Closing):
             self._ended = True
             self.sink.commit()
             self._tally.report()
+
+    def keep(self) -> Kept | None:
+        self._ended = True
+        return self.sink.keep()
 
     def abort(self) -> None:
         if not self._ended:

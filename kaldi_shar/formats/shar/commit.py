@@ -13,6 +13,7 @@ from kaldi_shar.formats.shar import layout, merge, parts, publish, scripts, shar
 from kaldi_shar.formats.shar.layout import KEPT, PARTS, STATE, WORK
 from kaldi_shar.formats.shar.merge import Request
 from kaldi_shar.formats.shar.publish import Work
+from kaldi_shar.formats.shar.runs import publish_run
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.streams.transaction import remove_if_dead
 from kaldi_shar.support import log
@@ -105,7 +106,7 @@ def _waiting(folder: str, only: str) -> Iterator[tuple[str, str]]:
     runs = _runs_that_computed(folder, only)
     for place in (PARTS, KEPT):
         for name in layout.pending(folder, place):
-            if only in ("", name.partition(".")[0], *parts.fields_of(name)) or name.partition(".")[0] in runs:
+            if only in ("", name, name.partition(".")[0], *parts.fields_of(name)) or name.partition(".")[0] in runs:
                 yield place, os.path.join(os.path.abspath(folder), place, name)
 
 
@@ -124,9 +125,11 @@ def _groups(folder: str, only: str) -> list[_Group]:
         label = f"the field {state['field']}" if "field" in state else "the set"
         if "function" in state:
             label = f"the result of {state['function']} ({state['field']})"
+        elif "shards" in state:
+            label = f"the shards of a SharWriter ({state['shards']})"
         if place == KEPT:
             label += " (kept)"
-        group = groups.setdefault(label, _Group(label, state.get("field", "cuts"), [], []))
+        group = groups.setdefault(label, _Group(label, state.get("field", state.get("shards", "cuts")), [], []))
         group.paths.append(path)
         group.states.append(state)
     return sorted(groups.values(), key=lambda group: (group.field != "cuts", group.field != "recording", group.label))
@@ -176,6 +179,10 @@ def _check_current(folder: str, group: _Group) -> None:
 
 def _publish(work: Work, group: _Group, mode: str | None) -> None:
     state = group.states[0]
+    if "shards" in state:
+        work.fields = None
+        publish_run(work, group.paths[0], state["first"])
+        return
     if "field" in state:
         request = _request_of(state, mode)
         if "function" in state:

@@ -7,15 +7,16 @@ from contextlib import suppress
 from itertools import chain, islice, repeat
 from typing import Any
 
-from kaldi_shar.errors import DataError
+from kaldi_shar.errors import DataError, ReplacedError
 from kaldi_shar.formats.shar import keyindex
 from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_cut, readable_count
-from kaldi_shar.formats.shar.layout import Layout, ShardFile, index_path
+from kaldi_shar.formats.shar.layout import Layout, ShardFile, index_path, list_shards
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import Output
 from kaldi_shar.support import log
 from kaldi_shar.support.checksum import crc32
+from kaldi_shar.support.skips import Skips
 
 _MOST_KEYS_HELD = 2_000_000  # A larger set lists its keys from the cuts, which takes longer and no memory.
 
@@ -62,10 +63,14 @@ class SetIndex:
         self._indexed = 0
         self._sizes: list[int] | None = None
         self._positions: dict[str, int] | None = None
-        if lost := lost_shards(layout, self._index):
-            log.warn(lost)
-        present = {shard.name for shard in layout.cuts}
-        self.lost_items = sum(entry[3] for entry in self._index.about if entry[0] not in present) if self._index else 0
+
+    def count_lost_items(self, skips: Skips) -> None:
+        """Raise, or under `p` count the items, if the saved index lists shards that are gone."""
+        if self._index and (lost := lost_shards(self.layout, self._index)):
+            present = {shard.name for shard in self.layout.cuts}
+            if {shard.name for shard in list_shards(self.layout.folders[0]).get("cuts", ())} != present:
+                raise ReplacedError(f"{self.layout.name} was replaced while it was being read; open the set again")
+            skips.add(DataError(lost), sum(entry[3] for entry in self._index.about if entry[0] not in present))
 
     def _valid_index(self) -> keyindex.KeyIndex | None:
         if self._index and not self._checked:

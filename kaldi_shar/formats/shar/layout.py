@@ -33,6 +33,7 @@ from kaldi_shar.support import log
 PRIVATE = "cuts/kaldi_shar"  # Lhotse takes any other entry of the folder for a shard.
 INDEX, JOURNAL, PARTS, KEPT, WORK = (f"{PRIVATE}/{name}" for name in ("index", "journal", "parts", "kept", "work"))
 TABLES = f"{PRIVATE}/tables"  # The side tables.
+RUNS = f"{PRIVATE}/runs"  # Which numbered shards each SharWriter wrote.
 STATE = "state"  # In a part or in kept work: what is needed to publish it later.
 STAGED = journal.STAGED
 read_state = journal.read_state

@@ -2,21 +2,19 @@
 
 from __future__ import annotations
 
-import os
 import shlex
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import Any
 
-from kaldi_shar.errors import DataError, ExistsError
-from kaldi_shar.formats.shar import layout, publish, shards
+from kaldi_shar.errors import DataError
+from kaldi_shar.formats.shar import layout, publish, runs, shards
 from kaldi_shar.formats.shar.entries import entries, parse_cut
-from kaldi_shar.formats.shar.index import scan_keys
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import open_output
-from kaldi_shar.support import log
-from kaldi_shar.support.closing import Closing
+from kaldi_shar.support.closing import Closing, Kept
 
 
 class NumberedShards(Closing):
@@ -80,8 +78,33 @@ class NumberedShards(Closing):
             self._check_shard_ended()
             self.writer.close()
             if self._work and self._count:
-                with publish.locked(self._work.home):
-                    self._publish(self._work)
+                self._publish(self._work)
+        finally:
+            self.abort()
+
+    def _state(self, work: publish.Work) -> dict[str, Any]:
+        return {"shards": runs.name_of(work.path), "first": self._first if self._size else None}
+
+    def _publish(self, work: publish.Work) -> None:
+        state = self._state(work)
+        try:
+            runs.publish_run(work, work.path, state["first"])
+        except runs.MixedRuns as refusal:
+            if is_url(work.home):
+                raise
+            work.set_aside(layout.KEPT, state["shards"], state)
+            command = shlex.join(["shar-commit", f"--only={state['shards']}", work.folder])
+            raise runs.MixedRuns(f"{refusal}. The new shards are kept: publish them then with {command}") from None
+
+    def keep(self) -> Kept | None:
+        try:
+            if not (self._work and self._count):
+                return None
+            for line in filter(None, (self._next, *self._lines)):  # A field's shard has an entry for each cut.
+                self.writer.write(EncodedItem(line["id"], {}))
+            self.writer.close()
+            state = self._state(self._work)
+            return self._work.leave_unclosed(state["shards"], state)
         finally:
             self.abort()
 
@@ -89,54 +112,3 @@ class NumberedShards(Closing):
         self.writer.abort()
         if self._work:
             self._work.close()
-
-    def _publish(self, work: publish.Work) -> None:
-        new = {self._tag(at): names for at, names in enumerate(self.writer.names)}
-        moves = {
-            name: os.path.join(work.path, name + layout.STAGED) for names in new.values() for name in names.values()
-        }
-        old = layout.list_shards(work.home)
-        ours = self.writer.names[0].keys()
-        deletes = [file.name for field in ours for file in old.get(field, ()) if file.tag in new]
-        if "cuts" in ours:
-            cuts = {tag: ShardFile(moves[names["cuts"]], tag, "jsonl") for tag, names in new.items()}
-            _check_other_fields(work.folder, old, cuts, ours)
-            others = {file.name: file for file in old.get("cuts", ()) if file.tag not in new}
-            if others and not self._size:  # One of many writers, each of which would read every key again.
-                deletes.append(layout.INDEX)
-            else:
-                every = others | {new[tag]["cuts"]: file for tag, file in cuts.items()}
-                every = dict(sorted(every.items()))
-                moves[layout.INDEX] = publish.stage_index(work, every, _keys(work.folder, every))
-                if others and deletes and not self._first:
-                    log.warn(f"{work.folder} keeps {len(others)} shard(s) of an earlier run, from {min(others)} on")
-        work.publish(moves, deletes)
-        if self._size:
-            _warn_of_gaps(work.folder, layout.list_shards(work.home))
-
-
-def _keys(folder: str, cuts: Mapping[str, ShardFile]) -> tuple[dict[str, int], list[int]]:
-    try:
-        return scan_keys(cuts.values())
-    except DataError as error:
-        raise DataError(
-            f"the new shards do not fit with those in {folder}, so clear it or write elsewhere ({error})"
-        ) from None
-
-
-def _check_other_fields(
-    folder: str, old: Mapping[str, list[ShardFile]], cuts: Mapping[str, ShardFile], ours: Any
-) -> None:
-    """New cuts may not leave a field behind that belongs to other cuts."""
-    staying = {file.tag: field for field, files in old.items() if field not in ours for file in files}
-    for file in old.get("cuts", ()):
-        if file.tag in cuts and file.tag in staying and scan_keys([file]) != scan_keys([cuts[file.tag]]):
-            raise ExistsError(
-                f"{folder} has the field {staying[file.tag]} for other cuts; clear the folder, or write elsewhere"
-            )
-
-
-def _warn_of_gaps(folder: str, found: Mapping[str, list[ShardFile]]) -> None:
-    tags = {field: [file.tag for file in files] for field, files in found.items()}
-    if uneven := [field for field in tags if tags[field] != tags.get("cuts", tags[field])]:
-        log.warn(f"{folder} cannot be read whole until {', '.join(uneven)} and the cuts have the same shards")

@@ -23,6 +23,7 @@ from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 CHANGED = "changed"  # Lists the fields that others have published since the work began, one on each line.
 _RESTARTED = "restarted"  # The part's job was started again, and has not left a new part.
 _SUPERSEDED = "superseded"  # Another part of its run was made again, with other values for the same keys.
+_UNCLOSED = "unclosed"  # Its writer was dropped without being closed, so items may be missing.
 _REPEATED = "repeated"  # The part was made again with no sign of a new run, so it may belong to either.
 
 
@@ -77,6 +78,10 @@ def changed_fields(path: str) -> set[str]:
         return set()
 
 
+def note_unclosed(path: str) -> None:
+    _note(path, _UNCLOSED)
+
+
 def note_restart(folder: str, field: str, job: tuple[int, int]) -> None:
     for name in layout.pending(folder, PARTS):
         if name.endswith(part_name("", job)) and field in fields_of(name):
@@ -90,7 +95,7 @@ def note_rerun(folder: str, field: str, job: tuple[int, int], new: str) -> None:
     that is run again because it failed has no earlier part, or one with fewer keys.
     """
     old = os.path.join(folder, PARTS, part_name(field, job))
-    if not _has_note(old, STATE) or _has_note(old, _SUPERSEDED):
+    if not _has_note(old, STATE) or _has_note(old, _SUPERSEDED) or _has_note(old, _UNCLOSED):
         return
     run = [os.path.join(folder, PARTS, part_name(field, (part, job[1]))) for part in range(1, job[1] + 1)]
     if all(_has_note(path, STATE) for path in run) and _has_other_values(old, new):
@@ -127,6 +132,8 @@ def _has_same_lines(old: str, new: str, name: str) -> bool:
 
 def why_outdated(path: str, state: Mapping[str, Any]) -> str | None:
     """Why a part or kept work should not be published, in words that follow "as"."""
+    if _has_note(path, _UNCLOSED):
+        return "their writer was never closed, so items may be missing"
     if _has_note(path, _RESTARTED):
         return "their jobs were started again and have not finished"
     if _has_note(path, _SUPERSEDED):

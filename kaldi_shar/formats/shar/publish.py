@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager, suppress
 from typing import Any
@@ -11,13 +12,12 @@ from kaldi_shar.errors import DataError, ExistsError, UsageError
 from kaldi_shar.formats.shar import layout, parts, shards, side_file
 from kaldi_shar.formats.shar.entries import entries
 from kaldi_shar.formats.shar.index import lost_shards, scan_keys, write_index
-from kaldi_shar.formats.shar.layout import INDEX, KEPT, PARTS, PRIVATE, STAGED, STATE, TABLES, Layout, ShardFile
-from kaldi_shar.model.manifests import SUPERVISION_FIELDS
+from kaldi_shar.formats.shar.layout import INDEX, KEPT, PARTS, PRIVATE, RUNS, STAGED, STATE, TABLES, Layout, ShardFile
 from kaldi_shar.streams import disk, journal, transaction
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import write_file
 from kaldi_shar.support import log
-from kaldi_shar.support.closing import note_replaced
+from kaldi_shar.support.closing import Kept
 
 
 def locked(folder: str) -> AbstractContextManager[None]:
@@ -52,19 +52,13 @@ class Work(transaction.Transaction):
         moves, deletes = dict(moves), list(deletes)
         with self.locked():
             layout.refuse_foreign(self.folder, layout.foreign_files(self.home, among={*moves, *deletes}))
-            new_cuts = [ShardFile(name) for name in moves if name.startswith("cuts.")]
-            if INDEX in (*moves, *deletes) and _lost_shards(self.home, new_cuts):
-                # The old index is the only record of the loss. Readers see that it is stale, and use the cuts.
-                moves.pop(INDEX, None)
-                deletes = [name for name in deletes if name != INDEX]
             self.replace_files(moves, deletes, spent)
 
     def replace_files(self, moves: Mapping[str, str], deletes: Sequence[str], spent: Sequence[str] = ()) -> None:
         """As `publish`, with no checks. The cuts move last, and an index of Lhotse 2.0 goes with its shard."""
         moves = dict(sorted(moves.items(), key=lambda move: move[0].startswith("cuts.")))
-        touched = {*moves, *deletes} - {INDEX, TABLES}
+        touched = {*moves, *deletes} - {INDEX, TABLES, RUNS}
         fields = _fields_of(touched) if self.fields is None else self.fields
-        replaced = _fields_of(touched.intersection(self._stamps()))
         if is_url(self.home):
             # With the old shards gone first, an interrupted upload leaves a set that is refused, and never a mixed one.
             deletes = [*deletes, *(name for name in moves if not name.startswith("cuts."))]
@@ -74,8 +68,6 @@ class Work(transaction.Transaction):
             parts.note_change(self.home, fields, own=[self.path, *spent])
         self.before_change()
         self.switch(moves, [*deletes, *(f"{name}.idx" for name in sorted(touched))], spent)
-        if replaced & fields or ("cuts" in replaced and fields.intersection(SUPERVISION_FIELDS)):
-            note_replaced()
 
     def set_aside(self, place: str, name: str, state: Mapping[str, Any]) -> None:
         """Leave the work for shar-commit, among the PARTS or the KEPT, in place of any of the same name."""
@@ -90,6 +82,16 @@ class Work(transaction.Transaction):
                 os.rename(target, f"{os.path.dirname(self.path)}/writer-{os.urandom(6).hex()}")
             os.rename(self.path, target)
             disk.sync_folder(os.path.dirname(target))
+
+    def leave_unclosed(self, name: str, state: Mapping[str, Any], job: tuple[int, int] | None = None) -> Kept | None:
+        """Set aside the work of a writer that was never closed. Only `shar-commit --force` publishes it."""
+        if is_url(self.home):
+            return None
+        parts.note_unclosed(self.path)
+        place, folder = (PARTS, parts.part_name(name, job)) if job else (KEPT, name)
+        self.set_aside(place, folder, {**state, "job": job} if job else state)
+        command = shlex.join(["shar-commit", "--force", f"--only={name}", self.home])
+        return Kept(os.path.join(self.home, place, folder), command)
 
     def start_part(self, job: tuple[int, int], field: str = "cuts") -> None:
         """Withdraw the part that an earlier run of this job left, so that it is not published if this run fails."""
@@ -116,9 +118,9 @@ def _lost_shards(folder: str, new_cuts: Sequence[ShardFile] = ()) -> str | None:
     return lost_shards(Layout([folder], [*layout.list_shards(folder).get("cuts", ()), *new_cuts], {}))
 
 
-def check_no_shard_lost(folder: str) -> None:
-    """Call this before a set is copied onto itself, since the copy would look whole."""
-    if lost := _lost_shards(folder):
+def check_no_shard_lost(folder: str, new_cuts: Sequence[ShardFile] = ()) -> None:
+    """Call this before a set that keeps its items gets a new index, since the old one is the only record of a loss."""
+    if lost := _lost_shards(folder, new_cuts):
         raise DataError(lost)
 
 
@@ -187,7 +189,8 @@ def publish_set(work: Work, sources: Sequence[str] | None = None, force: bool = 
         moves |= side_file.stage(work.path, sources[0] if sources else work.path, moves)
         moves[INDEX] = stage_index(work, cuts, keys)
         work.fields = None
-        work.replace_files(moves, [*(file.name for files in old.values() for file in files), TABLES], sources or ())
+        deletes = [*(file.name for files in old.values() for file in files), TABLES, RUNS]
+        work.replace_files(moves, deletes, sources or ())
         if not is_url(work.home):
             parts.remove(os.path.join(work.home, KEPT, "cuts"))
     return len(keys[0])

@@ -57,14 +57,13 @@ class SharSource(Source):
             if field not in self._corrections
         }
         self._index = SetIndex(layout, self.skips.permissive)
-        if self.skips.permissive:
-            self.skips.count += self._index.lost_items
+        self._index.count_lost_items(self.skips)
         self._lookup = Lookup(self._index)
         self._paired: set[str] = set()
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         """The layout pins each file, so a copy in another process reads the same state or fails."""
-        return SharSource, (self.layout, Skips(self.skips.permissive, self.name), bool(self._corrections))
+        return _unpickled, (self.layout, self.skips.permissive, bool(self._corrections))
 
     def shard_sizes(self) -> list[int]:
         return self._index.sizes()
@@ -192,6 +191,14 @@ class SharSource(Source):
             outside = "its cuts point outside; pack them with shar-pack"
             return "its shards are missing" if manifests.is_stub(manifest) else outside
         return advice_on_pending(self.folders[-1]) if self.folders else None
+
+
+def _unpickled(layout: Layout, permissive: bool, corrected: bool) -> SharSource:
+    """The original has told and counted any shards that are lost."""
+    with log.collecting():
+        source = SharSource(layout, Skips(permissive, layout.name), corrected)
+    source.skips.count = 0
+    return source
 
 
 def _is_worth_streaming(wanted: list[int]) -> bool:

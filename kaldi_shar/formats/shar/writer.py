@@ -32,7 +32,7 @@ from kaldi_shar.sets.table import TableSink, repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.tar.archive import check_member_key
-from kaldi_shar.support.closing import recoverable
+from kaldi_shar.support.closing import Kept, recoverable
 from kaldi_shar.support.skips import Skips
 
 
@@ -228,6 +228,14 @@ class FieldsWriter(SampleSink):
         script.finish()
         script.publish()
 
+    def keep(self) -> Kept | None:
+        try:
+            self._finish_staging()
+            state = commit.state_of(self._request)
+            return self._work.leave_unclosed(state["field"], state, self._spec.job) if state["field"] else None
+        finally:
+            self.abort()
+
     def abort(self) -> None:
         self._shards.abort()
         if self._script:
@@ -274,6 +282,9 @@ class FieldSink(TableSink):
 
     def commit(self) -> None:
         self._writer.close()
+
+    def keep(self) -> Kept | None:
+        return self._writer.keep()
 
     def abort(self) -> None:
         self._writer.abort()

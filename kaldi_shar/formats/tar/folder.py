@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shutil
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import PurePath
@@ -15,7 +16,6 @@ from kaldi_shar.streams.reader import from_file
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.support import log
 from kaldi_shar.support.checksum import crc32
-from kaldi_shar.support.closing import note_replaced
 from kaldi_shar.support.lazy import lazy_module
 
 remote = lazy_module("kaldi_shar.streams.remote")
@@ -87,6 +87,7 @@ class Replacement(_Shards):
     def __init__(self, folder: str, pattern: str) -> None:
         super().__init__(folder)
         self._transaction = transaction.Transaction(self.name, label=_label(pattern))
+        self._unclosed = os.path.join(self._transaction.home, self._transaction.private, f"unclosed-{_label(pattern)}")
 
     def create(self, name: str) -> Output:
         """The caller finishes or aborts it."""
@@ -103,8 +104,18 @@ class Replacement(_Shards):
         with self._transaction.locked():
             drop_energon_index(self._transaction.home, touched)
             self._transaction.publish(self._outputs, [*self._gone(), *(f"{name}.idx" for name in touched)])
+            shutil.rmtree(self._unclosed, ignore_errors=True)  # What an unclosed writer left is out of date now.
         self._transaction.close()
         self._report()
+
+    def keep_shards_aside(self) -> str:
+        """In place of `publish`, leave the finished shards in a hidden folder, and give its path."""
+        with self._transaction.locked():
+            shutil.rmtree(self._unclosed, ignore_errors=True)
+            os.mkdir(self._unclosed)
+            for name, shard in self._outputs.items():
+                os.rename(shard.name, os.path.join(self._unclosed, name))
+        return self._unclosed
 
     def abort(self, last_words: bytes = b"") -> None:
         self._transaction.close()
@@ -134,8 +145,6 @@ class RemoteReplacement(_Shards):
         for name in self._gone():
             remote.remove(os.path.join(self.name, name))
         remote.remove(self._marker)
-        if self.old:
-            note_replaced()
         self._report()
 
     def abort(self, last_words: bytes = b"") -> None:

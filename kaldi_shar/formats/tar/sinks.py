@@ -23,6 +23,7 @@ from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.table import TableSink
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.files import load
+from kaldi_shar.support.closing import Kept
 
 
 def _member(field: str, record: Record, codecs: Codecs) -> tuple[str, Encoded]:
@@ -126,6 +127,9 @@ class MemberSink(TableSink):
     def commit(self) -> None:
         self._target.close()
 
+    def keep(self) -> Kept | None:
+        return self._target.keep()
+
     def abort(self) -> None:
         self._target.abort()
 
@@ -143,6 +147,9 @@ class MembersWriter(SampleSink):
 
     def close(self) -> None:
         self._target.close()
+
+    def keep(self) -> Kept | None:
+        return self._target.keep()
 
     def abort(self) -> None:
         self._target.abort()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import shlex
 from array import array
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
@@ -16,7 +17,7 @@ from kaldi_shar.formats.tar.join import open_columns
 from kaldi_shar.formats.tar.shards import NUMBER, is_shard_name, natural, numbered
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.table import repeated_key
-from kaldi_shar.specifier import Specifier, split_locations, unescape
+from kaldi_shar.specifier import Specifier, escape, split_locations, unescape
 from kaldi_shar.streams import output
 from kaldi_shar.streams.files import Payload, Span, open_file
 from kaldi_shar.streams.lines import key_bytes
@@ -28,7 +29,7 @@ from kaldi_shar.streams.tar import archive, headers
 from kaldi_shar.streams.tar.archive import TarWriter
 from kaldi_shar.streams.zipped import Zipped, compression_named, unzipped
 from kaldi_shar.support import log, settings
-from kaldi_shar.support.closing import Closing, recoverable
+from kaldi_shar.support.closing import Closing, Kept, recoverable
 from kaldi_shar.support.skips import Skips
 
 Members = Mapping[str, Encoded]  # By suffix.
@@ -161,6 +162,15 @@ class TarTarget(Closing):
             self._ended = True
             output.commit(self._outputs)
 
+    def keep(self) -> Kept | None:
+        if not self._outputs[0].can_wait:
+            return super().keep()
+        try:
+            self._end()
+            return output.keep(self._outputs)
+        finally:
+            self.abort()
+
     def abort(self) -> None:
         """A stream is left with no end marker, which makes its reader fail too."""
         if not self._ended:
@@ -189,6 +199,7 @@ class _FolderTarget(TarTarget):
         replacement = folder.RemoteReplacement if is_url(path) else folder.Replacement
         self._replacement = replacement(self.folder, self._pattern)
         self._outputs.append(self._replacement)
+        self._start = os.getcwd()  # Where the names in the specifier start.
         self._shards = self._room = 0
         self._kept: list[tuple[str | None, int]] = []  # The name and the size of each shard to come.
         self._suffixes: set[str] = set()
@@ -253,9 +264,26 @@ class _FolderTarget(TarTarget):
 
     def _end(self) -> None:
         self._note_fields((), final=True)
+        self._finish_shards()
+
+    def _finish_shards(self) -> None:
         if not self._shards:
             self._next_shard()
         self._end_shard()
+
+    def keep(self) -> Kept | None:
+        try:
+            if not isinstance(self._replacement, folder.Replacement):
+                return None
+            self._finish_shards()
+            path = self._replacement.keep_shards_aside()
+        finally:
+            self.abort()
+        spec, split = self._spec, f"tar,split={self._spec.split}"
+        source, target = f"{split}:{escape(path)}/*", f"{split},shard-size={spec.shard_size}:{spec.name}"
+        return Kept(
+            path, f"cd {shlex.quote(self._start)} && {shlex.join(['shar-copy', '--overwrite', source, target])}"
+        )
 
 
 class _ColumnTarget(_FolderTarget):
@@ -298,8 +326,7 @@ class _ColumnTarget(_FolderTarget):
             span = self._spool.add(member.joined())
             self._waiting.extend((self._numbers.setdefault(suffix, len(self._numbers)), span.offset, span.size))
 
-    def _end(self) -> None:
-        self._note_fields((), final=True)
+    def _finish_shards(self) -> None:
         suffixes, waiting, start = list(self._numbers), self._waiting, 0
         for name, size in zip(self._names, self._index.sizes, strict=True):
             self._next_shard(name)

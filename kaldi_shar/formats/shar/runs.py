@@ -1,0 +1,139 @@
+"""Publishing a run: the shards of one SharWriter, in a folder that may hold those of others.
+
+The file RUNS says where each run ended. A writer that is run again thus replaces all that it wrote before, and nothing
+that another one appended.
+"""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Collection, Mapping, Sequence
+
+from kaldi_shar.errors import DataError, ExistsError
+from kaldi_shar.formats.shar import layout, parts, publish
+from kaldi_shar.formats.shar.index import scan_keys
+from kaldi_shar.formats.shar.layout import INDEX, KEPT, RUNS, STAGED, ShardFile
+from kaldi_shar.formats.shar.shards import staging, tag_of
+from kaldi_shar.streams import journal
+from kaldi_shar.streams.names import is_url
+from kaldi_shar.support import log
+
+Shards = Mapping[str, Mapping[str, ShardFile]]  # By field, and then by tag. "cuts" counts as a field.
+
+
+class MixedRuns(ExistsError):
+    """The new shards would stand among old ones that may belong to an earlier run of the same writer."""
+
+
+def _by_tag(fields: Mapping[str, Sequence[ShardFile]]) -> Shards:
+    return {field: {file.tag: file for file in files} for field, files in fields.items() if files}
+
+
+def _staged(path: str) -> Shards:
+    staged = layout.staged_layout(path)
+    return _by_tag({**staged.fields, "cuts": staged.cuts})
+
+
+def name_of(path: str) -> str:
+    """A name for the run that is staged in a work folder. It is the same when the writer is run again."""
+    new = _staged(path)
+    return f"shards-{'+'.join(sorted(new))}"[:150] + min(tag for files in new.values() for tag in files)
+
+
+def _recorded_ends(folder: str) -> dict[str, int]:
+    """For the first shard of each run, such as "cuts.000003", the number after that of its last."""
+    state = None if is_url(folder) else layout.read_state(os.path.join(folder, RUNS))
+    return {start: end for start, end in (state or {}).items() if start != "version" and isinstance(end, int)}
+
+
+def _mixed(folder: str, file: ShardFile) -> MixedRuns:
+    return MixedRuns(
+        f"{folder} has {file.name}, which may be of an earlier run and would stay among the new shards; "
+        "remove the old shards that are not wanted, or write to another folder"
+    )
+
+
+def _has_same_keys(old: Mapping[str, ShardFile], new: Mapping[str, ShardFile]) -> bool:
+    return all(scan_keys([old[tag]]) == scan_keys([file]) for tag, file in new.items() if tag in old)
+
+
+def _rest_of_earlier_run(folder: str, old: Shards, new: Shards, first: int, ends: Mapping[str, int]) -> list[ShardFile]:
+    """The shards by which the earlier run of this writer was longer. It raises where nothing records its end."""
+    rest = []
+    for field, files in new.items():
+        present, end = old.get(field, {}), first + len(files)
+        if not first and "" in present:
+            raise _mixed(folder, present[""])
+        if present.keys().isdisjoint(files):
+            continue
+        old_end = ends.get(field + tag_of(first), first)
+        rest += [present[tag] for tag in map(tag_of, range(end, old_end)) if tag in present]
+        if old_end < end and tag_of(end) in present and field + tag_of(end) not in ends:
+            is_repair = first and _has_same_keys(old.get("cuts", {}), new.get("cuts", {}))
+            if not is_repair:
+                raise _mixed(folder, present[tag_of(end)])
+    return rest
+
+
+def _check_other_fields(folder: str, old: Shards, new: Shards, gone: Collection[str]) -> None:
+    """A field that is not being written must stay with its own cuts. `gone` has the tags of the shards that go."""
+    for field in old.keys() - new.keys():
+        cuts = {tag: file for tag, file in old.get("cuts", {}).items() if tag in old[field]}
+        if not _has_same_keys(cuts, new.get("cuts", {})) or not old[field].keys().isdisjoint(gone):
+            held = "more cuts than these" if field == "cuts" else f"the field {field} for other cuts"
+            raise ExistsError(f"{folder} has {held}; clear the folder, or write elsewhere")
+
+
+def _stage_index(work: publish.Work, cuts: Mapping[str, ShardFile]) -> str:
+    cuts = dict(sorted(cuts.items()))
+    try:
+        keys = scan_keys(cuts.values())
+    except DataError as error:
+        raise DataError(
+            f"the new shards do not fit with those in {work.folder}, so clear it or write elsewhere ({error})"
+        ) from None
+    return publish.stage_index(work, cuts, keys)
+
+
+def _stage_ends(work: publish.Work, ends: Mapping[str, int], new: Shards, first: int) -> str:
+    replaced = {field + tag for field, files in new.items() for tag in files}
+    ends = {start: end for start, end in ends.items() if start not in replaced}
+    ends |= {field + tag_of(first): first + len(files) for field, files in new.items()}
+    with staging(work.path)("runs") as output:
+        output.write(journal.encode_state(dict(sorted(ends.items()))))
+    return output.name
+
+
+def publish_run(work: publish.Work, path: str, first: int | None) -> None:
+    """Publish the shards that are staged in `path`. `first` is the number of the first, or None if they have none."""
+    new, name = _staged(path), name_of(path)
+    moves = {file.name.removesuffix(STAGED): file.path for files in new.values() for file in files.values()}
+    with work.locked():
+        old, ends = _by_tag(layout.list_shards(work.home)), _recorded_ends(work.home)
+        rest = [] if first is None else _rest_of_earlier_run(work.folder, old, new, first, ends)
+        gone = [*rest, *(file for field in new for tag, file in old.get(field, {}).items() if tag in new[field])]
+        _check_other_fields(work.folder, old, new, {file.tag for file in rest})
+        deletes = [file.name for file in gone]
+        if "cuts" in new:
+            cuts = {file.name.removesuffix(STAGED): file for file in new["cuts"].values()}
+            others = {file.name: file for file in old.get("cuts", {}).values() if file.name not in deletes}
+            if others and "" in new["cuts"]:
+                raise _mixed(work.folder, others[min(others)])
+            if others:
+                publish.check_no_shard_lost(work.home, list(map(ShardFile, cuts)))
+            if others and first is None:  # One of many writers, each of which would read every key again.
+                deletes.append(INDEX)
+            else:
+                moves[INDEX] = _stage_index(work, others | cuts)
+        if first is not None and not is_url(work.home):
+            moves[RUNS] = _stage_ends(work, ends, new, first)
+        work.publish(moves, deletes)
+        if not is_url(work.home):
+            parts.remove(os.path.join(work.home, KEPT, name))
+    if first is not None:
+        _warn_of_gaps(work.folder, _by_tag(layout.list_shards(work.home)))
+
+
+def _warn_of_gaps(folder: str, found: Shards) -> None:
+    if uneven := [field for field, files in found.items() if files.keys() != found.get("cuts", files).keys()]:
+        log.warn(f"{folder} cannot be read whole until {', '.join(uneven)} and the cuts have the same shards")
