@@ -60,7 +60,7 @@ if TYPE_CHECKING:
     from kaldi_shar.tools.map import map_samples
     from kaldi_shar.values import DoubleMatrix, DoubleVector, FloatMatrix, FloatVector, Wave
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "CompressedMatrixWriter",
     "Cut",

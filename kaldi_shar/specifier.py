@@ -143,12 +143,12 @@ def is_specifier(text: str) -> bool:
     return name is not None and any(word in FORMATS for word in words[:12])
 
 
-def with_options(spec: Specifier, options: Iterable[tuple[str, str]]) -> Specifier:
-    """An rspecifier with more options, as a command's flags give them. Only where= can be given in both ways."""
-    found = _options(spec.source, [f"{option}={value}" for option, value in options], spec.container, writing=False)
+def with_options(spec: Specifier, options: Iterable[tuple[str, object]], writing: bool = False) -> Specifier:
+    """A specifier with more options, as a command's flags give them. Only where= can be given in both ways."""
+    found = _options(spec.source, [f"{option}={value}" for option, value in options], spec.container, writing)
     for option, value in found["given"].items():
         if option != "where" and spec.given.get(option, value) != value:
-            raise UsageError(f"{spec.source} has its own {option}=, which --{option}={value} would undo; keep one")
+            raise UsageError(f"{spec.source} has its own {option}=, and a flag asks for {option}={value}; keep one")
     more = {"given": {**spec.given, **found["given"]}, "where": spec.where + found["where"]}
     return spec._replace(**found | more)
 
@@ -206,6 +206,8 @@ def _options(text: str, words: list[str], container: str, writing: bool) -> dict
         if word in flags:
             found[flags[word][0]] = flags[word][1]
         elif equals and option in valued:
+            if option != "where" and found["given"].setdefault(option, value) != value:
+                raise UsageError(f"{text} has {option}= twice, as {found['given'][option]} and as {value}; keep one")
             found["given"][option] = value
             if option == "where":
                 found["where"] += (value,)

@@ -6,7 +6,7 @@ import os
 import re
 import signal
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -54,6 +54,11 @@ def option(name: str, default: Any, help: str, **settings: Any) -> Decorator:
     shown = str(default).lower() if isinstance(default, bool) else default
     suffix = "" if default in ("", None, ()) else f"  [default: {shown}]"
     return click.option(name, default=default, help=help + suffix, **settings)
+
+
+def was_given(name: str) -> bool:
+    """Whether the user set this option of the running command."""
+    return click.get_current_context().get_parameter_source(name) != click.core.ParameterSource.DEFAULT
 
 
 binary_option = option("--binary", True, "Write a single object in binary. Tables obey their t and b options instead.")
@@ -126,9 +131,19 @@ class Command(click.Command):
                         raise error._at(f"{path}, line {number}") from None
                     yield name, value
 
+    def _check_given_once(self, options: Iterable[tuple[str, str]]) -> None:
+        """Kaldi's recipes count on the last of two values, so only our own commands refuse them."""
+        first: dict[str, str] = {}
+        for name, value in options if (self.name or "").startswith(("shar-", "tar-")) else ():
+            if first.setdefault(name, value) != value and not self._options[name].multiple:
+                raise UsageError(f"{name} is given twice, as {first[name]} and as {value}; keep one")
+
     def _parse(self, arguments: Sequence[str]) -> click.Context:
         given, positional = self._split(arguments)
-        options = [pair for name, path in given if name == "--config" for pair in self._configured(path)] + given
+        configured = [pair for name, path in given if name == "--config" for pair in self._configured(path)]
+        self._check_given_once(configured)
+        self._check_given_once(given)
+        options = configured + given
         counts = [(p.required, p.nargs) for p in self.params if isinstance(p, click.Argument)]
         least = sum(max(nargs, 1) for required, nargs in counts if required)
         most = len(positional) if any(nargs < 0 for _, nargs in counts) else sum(nargs for _, nargs in counts)

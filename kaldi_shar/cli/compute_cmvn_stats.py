@@ -69,7 +69,7 @@ def command(source: str, target: str, binary: bool, spk2utt: str, weights: str) 
             utterances = (Record(key, VALUE, None, speaker.origin, speaker.line) for key in keys)
             total = _total(loop.each(utterances, lambda one: (one, stats_of(one.key, features_of(one.key)))))
             if total is None:
-                log.warn(f"skipped: {speaker.place}: none of this speaker's utterances could be used")
+                loop.go_without(f"{speaker.place}: none of this speaker's utterances could be used")
             else:
                 yield with_value(speaker, total, timed=False)
 

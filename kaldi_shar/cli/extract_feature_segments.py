@@ -2,7 +2,7 @@ import math
 
 import click
 
-from kaldi_shar.cli.command import kaldi_command, option
+from kaldi_shar.cli.command import kaldi_command, option, was_given
 from kaldi_shar.cli.loop import Loop, skipping
 from kaldi_shar.cli.mapping import Job
 from kaldi_shar.codecs import ranges
@@ -33,16 +33,19 @@ def command(
 ) -> None:
     """Cut utterances out of the features of recordings.
 
-    A line of SEGMENTS is UTTERANCE RECORDING START END in seconds. One that cannot be used is skipped with a warning.
+    A line of SEGMENTS is UTTERANCE RECORDING START END in seconds. One that cannot be used is skipped with a warning,
+    but into shards only under p.
     """
     snipped = math.ceil(frame_length / frame_shift) - 1 if snip_edges else 0
+
+    unwanted = [segments.TooShort] if was_given("min_segment_length") else []
 
     def cut(line: Record) -> tuple[Record, None]:
         with skipping():
             segment = segments.parse_segment(line.data)
         whole = recordings(segment.recording)
         frames = ranges.shape_of(MATRIX, whole)[0]
-        with skipping():
+        with skipping(*unwanted):
             first, last = segments.frame_range(segment, frames, frame_shift, snipped, max_overshoot, min_segment_length)
         encoding, rows = ranges.rows_payload(MATRIX, whole, first, last)
         return Record(line.key, encoding, rows, line.origin, line.line, timing=whole.timing), None
@@ -51,4 +54,4 @@ def command(
         recordings = loop.lookup(source, MATRIX, "features", decode=False)
         reader = loop.open_text(listing)
         Job(loop, loop.create(target, MATRIX), cut).write_lines(reader)
-        log.info(f"Successfully processed {loop.done} lines out of {loop.done + loop.skipped} in the segments file.")
+    log.info(f"Successfully processed {loop.done} lines out of {loop.done + loop.skipped} in the segments file.")

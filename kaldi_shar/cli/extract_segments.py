@@ -1,6 +1,6 @@
 import click
 
-from kaldi_shar.cli.command import kaldi_command, option
+from kaldi_shar.cli.command import kaldi_command, option, was_given
 from kaldi_shar.cli.loop import Loop, Skip, skipping
 from kaldi_shar.codecs.audio import Samples
 from kaldi_shar.codecs.record import Record
@@ -20,15 +20,18 @@ def command(source: str, listing: str, target: str, min_segment_length: float, m
     """Cut utterances out of recordings.
 
     A line of SEGMENTS is UTTERANCE RECORDING START END in seconds, where an END of -1 is the recording's end.
-    A fifth field picks a channel, from 0. A line that cannot be used is skipped with a warning.
+    A fifth field picks a channel, from 0. A line that cannot be used is skipped with a warning, but into shards
+    only under p.
     """
+
+    unwanted = [segments.TooShort] if was_given("min_segment_length") else []
 
     def cut(line: Record) -> Samples:
         with skipping():
             segment = segments.parse_segment(line.data)
         recording: Samples = recordings(segment.recording)
         data, rate = recording
-        with skipping():
+        with skipping(*unwanted):
             first, last = segments.sample_range(segment, rate, len(data), max_overshoot, min_segment_length)
         channel, channels = segment.channel or 0, data.shape[1]
         if segment.channel is None and channels > 1:

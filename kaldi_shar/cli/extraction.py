@@ -13,8 +13,8 @@ import click
 
 from kaldi_shar.api.tables.encoding import write_all
 from kaldi_shar.api.tables.records import RecordWriter
-from kaldi_shar.cli.command import Decorator, option
-from kaldi_shar.cli.loop import Loop, Skip, skipping, with_value
+from kaldi_shar.cli.command import Decorator, option, was_given
+from kaldi_shar.cli.loop import Loop, Skip, Unwanted, skipping, with_value
 from kaldi_shar.codecs import htk, numbers
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.kind import BINARY, Kind
@@ -30,10 +30,10 @@ from kaldi_shar.support import log, parallel
 _HELP = {
     "preset": "lhotse gives Lhotse's default Fbank: 80 bins up to 400 Hz below the Nyquist frequency, no dither, "
     "--snip-edges=false, and samples from -1 to 1. Other options change it further.",
-    "sample_frequency": "The audio's rate in Hz. Audio at another rate is skipped with a warning, unless resampled.",
+    "sample_frequency": "The audio's rate in Hz. Unless resampled, other audio is an error, or left out of an archive.",
     "allow_downsample": "Resample audio whose rate is above --sample-frequency.",
     "allow_upsample": "Resample audio whose rate is below --sample-frequency.",
-    "channel": "The channel to use, from 0. With -1 it is the first, with a warning if there are more.",
+    "channel": "The channel to use, from 0. With -1, shards need mono audio, and an archive gets the first.",
     "frame_length": "Milliseconds in a frame.",
     "frame_shift": "Milliseconds from one frame to the next.",
     "snip_edges": "Keep only the frames that lie wholly in the audio. If false, there is a frame for each shift, "
@@ -133,12 +133,12 @@ def extract(
 ) -> None:
     if utt2spk and not vtln_map:
         raise UsageError("--utt2spk serves only to look up --vtln-map; give both, or neither")
-    options = make_options(feature_type, _given(settings))
+    options = make_options(feature_type, {name: value for name, value in settings.items() if was_given(name)})
     extractor = extractor_for(options._replace(vtln_warp=1.0) if vtln_map else options)
     kind = _htk_kind(options, target) if output_format == "htk" else MATRIX
     rate = int(options.sample_frequency)
     snipped_frames = math.ceil(options.window_size / options.window_shift) if options.snip_edges else 0
-    timing = Timing(options.window_shift / rate, rate, snipped_frames)
+    timing = Timing(options.window_shift / rate, rate, snipped_frames, options.lhotse_type)
 
     def job_of(audio: Record) -> _Job:
         try:
@@ -151,7 +151,7 @@ def extract(
     def compute(job: _Job) -> Record:
         """Runs on any thread. A reason to skip is returned, so that the warnings come in the order of the input."""
         try:
-            return with_value(job.audio, _compute(job, min_duration))
+            return with_value(job.audio, _compute(job, min_duration, writer.spec.format.is_table))
         except Skip as skip:
             return with_value(job.audio, skip)
 
@@ -170,19 +170,18 @@ def extract(
     log.info(f" Done {loop.done} out of {loop.done + loop.skipped} utterances.")
 
 
-def _given(settings: dict[str, Any]) -> dict[str, Any]:
-    """The options that the user set. Only these override a preset."""
-    source_of = click.get_current_context().get_parameter_source
-    return {name: value for name, value in settings.items() if source_of(name) != click.core.ParameterSource.DEFAULT}
-
-
-def _compute(job: _Job, min_duration: float) -> _Computed:
+def _compute(job: _Job, min_duration: float, as_kaldi: bool) -> _Computed:
     if isinstance(job.extractor, Skip):
         raise job.extractor
     samples, rate = WAVE.decode(job.audio)
     duration = numbers.to_float32(numbers.to_float32(len(samples)) / rate)
     if duration < numbers.to_float32(min_duration):
-        raise Skip(f"it lasts {duration:g} s, which is under --min-duration={min_duration:g}")
+        raise Unwanted(f"it lasts {duration:g} s, which is under --min-duration={min_duration:g}")
+    if as_kaldi and job.extractor.options.channel < 0 and (count := samples.shape[1]) > 1:
+        log.warn(
+            f"key {job.audio.key}: the audio has {count} channels and only the first is used; choose one with --channel"
+        )
+        samples = samples[:, :1]
     full_scale = 32768 if samples.dtype.kind == "i" else 1
     with skipping():
         return _Computed(job.extractor.compute(samples.T, rate, job.audio.key, full_scale), duration)

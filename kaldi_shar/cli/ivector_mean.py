@@ -49,7 +49,7 @@ def _speaker_means(spk2utt: str, source: str, target: str, counts: str = "") -> 
         for speaker in loop.records(spk2utt, SPK2UTT):
             vectors = mean_of(speaker)
             if not vectors.count:
-                log.warn(f"skipped: {speaker.place}: none of this speaker's utterances has a vector")
+                loop.go_without(f"{speaker.place}: none of this speaker's utterances has a vector")
                 left_out += 1
                 continue
             mean = vectors.mean

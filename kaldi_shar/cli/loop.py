@@ -28,18 +28,25 @@ _T = TypeVar("_T")
 
 
 class Skip(Exception):
-    """Raised by a step to leave its item out with a warning, where Kaldi's program does so."""
+    """Raised by a step for an item that Kaldi's program leaves out with a warning. See `Loop.go_without`."""
+
+
+class Unwanted(Skip):
+    """The user has asked to leave such an item out."""
 
 
 class skipping:
-    """Within this, data that does not fit is a reason to skip the item and not to stop."""
+    """Within this, data that does not fit is a reason to skip the item. The errors `unwanted` are the user's choice."""
+
+    def __init__(self, *unwanted: type[DataError]) -> None:
+        self._unwanted = unwanted
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         if isinstance(error, DataError):
-            raise Skip(error) from None
+            raise (Unwanted if isinstance(error, self._unwanted) else Skip)(error) from None
 
 
 class Loop:
@@ -54,7 +61,7 @@ class Loop:
         self._summary, self._may_be_empty = summary, may_be_empty
         self._inputs, self._outputs = ExitStack(), ExitStack()
         self._readers: list[RecordReader] = []
-        self._writes_part = False
+        self._writers: list[RecordWriter] = []
         self._why_empty = "the input has no items to use; check it"
 
     def __enter__(self) -> Loop:
@@ -71,9 +78,12 @@ class Loop:
         with self._outputs:
             self._inputs.close()
             # With more jobs than keys some parts are empty, and the set waits for those too.
-            if not (self.done or self._may_be_empty or (self._writes_part and not self.skipped)):
+            writes_part = any(writer.spec.job for writer in self._writers)
+            if not (self.done or self._may_be_empty or (writes_part and not self.skipped)):
                 self._report()
                 raise Unsuccessful(f"nothing was written: {self._why_empty}")
+        dropped = max((writer.sink.dropped for writer in self._writers), default=0)
+        self.done, self.skipped = self.done - dropped, self.skipped + dropped
         self._report()
 
     def _report(self) -> None:
@@ -85,9 +95,8 @@ class Loop:
         return self._readers[-1]
 
     def create(self, wspecifier: str, kind: Kind, method: int = 0) -> RecordWriter:
-        writer = self._outputs.enter_context(RecordWriter(wspecifier, kind, method))
-        self._writes_part |= bool(writer.spec.job)
-        return writer
+        self._writers.append(self._outputs.enter_context(RecordWriter(wspecifier, kind, method)))
+        return self._writers[-1]
 
     def create_file(self, wxfilename: str) -> Output:
         return self._outputs.enter_context(open_output(wxfilename))
@@ -144,13 +153,25 @@ class Loop:
         value = read_object(name, kind)
         return lambda key: value
 
+    def go_without(self, fault: str, outcome: str = "skipped") -> None:
+        """Go on with less data, as Kaldi does, if the output is Kaldi's or a specifier has `p`. Otherwise raise."""
+        specs = [reader.spec for reader in self._readers] + [writer.spec for writer in self._writers]
+        writes_set = not all(writer.spec.format.is_table for writer in self._writers)
+        if writes_set and not any(spec.permissive for spec in specs):
+            error = DataError(f"{fault}. To go on without such items, add p to the rspecifier")
+            raise error._at(self._writers[-1].spec.source)
+        log.warn(f"{outcome}: {fault}")
+
     def each(self, records: Iterable[Record], step: Callable[[Record], _T]) -> Iterator[_T]:
         """The results of the step, which are counted. Its errors and skips get the record's place."""
         for record in records:
             try:
                 result = step(record)
             except Skip as skip:
-                log.warn(f"skipped: {record.place}: {skip}")
+                if isinstance(skip, Unwanted):
+                    log.warn(f"skipped: {record.place}: {skip}")
+                else:
+                    self.go_without(f"{record.place}: {skip}")
                 if not self.skipped:
                     self._why_empty = f"every item was skipped, first {record.place}: {skip}"
                 self.skipped += 1
@@ -174,7 +195,10 @@ class Loop:
 
 def with_value(record: Record, value: Any, timed: bool = True) -> Record:
     """`timed` says that the value's rows are the record's frames, so that their shift and rate still hold."""
-    return Record(record.key, VALUE, value, record.origin, record.line, None, record.timing if timed else None)
+    timing = record.timing if timed else None
+    if timing and timing.feature_type:
+        timing = timing._replace(feature_type=None)
+    return Record(record.key, VALUE, value, record.origin, record.line, None, timing)
 
 
 def nonempty(matrix: Any) -> Any:

@@ -3,7 +3,7 @@ from typing import Any
 import click
 
 from kaldi_shar.cli.command import kaldi_command
-from kaldi_shar.cli.loop import Loop, Skip, nonempty
+from kaldi_shar.cli.loop import Loop, Skip, Unwanted, nonempty
 from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.codecs.arrays import VECTOR
 
@@ -26,7 +26,7 @@ def command(source: str, vad: str, target: str) -> None:
             raise Skip(f"it has {frames} frames, but {vad} has {len(voiced)} decisions")
         kept = matrix.compress(voiced != 0, axis=0)
         if not len(kept):
-            raise Skip("no frame is voiced")
+            raise Unwanted("no frame is voiced")
         return kept
 
     with Loop("Done selecting voiced frames; processed {done} utterances, {skipped} had errors.") as loop:

@@ -59,12 +59,19 @@ def field_names(text: str) -> tuple[str, ...]:
     return tuple(name.strip() for name in text.split(",") if name.strip())
 
 
+def check_one_choice_of_fields(fields: Sequence[str], specs: Iterable[Specifier]) -> None:
+    """--fields would undo an rspecifier's own field=."""
+    if spec := next((spec for spec in specs if fields and spec.field and [spec.field] != list(fields)), None):
+        raise UsageError(f"{spec.source} has its own field=, and --fields names others; keep one")
+
+
 def codecs_by_field(choices: Iterable[str], allowed: Sequence[str]) -> dict[str, str]:
     """The values of --field=NAME:CODEC."""
-    codecs = {}
+    codecs: dict[str, str] = {}
     for choice in choices:
         name, _, codec = choice.rpartition(":")
         if not name or codec not in allowed:
             raise UsageError(f"--field={choice} is not NAME:CODEC; the codecs are {', '.join(allowed)}")
-        codecs[name] = codec
+        if codecs.setdefault(name, codec) != codec:
+            raise UsageError(f"{name} is given two codecs, {codecs[name]} and {codec}; keep one")
     return codecs

@@ -6,6 +6,7 @@ from kaldi_shar import formats
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.set_options import (
     bits_option,
+    check_one_choice_of_fields,
     codecs_by_field,
     field_names,
     source_flags,
@@ -17,7 +18,7 @@ from kaldi_shar.formats.tar.naming import member_pattern as member_function
 from kaldi_shar.sets.convert import Workers
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading
-from kaldi_shar.specifier import ARRAY_CODECS, AUDIO_CODECS, parse_rspecifier, parse_wspecifier
+from kaldi_shar.specifier import ARRAY_CODECS, AUDIO_CODECS, parse_rspecifier, parse_wspecifier, with_options
 from kaldi_shar.support import log
 from kaldi_shar.tools.copy import Choice, copy_set
 
@@ -73,19 +74,19 @@ def command(
     undecoded, unless an option changes the audio, or codec= in the wspecifier or --field asks for another codec.
     """
     target = parse_wspecifier(wspecifier)
-    if shard_size is not None:
-        target = target._replace(shard_size=shard_size, given={**target.given, "shard-size": str(shard_size)})
-    if overwrite:
-        target = target._replace(mode="replace")
+    as_options = {"shard-size": shard_size, "mode": "replace" if overwrite else None, "bits": bits}
+    given = [(name, value) for name, value in as_options.items() if value is not None]
+    target = with_options(target, given, writing=True)
     by_field = codecs_by_field(field, (*ARRAY_CODECS, *AUDIO_CODECS))
     sources = with_flags([parse_rspecifier(formats.rspecifier_for(source)) for source in rspecifiers], flags)
+    check_one_choice_of_fields(field_names(fields), sources)
     count = copy_set(
         [spec._replace(permissive=permissive or spec.permissive) for spec in sources],
         target,
         Choice(field_names(fields) or None, include, exclude, seed if shuffle else None, dedupe=dedupe),
         Reading(member_function(member_pattern) if member_pattern else None),
         Writing(
-            codecs_of(target)._replace(by_field=by_field, keep=True, bits=int(bits) if bits else target.bits),
+            codecs_of(target)._replace(by_field=by_field, keep=True),
             resumable=resume,
             resume=resume,
         ),

@@ -3,7 +3,7 @@ import sys
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option
-from kaldi_shar.cli.set_options import field_names, where_option, worker_options
+from kaldi_shar.cli.set_options import check_one_choice_of_fields, field_names, where_option, worker_options
 from kaldi_shar.sets import user_function
 from kaldi_shar.sets.convert import Workers
 from kaldi_shar.specifier import parse_wspecifier
@@ -23,6 +23,7 @@ from kaldi_shar.tools.map import map_set
 @where_option
 @option("--permissive", False, "Skip and count the items that are damaged, or for which the function raises.")
 @option("--resume", False, "Keep the shards that a failed or interrupted run finished.")
+@option("--keep-finished", False, "As --resume, but keep those shards even though the function has changed since.")
 @worker_options
 @click.argument("function", metavar="MODULE:FUNCTION")
 @click.argument("rspecifier")
@@ -36,6 +37,7 @@ def command(
     where: tuple[str, ...],
     permissive: bool,
     resume: bool,
+    keep_finished: bool,
     num_jobs: int | None,
     scheduler: str | None,
 ) -> None:
@@ -47,9 +49,10 @@ def command(
     source = specifier_for(rspecifier, where)
     source = source._replace(permissive=source.permissive or permissive)
     target, chosen = parse_wspecifier(wspecifier), field_names(fields) or None
+    check_one_choice_of_fields(chosen or (), [source])
     try:
         loaded = user_function.load(function)
-        count = map_set(source, target, loaded, chosen, batch_size, Workers(num_jobs, scheduler), resume)
+        count = map_set(source, target, loaded, chosen, batch_size, Workers(num_jobs, scheduler), resume, keep_finished)
     except user_function.FunctionError as error:
         sys.stderr.write(error.trace)
         raise

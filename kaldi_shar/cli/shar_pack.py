@@ -31,7 +31,10 @@ from kaldi_shar.tools.copy import Choice, copy_set
     metavar="CODEC|COLUMN",
 )
 @option(
-    "--features", "numpy", "How to store features. lilcom is lossy.", type=click.Choice(["numpy", "lilcom", "none"])
+    "--features",
+    None,
+    "How to store features. lilcom is lossy.  [default: numpy]",
+    type=click.Choice(["numpy", "lilcom", "none"]),
 )
 @option(
     "--field",
@@ -44,7 +47,7 @@ from kaldi_shar.tools.copy import Choice, copy_set
 @option(
     "--frame-shift",
     None,
-    "Seconds between the frames of feats.scp.  [default: the frame_shift file, else 0.01]",
+    "Seconds between the frames of feats.scp.  [default: the frame_shift file, else as the lengths show]",
     type=click.FloatRange(0, 1, min_open=True, max_open=True),
 )
 @option("--shard-size", 1000, "Cuts in each shard; 0 for one shard.", type=click.IntRange(0))
@@ -64,7 +67,7 @@ def command(
     sources: tuple[str, ...],
     folder: str,
     audio: str | None,
-    features: str,
+    features: str | None,
     field: tuple[str, ...],
     frame_shift: float | None,
     shard_size: int,
@@ -91,6 +94,8 @@ def command(
             "--shard-size. shar-copy turns a packed set into tar shards"
         )
     specs = [_specifier(source) for source in sources]
+    if other := next((spec for spec in specs if frame_shift and spec.frame_shift not in (None, frame_shift)), None):
+        raise UsageError(f"{other.source} has its own frame-shift=, and --frame-shift gives another; keep one")
     specs = [
         spec._replace(permissive=permissive or spec.permissive, frame_shift=frame_shift or spec.frame_shift)
         for spec in specs
@@ -101,12 +106,15 @@ def command(
         audio, flags["audio"] = None, audio
     flags["trim-to-supervisions"] = trim_to_supervisions and "true"
     codecs = codecs_by_field(field, (*FIELD_CODECS, "none"))
+    for flag, name, codec in ("--audio", "recording", audio), ("--features", "features", features):
+        if codec and codecs.get(name, codec) != codec:
+            raise UsageError(f"{flag}={codec} contradicts --field={name}:{codecs[name]}; keep one")
     part = parse_job(job) if job else None
     if job and not part:
         raise UsageError(f"--job={job} is not of the form I/N with I from 1 to N; correct it")
     dropped = [name for name, codec in {"recording": audio, "features": features, **codecs}.items() if codec == "none"]
     named = {name: codec for name, codec in codecs.items() if codec != "none"}
-    main = {"features": features} if features == "lilcom" else {}
+    main = {"features": "lilcom"} if features == "lilcom" else {}
     count = copy_set(
         with_flags(specs, flags),
         Specifier(

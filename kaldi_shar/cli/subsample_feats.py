@@ -4,8 +4,9 @@ from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, Skip, with_value
 from kaldi_shar.cli.mapping import Job
 from kaldi_shar.codecs.arrays import MATRIX
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.record import Record, Timing
 from kaldi_shar.errors import UsageError
+from kaldi_shar.model.timing import DEFAULT_SHIFT
 from kaldi_shar.support import log
 
 
@@ -33,8 +34,10 @@ def command(source: str, target: str, n: int, offset: int) -> None:
             count(record.key, (len(matrix), 0))  # A second process leaves an item that it skips to this one.
             raise Skip(f"none of its {len(matrix)} frames is left with --offset={offset}")
         changed = with_value(record, result)
-        if record.timing and (shift := record.timing.frame_shift):
-            changed.timing = record.timing._replace(frame_shift=round(shift * n if n > 0 else shift / -n, 12))
+        known = changed.timing or Timing()
+        # Frames that are repeated were subsampled before, so the usual shift is no guess for them.
+        if shift := known.frame_shift or (n > 1 and DEFAULT_SHIFT):
+            changed.timing = known._replace(frame_shift=round(shift * n if n > 0 else shift / -n, 12))
         return changed, (len(matrix), len(result))
 
     with Loop("Processed {done} feature matrices; {skipped} with errors.") as loop:

@@ -51,14 +51,14 @@ def sum_by_key(kind: Floats, sources: Sequence[str], target: str, scales: Sequen
         for name, table, scale in zip(sources[1:], others, scales[1:], strict=True):
             array = table.get(record.key)
             if array is None:
-                log.warn(f"{name} lacks the key {record.key}, so the sum goes without it")
+                loop.go_without(f"{name} lacks the key {record.key}", "the sum goes without a term")
                 missing += 1
                 continue
             found += 1
             if array.shape == total.shape:
                 total += array * np.float32(scale)
             else:
-                log.warn(f"{name}, key {record.key}: {_mismatch(array, total)}, so the sum goes without it")
+                loop.go_without(f"{name}, key {record.key}: {_mismatch(array, total)}", "the sum goes without a term")
         return total
 
     with Loop() as loop:

@@ -131,7 +131,12 @@ def _missing_policy(given: str | None, gaps: bool, asking: bool) -> str:
     type=click.Choice(MISSING_POLICIES),
     help="When a source lacks a key: give None, skip the sample, or fail.  [default: none]",
 )
-@option("--split", "first", "The dot in a member's name that ends the key.", type=click.Choice(("first", "last")))
+@option(
+    "--split",
+    None,
+    "The dot that ends a member's key.  [default: as the names show]",
+    type=click.Choice(("first", "last")),
+)
 @option("--member-pattern", "", "A regular expression that finds the groups key and field in a name.", metavar="REGEX")
 @click.option("--interactive", type=BOOLEAN, help="Ask what the options leave open.  [default: on a terminal]")
 @click.option("--num-jobs", type=click.IntRange(1), help="Shards to scan at once.  [default: one for each core]")
@@ -143,7 +148,7 @@ def command(
     output: str,
     primary: str,
     missing: str | None,
-    split: str,
+    split: str | None,
     member_pattern: str,
     interactive: bool | None,
     num_jobs: int | None,
@@ -158,7 +163,7 @@ def command(
     given = list(map(_source, sources))
     number = _primary_number(primary, given) if primary else 1
     _check_target(output, overwrite)
-    if energon and (split != "first" or member_pattern):
+    if energon and (split == "last" or member_pattern):
         raise UsageError(
             "Energon ends a key at the first dot, so --split and --member-pattern cannot apply; "
             "give the members such names with shar-copy first"

@@ -10,7 +10,14 @@ from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs import audio_formats, npy, riff
 from kaldi_shar.codecs.audio_formats import format_of
-from kaldi_shar.codecs.audio_samples import LossySamples, Samples, concatenate, narrowest, truncated_to_int16
+from kaldi_shar.codecs.audio_samples import (
+    LossySamples,
+    Samples,
+    concatenate,
+    narrowest,
+    note_clipping,
+    truncated_to_int16,
+)
 from kaldi_shar.codecs.record import AudioInfo, Encoded
 from kaldi_shar.errors import DataError, MissingExtraError
 from kaldi_shar.streams.files import Buffer, Payload, head, load
@@ -44,6 +51,7 @@ _LOSSY = {  # libsndfile's format and subtype, the rates, and the most channels.
     "opus": ("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000), 255),
     "mp3": ("MP3", "MPEG_LAYER_III", (8000, 11025, 12000, 16000, 22050, 24000, 32000, 44100, 48000), 2),
 }
+_SURROUND = range(6, 9)  # The numbers of channels for which Opus has a layout with a subwoofer.
 _LHOTSE_FORMATS = ("wav", "flac", "sph", "aiff", "au", "mp3", "mp2", "ogg", "opus")
 _LIBSNDFILE_FORMATS = (*_LHOTSE_FORMATS, "w64", "caf", None)
 
@@ -89,7 +97,7 @@ def decode(payload: Payload, place: str = "the audio") -> Samples:
         return _not_empty(_decode_wave(data, layout, place))
     if extension in ("ogg", "opus"):
         return _not_empty(concatenate(_decode_link(link, place) for link in ogg.links(bytes(data))))
-    return _not_empty(_decode_container(bytes(data), extension, place))
+    return _not_empty(_decode_container(bytes(data), extension))
 
 
 def decode_unchecked(data: Buffer) -> Samples | None:
@@ -114,7 +122,7 @@ def _decode_wave(data: Buffer, layout: riff.WaveLayout, place: str) -> Samples |
         return Samples(np.ndarray((layout.info.samples, layout.channels), "<i2", data, layout.offset), layout.rate)
     if layout.format in riff.MPEG_FORMATS:
         return _decode_mpeg(bytes(data[layout.offset : layout.offset + layout.size]))
-    samples = _decode_with_fallback(bytes(data), "wav", place)
+    samples = _decode_with_fallback(bytes(data), "wav")
     if samples and layout.format in (riff.PCM, riff.IEEE_FLOAT) and samples.info != layout.info:
         raise audio_formats.damaged("the wave header's block alignment does not fit its sample size")
     return samples
@@ -137,18 +145,18 @@ def _decode_link(link: ogg.Link, place: str) -> Samples:
     if not link.closed:
         log.warn(f"{place}: the Ogg stream has no last page, so it may be truncated; all that is there is read")
     if link.streams > 1:
-        return _not_empty(ffmpeg.decode(link.data, "ogg", place, "an Ogg file of several streams"))
-    return _not_empty(_decode_with_fallback(link.data, "ogg", place, exact=True))
+        return _not_empty(ffmpeg.decode(link.data, "ogg", "an Ogg file of several streams"))
+    return _not_empty(_decode_with_fallback(link.data, "ogg", exact=True))
 
 
-def _decode_container(data: bytes, extension: str | None, place: str) -> Samples | None:
+def _decode_container(data: bytes, extension: str | None) -> Samples | None:
     data = audio_containers.checked(data, extension)
     if extension not in _LIBSNDFILE_FORMATS:
-        return ffmpeg.decode(data, extension, place, f"{extension} audio")
+        return ffmpeg.decode(data, extension, f"{extension} audio")
     declared = header_info(data)
     if extension == "flac" and not declared:
         data = audio_formats.without_end_tags(data)
-    samples = _decode_with_fallback(data, extension, place)
+    samples = _decode_with_fallback(data, extension)
     promised = declared.samples if declared else 0
     if extension == "sph" and (match := re.search(rb"sample_count -i ([0-9]{1,18})", data[:1024])):
         promised = int(match[1])
@@ -159,7 +167,7 @@ def _decode_container(data: bytes, extension: str | None, place: str) -> Samples
     return samples._replace(data=samples.data[:promised]) if samples and promised else samples
 
 
-def _decode_with_fallback(data: bytes, extension: str | None, place: str, exact: bool = False) -> Samples | None:
+def _decode_with_fallback(data: bytes, extension: str | None, exact: bool = False) -> Samples | None:
     """libsndfile's decoding or, if it fails, FFmpeg's. libsndfile knows all of FLAC, so a failure there is damage."""
     if extension in ("flac", None):
         return sndfile.decode(data)
@@ -171,7 +179,7 @@ def _decode_with_fallback(data: bytes, extension: str | None, place: str, exact:
     except sndfile.UnreadableError:
         pass
     try:
-        return ffmpeg.decode(data, extension, place, f"this {extension} file, which is damaged or of a rare kind,")
+        return ffmpeg.decode(data, extension, f"this {extension} file, which is damaged or of a rare kind,")
     except MissingExtraError as error:  # Damage is the likelier cause, so the p option may skip the file.
         raise DataError(*error.args) from None
 
@@ -199,7 +207,7 @@ def encode(key: str, samples: Samples, codec: str) -> Encoded:
     if codec in _LOSSY:
         return _encode_lossy(key, samples, codec)
     info = samples.info
-    data, bits = (truncated_to_int16(key, samples.data), 16) if codec == "kaldi" else narrowest(samples.data)
+    data, bits = (truncated_to_int16(key, samples), 16) if codec == "kaldi" else narrowest(samples)
     if codec == "flac" and bits < 32 and _flac_takes(info):
         return Encoded(key, "flac", (sndfile.encode(data, info.rate, "FLAC", f"PCM_{bits}"),), info)
     header = riff.header_for(info, bits, riff.IEEE_FLOAT if bits == 32 else riff.PCM)
@@ -218,9 +226,17 @@ def _encode_lossy(key: str, samples: Samples, codec: str) -> Encoded:
         raise DataError(f"{codec} cannot hold {samples.info.channels} channels; use the flac or wav codec")
     data = samples.normalized()
     if samples.data.dtype != np.int16 and np.abs(data).max() > 1:
-        log.warn(f"key {key}: samples beyond full scale are clipped in {codec}; lower the volume, or use wav")
+        note_clipping(key, data, f"samples beyond full scale are clipped in {codec}")
         data = data.clip(-1, 1)
     rate = next((rate for rate in rates if rate >= samples.rate), rates[-1])
     if rate != samples.rate:
         data = _not_empty(Samples(soxr.resample(data, samples.rate, rate), rate)).data
-    return Encoded(key, codec, (sndfile.encode(data, rate, container, subtype),), Samples(data, rate).info)
+    info = Samples(data, rate).info
+    if codec == "opus" and info.channels in _SURROUND:
+        # libsndfile takes these counts for surround sound, and keeps only the bass of one channel. With more
+        # channels it codes each alone, so silent ones are added, and the file's header then leaves them out.
+        padded = np.pad(data, ((0, 0), (0, _SURROUND.stop - info.channels)))
+        file = ogg.with_first_channels(sndfile.encode(padded, rate, container, subtype), info.channels)
+    else:
+        file = sndfile.encode(data, rate, container, subtype)
+    return Encoded(key, codec, (file,), info)

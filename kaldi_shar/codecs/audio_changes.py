@@ -19,6 +19,10 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+_AUDIBLE = 10 ** (-70 / 20)  # A level below this, against full scale, is the noise of the last bits.
+_CANCELLED = 0.1  # The share of the energy that a mix must keep.
+
+
 class AudioChange(NamedTuple):
     """None leaves that property as it is."""
 
@@ -144,5 +148,15 @@ def _mean_of_channels(samples: Samples) -> NDArray[Any]:
     total = data[:, :1].copy()
     for column in range(1, data.shape[1]):
         total += data[:, column : column + 1]
+    _check_sound_is_left(data, total)
     total /= data.shape[1]
     return total
+
+
+def _check_sound_is_left(channels: NDArray[Any], total: NDArray[Any]) -> None:
+    """The sum of unrelated channels has the energy of them all. Far less means that they are in opposite phase."""
+    energy = float(np.vdot(channels, channels))
+    if energy > _AUDIBLE**2 * len(channels) and float(np.vdot(total, total)) < _CANCELLED * energy:
+        raise DataError(
+            "its channels are in opposite phase, so mixing them cancels the sound; take one, as with channel=0"
+        )

@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
+_MOST_OVERSHOOT = 4  # Times full scale.
+
+
 class Samples(NamedTuple):
     """`data` is samples by channels: int16, or float32 with full scale at 1."""
 
@@ -42,6 +45,12 @@ class LossySamples(Samples):
     __slots__ = ()
 
 
+class FloatSamples(Samples):
+    """To be stored in 24 bits or more, for a reader that gives 16-bit audio as integers and all other as floats."""
+
+    __slots__ = ()
+
+
 def concatenate(pieces: Iterable[Samples]) -> Samples | None:
     """The pieces of one recording as a whole, or None if there are none. It stops at the size limit of a record."""
     kept: list[Samples] = []
@@ -61,6 +70,16 @@ def concatenate(pieces: Iterable[Samples]) -> Samples | None:
     return kept[0]._replace(data=np.concatenate([piece.data for piece in kept]))
 
 
+def note_clipping(key: str, data: NDArray[Any], what: str) -> None:
+    """Resamplers and lossy codecs overshoot a little. Audio that is far beyond full scale is on another scale."""
+    if (peak := float(np.abs(data).max())) > _MOST_OVERSHOOT:
+        raise DataError(
+            f"the audio reaches {peak:.3g} times full scale, and clipping would ruin it; "
+            "lower its volume, or store it unchanged in shar: or tar:"
+        )
+    log.warn(f"key {key}: {what}; lower the volume to keep their shape")
+
+
 def rounded(key: str, samples: Samples, bits: int) -> Samples:
     """The nearest samples of at most 16 or 24 bits. Clipping warns."""
     if samples.data.dtype == np.int16:
@@ -74,31 +93,40 @@ def rounded(key: str, samples: Samples, bits: int) -> Samples:
             raise DataError(f"the audio has NaN or inf, which {bits} bits cannot store; mend it")
         # A peak of exactly 1 moves by one level, which is rounding and deserves no warning.
         if clipped := np.count_nonzero(np.abs(levels) > full_scale):
-            log.warn(f"key {key}: {clipped} samples are clipped to {bits} bits; lower the volume to keep their shape")
+            note_clipping(key, samples.data, f"{clipped} samples are clipped to {bits} bits")
         levels.clip(-full_scale, full_scale - 1, out=levels)
     return samples._replace(data=levels.astype(np.int16) if bits == 16 else levels / np.float32(full_scale))
 
 
-def truncated_to_int16(key: str, data: NDArray[Any]) -> NDArray[Any]:
+def truncated_to_int16(key: str, samples: Samples) -> NDArray[Any]:
     """As Kaldi writes a wave: cut toward zero, and clipped with a warning."""
+    data = samples.data
     if data.dtype == np.int16:
         return data
     with np.errstate(over="ignore"):
         scaled = np.trunc(data * np.float32(32768))
     if over := np.count_nonzero((scaled < -32768) | (scaled > 32767)):
-        log.warn(f"key {key}: {over} samples are clipped to 16 bits; lower the volume, or write shar: or tar:")
-    elif not scaled.any() and data.any():
-        log.warn(f"key {key}: the audio becomes silence in 16 bits; Wave's full scale is 32768, not 1")
+        note_clipping(key, data, f"{over} samples are clipped to 16 bits")
+    elif not scaled.any() and data.any() and not samples.lossy:
+        raise DataError(
+            "the audio is so faint that 16 bits would hold only silence; raise its volume, write it to shar: or tar:, "
+            "or round it there on purpose with bits=16"
+        )
     return np.asarray(scaled.clip(-32768, 32767).astype(np.int16))
 
 
-def narrowest(data: NDArray[Any]) -> tuple[NDArray[Any], int]:
+def narrowest(samples: Samples) -> tuple[NDArray[Any], int]:
     """The samples in the fewest bits that hold them exactly. 24-bit ones fill the top of an int32."""
+    data = samples.data
     if data.dtype == np.int16:
         return data, 16
     if data.min() >= -1 and data.max() < 1:
         scaled = data * np.float32(2**31)
         wide = scaled.astype(np.int32, order="C")
         if (wide == scaled).all() and not (used := int(np.bitwise_or.reduce(wide, axis=None))) & 0xFF:
-            return (wide, 24) if used & 0xFFFF else ((wide >> 16).astype(np.int16), 16)
+            return (
+                (wide, 24)
+                if used & 0xFFFF or isinstance(samples, FloatSamples)
+                else ((wide >> 16).astype(np.int16), 16)
+            )
     return data, 32

@@ -9,7 +9,6 @@ from typing import Any
 from kaldi_shar.codecs.audio_formats import damaged
 from kaldi_shar.codecs.audio_samples import LossySamples, Samples, concatenate
 from kaldi_shar.errors import DataError, MissingExtraError, missing_extra
-from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.signals import keeping_interrupts
 
@@ -19,6 +18,7 @@ DEMUXERS = {
     **{"opus": "ogg", "mp2": "mp3", "sph": "nistsphere", "m4a": "mov", "webm": "matroska", "wma": "asf"},
     **{"avi": "avi", "flv": "flv", "ts": "mpegts"},
 }
+_AMR = {"amrnb": (8000, (8, 15)), "amrwb": (16000, (9, 14, 15))}  # The rate, and the frame types that hold no speech.
 _LONGEST_GAP = 0.1  # In seconds. Timestamps are rounded, and some containers' wander.
 
 
@@ -31,13 +31,13 @@ def _import_av(what: str) -> Any:
     return av
 
 
-def decode(data: bytes, extension: str, place: str, what: str) -> Samples | None:
+def decode(data: bytes, extension: str, what: str) -> Samples | None:
     """The first audio stream, or None if it has no samples. `what` describes the file, should PyAV be missing."""
     # PyAV discards what a signal's handler raises while it handles an exception of its own, as at each file's end.
-    return keeping_interrupts(lambda: _decode(data, extension, place, what))
+    return keeping_interrupts(lambda: _decode(data, extension, what))
 
 
-def _decode(data: bytes, extension: str, place: str, what: str) -> Samples | None:
+def _decode(data: bytes, extension: str, what: str) -> Samples | None:
     av = _import_av(what)
     try:
         # BytesIO runs no Python code, so no signal handler can raise inside FFmpeg's calls to it.
@@ -46,9 +46,9 @@ def _decode(data: bytes, extension: str, place: str, what: str) -> Samples | Non
             if not streams or streams[0].codec_context is None:
                 raise DataError("the file has no sound that FFmpeg can decode; remove this entry")
             if len(streams) > 1:
-                log.warn(
-                    f"{place}: only the first of {len(streams)} audio streams is read; "
-                    "to get another, use: ffmpeg -i FILE -map 0:a:1 -f wav - |"
+                raise DataError(
+                    f"the file has {len(streams)} audio streams, and all but one would be lost; "
+                    "take out the one that is meant, as with: ffmpeg -i FILE -map 0:a:0 -f wav - |"
                 )
             return concatenate(_pieces(container, streams[0]))
     except av.FFmpegError as error:
@@ -66,12 +66,25 @@ def _pieces(container: Any, stream: Any) -> Iterator[Samples]:
         # Raw samples come in blocks of one size, so FFmpeg calls the last block of a piped file corrupt.
         if packet.is_corrupt and not decoder.name.startswith("pcm_"):
             raise damaged("the audio is truncated or damaged: one of its packets is not whole")
+        if pause := _amr_pause(decoder.name, packet):
+            due = None
+            yield pause
+            continue
         for frame in packet.decode():
             if frame.time is not None:
                 if due is not None and frame.time - due > _LONGEST_GAP:
                     raise damaged(f"the audio is damaged: it has nothing from {due:.2f} s to {frame.time:.2f} s")
                 due = frame.time + frame.samples / frame.sample_rate
             yield make(_samples_of(frame), frame.sample_rate)
+
+
+def _amr_pause(codec: str, packet: Any) -> Samples | None:
+    """20 ms of silence if this is an AMR frame that marks a pause. FFmpeg would refuse it, or leave its time out."""
+    if codec not in _AMR or not packet.size:
+        return None
+    rate, pause_types = _AMR[codec]
+    is_pause = bytes(packet)[0] >> 3 & 15 in pause_types
+    return LossySamples(np.zeros((rate // 50, 1), np.float32), rate) if is_pause else None
 
 
 def _samples_of(frame: Any) -> Any:

@@ -21,11 +21,11 @@ class Link(NamedTuple):
     closed: bool  # Whether each stream has its last page. Some recorders never write one.
 
 
-def _checksum_holds(page: bytes) -> bool:
+def _checksum(page: bytes) -> bytes:
     """Ogg's CRC-32 is zlib's with the bits in the other order, and with no inversion before or after."""
     mirrored = page.translate(_MIRRORED)
     crc = zlib.crc32(mirrored[:22] + bytes(4) + mirrored[26:], 0xFFFFFFFF) ^ 0xFFFFFFFF
-    return crc.to_bytes(4, "big") == mirrored[22:26]
+    return crc.to_bytes(4, "big").translate(_MIRRORED)
 
 
 def _page(data: bytes, at: int) -> tuple[int, int, int, int]:
@@ -37,7 +37,7 @@ def _page(data: bytes, at: int) -> tuple[int, int, int, int]:
     end = table + segments + sum(data[table : table + segments])
     if magic == b"OggS" and end > len(data):
         raise damaged("the audio is truncated: its last Ogg page is not whole")
-    if magic != b"OggS" or not _checksum_holds(data[at:end]):
+    if magic != b"OggS" or _checksum(data[at:end]) != data[at + 22 : at + 26]:
         raise damaged(f"the audio is damaged: the Ogg page at byte {at} fails its checksum")
     return flags, stream, number, end
 
@@ -71,3 +71,16 @@ def links(data: bytes) -> list[Link]:
         found.append(_take_link(data, at))
         at += len(found[-1].data)
     return found
+
+
+def with_first_channels(opus: bytes, count: int) -> bytes:
+    """An Opus file that has a stream for each channel, with a header that lists only the first channels.
+
+    The header is alone on the first page. It has the number of channels at byte 9, and ends with the stream of each
+    from byte 21 on. RFC 7845 allows streams that no channel uses.
+    """
+    end = _page(opus, 0)[3]
+    old = opus[_PAGE.size + 1 : end]
+    header = old[:9] + bytes([count]) + old[10 : 21 + count]
+    page = opus[: _PAGE.size] + bytes([len(header)]) + header
+    return page[:22] + _checksum(page) + page[26:] + opus[end:]

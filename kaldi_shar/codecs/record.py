@@ -16,6 +16,7 @@ class Timing(NamedTuple):
     frame_shift: float | None = None
     sampling_rate: int | None = None
     snipped_frames: int = 0  # How many frames, at most, the array lacks because its edges were snipped.
+    feature_type: str | None = None  # Lhotse's name for features that are still as they were computed.
 
 
 class Record:

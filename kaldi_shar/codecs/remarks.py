@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from kaldi_shar.codecs.audio_formats import MOST_FLAC_CHANNELS
 from kaldi_shar.codecs.record import Encoded, Form
+from kaldi_shar.errors import UsageError
 from kaldi_shar.support import log
 
 
@@ -18,8 +19,8 @@ def with_remarks(audio: Encoded, form: Form) -> Encoded:
             advice = f"FLAC cannot hold their rate, or over {MOST_FLAC_CHANNELS} channels; name wav for all"
         remarks.append(f"are stored as {audio.extension}, which loaders that expect flac may drop, since {advice}")
     if form.sampling_rate not in (None, audio.info.rate):
-        remarks.append(
-            f"are not at {form.sampling_rate} Hz, since sampling-rate= only declares the rate of features; "
+        raise UsageError(
+            f"the audio is at {audio.info.rate} Hz, and sampling-rate= only declares the rate of features; "
             f"to change the audio, put resample={form.sampling_rate} in the rspecifier"
         )
     return audio._replace(remarks=tuple(remarks)) if remarks else audio

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
 from typing import Any
 
 from kaldi_shar.codecs import audio, audio_formats, riff
@@ -58,13 +57,18 @@ class _Wave(Kind):
     encodings = ("audio",)
 
     def check(self, value: Any) -> Samples:
+        if isinstance(value, Samples):  # Ours, whose scale is not in doubt.
+            _check_axes(*value.info[1:])
+            return value
         if not isinstance(value, values.Wave):
             raise ValueTypeError(f"audio is a Wave, not a {type(value).__name__}; use Wave(data, sample_freq)")
-        channels, samples = value.data.shape
-        if channels > max(samples, 64) and samples:
-            raise ValueTypeError(f"a wave is channels by samples, and this has {channels} channels; transpose it")
+        _check_axes(*value.data.shape)
         if _looks_normalized(value.data):
-            _warn_of_scale()
+            raise DataError(
+                "the Wave's samples all lie within ±1 or so, which is silence where full scale is 32768; if they came "
+                "from soundfile, torchaudio or Lhotse, write Wave(data * 32768, sample_freq), and if they are meant "
+                "to be that faint, round them"
+            )
         return Samples(value.normalized().T, value.sample_freq)
 
     def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
@@ -160,17 +164,14 @@ class _Wave(Kind):
         return self.encode(record.key, samples, form)
 
 
+def _check_axes(channels: int, samples: int) -> None:
+    if channels > max(samples, 64) and samples:
+        raise ValueTypeError(f"a wave is channels by samples, and this has {channels} channels; transpose it")
+
+
 def _looks_normalized(data: Any) -> bool:
-    """Whether all samples lie within ±1. Whole numbers there are silence or dither, which 16 bits keep."""
-    return bool(data.size and data.max() <= 1 and data.min() >= -1 and (data != data.round()).any())
-
-
-@cache  # Once in a process.
-def _warn_of_scale() -> None:
-    log.warn(
-        "a Wave's samples all lie within ±1, which is near silence on its scale, where full scale is 32768; "
-        "if they came from soundfile, torchaudio or Lhotse, write Wave(data * 32768, sample_freq)"
-    )
+    """Whether all samples lie within ±1, or overshoot a little. Whole numbers there are silence or dither."""
+    return bool(data.size and data.max() < 2 and data.min() > -2 and (data != data.round()).any())
 
 
 def _plain_wave(record: Record, form: Form) -> Encoded | None:

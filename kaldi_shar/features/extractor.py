@@ -42,7 +42,7 @@ class Extractor:
     def compute(self, channels: NDArray[Any], rate: int, key: str, full_scale: float = 32768) -> NDArray[Any]:
         """The features of a channels-by-samples array. `key` seeds the dither."""
         options = self.options
-        signal = self._at_our_rate(self._channel_of(channels, key), rate)
+        signal = self._at_our_rate(self._channel_of(channels), rate)
         scale = (1 if options.preset == "lhotse" else 32768) / full_scale
         features = np.empty((framing.count_frames(len(signal), options), self.dim), np.float32)
         dither = framing.Dither(key, options.dither) if options.dither else None
@@ -56,13 +56,15 @@ class Extractor:
             features -= features.mean(axis=0, dtype=np.float64).astype(np.float32)
         return features
 
-    def _channel_of(self, channels: NDArray[Any], key: str) -> Any:
+    def _channel_of(self, channels: NDArray[Any]) -> Any:
         chosen, count = self.options.channel, len(channels)
         if chosen >= count:
             raise DataError(f"the audio has {count} channel(s) and so no channel {chosen}; count --channel from 0")
         if chosen < 0 and count > 1:
-            place = f"key {key}: " if key else ""
-            log.warn(f"{place}the audio has {count} channels and only the first is used; choose one with --channel")
+            raise DataError(
+                f"the audio has {count} channels, and all but one would be lost; choose one with --channel "
+                "(channel= in Python), or add channel=mix to the rspecifier"
+            )
         return channels[max(chosen, 0)]
 
     def _at_our_rate(self, samples: NDArray[Any], rate: int) -> NDArray[Any] | Resampled:
@@ -139,7 +141,7 @@ def _bands(filters: NDArray[Any]) -> list[tuple[slice, slice, NDArray[Any]]]:
     for first in range(0, filters.shape[1], _BINS_PER_PRODUCT):
         mel_bins = slice(first, first + _BINS_PER_PRODUCT)
         covered = np.flatnonzero(filters[:, mel_bins].any(axis=1))
-        fft_bins = slice(covered[0], covered[-1] + 1)
+        fft_bins = slice(covered[0], covered[-1] + 1) if len(covered) else slice(1)
         bands.append((fft_bins, mel_bins, filters[fft_bins, mel_bins].copy()))
     return bands
 
@@ -176,7 +178,8 @@ def _floored_log(values: NDArray[Any], floor: float = _EPSILON) -> NDArray[Any]:
 def _log_filters(filters: NDArray[Any]) -> None:
     for number, weights in enumerate(filters.T):
         covered = np.flatnonzero(weights)
-        log.info(f"mel bin {number} starts at FFT bin {covered[0]}, with the weights {_listed(weights[covered])}")
+        if len(covered):
+            log.info(f"mel bin {number} starts at FFT bin {covered[0]}, with the weights {_listed(weights[covered])}")
 
 
 def _listed(values: NDArray[Any]) -> str:

@@ -28,7 +28,9 @@ def count_frames(num_samples: int, options: Options) -> int:
 def frame_blocks(signal: NDArray[Any] | Resampled, scale: float, options: Options) -> Iterator[NDArray[Any]]:
     """The frames of `signal * scale`, about a thousand at a time, as the rows of new float32 arrays."""
     size, shift = options.window_size, options.window_shift
-    origin = 0 if options.snip_edges else shift // 2 - size // 2
+    # The two round differently where the shift is odd and the size is even, as at 44.1 kHz.
+    overhang = (size - shift) // 2 if options.preset == "lhotse" else size // 2 - shift // 2
+    origin = 0 if options.snip_edges else -overhang
     total = count_frames(len(signal), options)
     step = max(1, _BLOCK_SAMPLES // max(options.fft_size, shift))
     for first in range(0, total, step):

@@ -72,7 +72,7 @@ def mel_filters(options: Options) -> NDArray[Any]:
     bin_width = np.float32(options.sample_frequency / options.fft_size)
     mels = _to_mel(bin_width * np.arange(fft_bins, dtype=np.float32))[:, None]
     filters: NDArray[Any] = np.minimum((mels - left) / (centre - left), (right - mels) / (right - centre)).clip(0)
-    if not filters.any(axis=0).all():
+    if options.preset != "lhotse" and not filters.any(axis=0).all():  # Lhotse gives such a bin the least energy.
         raise UsageError(
             f"some of the {count} mel bins are too narrow to hold an FFT bin; "
             "lower --num-mel-bins, or raise --frame-length or --low-freq"

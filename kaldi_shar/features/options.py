@@ -60,6 +60,13 @@ class Options(NamedTuple):
     def fft_size(self) -> int:
         return 1 << (self.window_size - 1).bit_length() if self.round_to_power_of_two else self.window_size
 
+    @property
+    def lhotse_type(self) -> str | None:
+        """Lhotse's name for such features. It mixes those of the type kaldi-fbank as logarithms of energies."""
+        if self.feature_type == "fbank" and self.use_log_fbank and not self.subtract_mean:
+            return "kaldi-fbank"
+        return "kaldi-mfcc" if self.feature_type == "mfcc" else None
+
     def _samples_in(self, milliseconds: float) -> int:
         # Kaldi holds its options in float32, and that decides which way a size is rounded.
         return int(self.sample_frequency * 0.001 * to_float32(milliseconds))

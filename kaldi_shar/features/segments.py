@@ -15,6 +15,10 @@ _TIME = re.compile(r"[-+]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]+)?")
 _CHANNEL = re.compile(r"\+?[0-9]{1,9}")
 
 
+class TooShort(DataError):
+    """A segment is under the least length that was asked for."""
+
+
 class Segment(NamedTuple):
     key: str
     recording: str
@@ -54,7 +58,7 @@ def sample_range(
         raise DataError(f"it ends at {segment.end:g} s, but {segment.recording} lasts {length:g} s; mend the times")
     end = length if segment.end == TO_THE_END else min(segment.end, length)
     if end - segment.start < _float32(min_length):
-        raise DataError(f"it lasts only {end - segment.start:g} s; lower --min-segment-length to keep it")
+        raise TooShort(f"it lasts only {end - segment.start:g} s; lower --min-segment-length to keep it")
     return min(sample_at(segment.start, rate), samples), min(sample_at(end, rate), samples)
 
 
@@ -75,7 +79,7 @@ def frame_range(
         raise DataError(f"it ends at frame {last}, but {segment.recording} has {frames}; see --max-overshoot")
     last = min(last, frames)
     if last - first <= max(0, frame_at(_float32(min_length))):
-        raise DataError(f"it has only {max(last - first, 0)} frames; see --min-segment-length")
+        raise TooShort(f"it has only {max(last - first, 0)} frames; see --min-segment-length")
     return first, last
 
 

@@ -60,7 +60,10 @@ def _not_a_key(start: bytes) -> DataError:
     if start.startswith(b"\x1f\x8b"):
         return DataError("this is gzipped; read it as 'ark:gunzip -c FILE |'")
     if start.startswith(_BINARY_STARTS):
-        return DataError("an object stands where a key should; if the file is one object, read it without ark:")
+        return DataError(
+            "an object stands where a key should, so this is one object and not a table; "
+            "give just the file's name to matrix-dim, copy-matrix, copy-vector or wav-copy"
+        )
     return DataError(f"{start[-24:]!r} stands where a key should; the archive is damaged, or of another type")
 
 

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
@@ -19,7 +19,6 @@ from kaldi_shar.model import manifests
 from kaldi_shar.model.common_names import under_both_names, with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
-from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.resuming import has_receipts
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
@@ -67,18 +66,21 @@ def labels_of(item: EncodedItem) -> dict[str, Any]:
     return {field: value for field, value in labels.items() if value is not None}
 
 
-def has_own_times(supervision: Manifest, cut: Manifest) -> bool:
-    """Whether a supervision covers another span than its cut does."""
-    return bool(supervision["start"] or abs(supervision["duration"] - cut["duration"]) > 1e-3)
+def other_values(
+    custom: Mapping[str, Any], labels: Mapping[str, Any], is_taken: Callable[[str], object]
+) -> dict[str, Any]:
+    """The small values in `custom` that `labels` do not repeat, under names that `labels` and `is_taken` leave free.
 
-
-def other_values(custom: Mapping[str, Any], labels: Mapping[str, Any]) -> dict[str, Any]:
-    """The small values in `custom` that `labels` do not repeat. One with a label's name becomes NAME_column."""
-    return {
-        f"{name}_column" if name in labels else name: value
-        for name, value in custom.items()
-        if name != manifests.UNCLIPPED and value != labels.get(name) and not manifests.type_of(value)
-    }
+    A name that is taken gets the ending _column, as often as it takes for no two values to share one.
+    """
+    values = {}
+    for name, value in custom.items():
+        if name != manifests.UNCLIPPED and value != labels.get(name) and not manifests.type_of(value):
+            column = name
+            while column in labels or is_taken(column) or column in values or (column != name and column in custom):
+                column += "_column"
+            values[column] = value
+    return values
 
 
 def _lines_of(receipt: Receipt) -> Iterator[list[bytes]]:

@@ -175,6 +175,7 @@ class _ListedFiles(TableSink):
             raise error._at(place(self._name, item.key, number)) from None
 
     def commit(self) -> None:
+        self.dropped = self._skips.count
         self._skips.report()
 
     def abort(self) -> None:

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from kaldi_shar.codecs import compressed, npy, riff
 from kaldi_shar.codecs.arrays import ARRAY, DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX, VECTOR
+from kaldi_shar.codecs.audio_samples import FloatSamples
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import AudioInfo
@@ -73,11 +74,14 @@ def encode(key: str, value: Any, style: Style) -> Parts:
     )
 
 
-def for_shards(value: Any) -> tuple[Kind, Any]:
+def for_shards(value: Any, style: Style) -> tuple[Kind, Any]:
     """The kind of table that holds this value, and the value as that kind takes it."""
     if isinstance(value, (tuple, list)):
         rate, samples = _as_audio(value)
-        return WAVE, Wave(_on_kaldis_scale(samples).T, rate)
+        wave = Wave(_on_kaldis_scale(samples).T, rate)
+        if samples.dtype in (np.int16, np.uint8) and not (style.function or "").startswith("soundfile"):
+            return WAVE, wave
+        return WAVE, FloatSamples(wave.normalized().T, rate)  # An archive would give these back as floats.
     array = np.asarray(value)
     if array.ndim == 1 and array.dtype.kind in "iu":
         return INT_ARRAY, array

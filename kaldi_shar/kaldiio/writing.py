@@ -30,7 +30,7 @@ from kaldi_shar.specifier import Specifier, is_specifier
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.output import open_output
 from kaldi_shar.support import settings
-from kaldi_shar.support.closing import Closing, Kept, Writer, keep_unclosed, recoverable
+from kaldi_shar.support.closing import Kept, Publishing, Writer, keep_unclosed, recoverable
 
 
 def _entry(name: str, key: str, value: Any, style: Style, longest_key: int) -> Parts:
@@ -42,7 +42,7 @@ def _entry(name: str, key: str, value: Any, style: Style, longest_key: int) -> P
         raise recoverable(error._at(place(name, str(key)))) from None
 
 
-class _Archive(Closing):
+class _Archive(Publishing):
     """An ark, and perhaps its scp, with kaldiio's bytes."""
 
     def __init__(self, spec: Specifier, style: Style) -> None:
@@ -62,16 +62,16 @@ class _Archive(Closing):
         self._sink.abort()
 
 
-class _Shards(Closing):
+class _Shards(Publishing):
     """A field of `shar:`, `tar:` or another container. The first value decides its type."""
 
     def __init__(self, spec: Specifier, style: Style) -> None:
-        self._name, self._method = spec.source, style.method or 0
+        self._name, self._style, self._method = spec.source, style, style.method or 0
         self._writer: RecordWriter | None = None
 
     def write(self, key: str, value: Any) -> None:
         try:
-            kind, value = for_shards(value)
+            kind, value = for_shards(value, self._style)
             self._writer = self._writer or RecordWriter(self._name, kind, self._method)
             item = self._writer.encode(key, value)
         except KaldiSharError as error:
@@ -103,7 +103,7 @@ def _uncaught_exception() -> object:
     return None if hasattr(sys, "ps1") else getattr(sys, "last_value", None)
 
 
-def _publish_unclosed(earlier_exception: object, name: str, table: Closing) -> None:
+def _publish_unclosed(earlier_exception: object, name: str, table: Publishing) -> None:
     """kaldiio writes in place, so its programs often leave a writer unclosed. Only a crashed one is not trusted."""
     if _uncaught_exception() in (earlier_exception, None):
         table.close()

@@ -96,9 +96,12 @@ class CutEditor:
         else:
             fits = not before or abs(duration - before) <= TIME_SLACK
         if not fits:
+            other = (
+                "write the features again with the right frame-shift=" if features else "check that it is this key's"
+            )
             raise DataError(
-                f"the audio lasts {duration:g} s but the cut lasts {before:g} s; add it under another field=, "
-                "or write the features again with the right frame-shift="
+                f"the audio lasts {duration:g} s but the cut lasts {before:g} s; "
+                f"add it under another field=, or {other}"
             )
         if len(manifests.channels_of(cut.get("channel", 0))) != info.channels:
             cut["type"] = "MonoCut" if info.channels == 1 else "MultiCut"
@@ -131,7 +134,7 @@ class CutEditor:
         cut, shift = self.cut, self._given.frame_shift or known.frame_shift or timing.DEFAULT_SHIFT
         rate = self._rate_of_features(shift, known)
         manifest = manifests.features(shape, timing.hop(shift, rate), rate, self.recording_id, cut.get("channel", 0))
-        manifest["start"] = cut.get("start", 0)
+        manifest |= {"type": known.feature_type or manifest["type"], "start": cut.get("start", 0)}
         if not cut["duration"]:
             timing.set_duration(cut, manifest["duration"])
             return manifest

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from kaldi_shar.codecs.audio_changes import AudioChange, changed_info
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.model import manifests, slicing, timing
+from kaldi_shar.model.dependence import NEVER, Change, by_manifest
 from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.model.side_tables import SEGMENT_START
 
@@ -38,9 +39,8 @@ def changed_cut(line: Manifest, stored: Mapping[str, Manifest], change: AudioCha
     if not is_faster_or_slower and "recording" not in audio:
         return ChangedCut(cut, audio, set())
 
-    # Features come from the samples, so any change makes them stale. Other frames only follow the time.
-    stale_types = ("features", "temporal") if is_faster_or_slower else ("features",)
-    stale_fields = {field for field in described if types[field] in stale_types}
+    extent = Change.TIMES if is_faster_or_slower else Change.SAMPLES
+    stale_fields = {field for field, manifest in described.items() if (by_manifest(manifest) or NEVER) <= extent}
     timing.unclip(cut)
     for field in stale_fields:
         manifests.set_entry(cut, field, None)

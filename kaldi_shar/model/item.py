@@ -69,7 +69,8 @@ class Item(NamedTuple):
         shift, rate = manifest.get("frame_shift"), manifest.get("sampling_rate")
         if not isinstance(shift, float) or not shift > 0 or manifest.get("temporal_dim"):
             return None
-        return Timing(shift, rate if isinstance(rate, int) and rate > 0 else None)
+        feature_type = manifest.get("type") if manifest.get("type") in manifests.COMPUTED_TYPES else None
+        return Timing(shift, rate if isinstance(rate, int) and rate > 0 else None, feature_type=feature_type)
 
     def line(self) -> Manifest:
         """A copy of the cut that lists the fields stored beside it, and that may be edited."""

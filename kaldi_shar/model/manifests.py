@@ -15,6 +15,7 @@ MAIN_FIELDS = ("recording", "features")  # A cut's line has these at its top, an
 SUPERVISION_FIELDS = ("text", "speaker", "language", "gender")
 SUPERVISIONS = "supervisions"  # As a field: all of a cut's supervisions, with their times.
 UNCLIPPED = "unclipped_duration"  # In `custom`: the duration before the cut was shortened to fit its features.
+COMPUTED_TYPES = ("kaldi-fbank", "kaldi-mfcc")  # Of features that we compute. Those of a table are just "kaldi".
 IN_SHARD = {"storage_type": "shar", "storage_path": "", "storage_key": ""}
 MALFORMED = (KaldiSharError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
 
@@ -128,6 +129,11 @@ def is_stub(manifest: Manifest) -> bool:
     if "sources" in manifest:
         return any(source.get("type") in ("shar", "shar_ptr") for source in manifest["sources"])
     return str(manifest.get("array", manifest).get("storage_type")).startswith("shar")
+
+
+def has_kaldi_frames(features: Manifest) -> bool:
+    """Whether features may be a few frames off their cut, and still belong to it whole, as Kaldi's do."""
+    return features.get("type") == "kaldi" or (features.get("type") in COMPUTED_TYPES and is_stub(features))
 
 
 def stub(value: Any) -> Any:

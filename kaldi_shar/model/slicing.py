@@ -40,7 +40,7 @@ def _is_timed_by_features(cut: Manifest, seconds_beyond: float) -> bool:
     """Whether we took the cut's duration from its features, and the audio that came later has their snipped edges."""
     features = cut.get("features") or {}
     return bool(
-        features.get("type") == "kaldi"
+        manifests.has_kaldi_frames(features)
         and features.get("duration") == cut["duration"]
         and seconds_beyond <= (FRAME_SLACK + 0.5) * features["frame_shift"]
     )
@@ -68,7 +68,7 @@ def from_shard(cut: Manifest, field: str, manifest: Manifest, record: Record) ->
         return record
     span = frame_span(cut, manifest)
     # What came from a Kaldi table may have a few frames more than Lhotse expects, and goes back with all of them.
-    most = span.stop + (FRAME_SLACK if manifest.get("type", "kaldi") == "kaldi" else 0)
+    most = span.stop + (FRAME_SLACK if "type" not in manifest or manifests.has_kaldi_frames(manifest) else 0)
     if not span.start and manifests.shape_of(manifest)[0] <= most:
         return record
     shape = ARRAY.describe(record).shape  # Lhotse leaves the length from before a cut was trimmed in the manifest.

@@ -13,7 +13,6 @@ from kaldi_shar.errors import DataError
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.model.timing import MOST_SECONDS
-from kaldi_shar.support import log
 from kaldi_shar.support.lazy import import_extra, np
 
 COMPOSITE = ("MixedCut", "PaddingCut")
@@ -74,15 +73,9 @@ def _flattened(cut: Any, line: Manifest) -> Manifest:
 def _custom(line: Manifest) -> dict[str, Any]:
     """A mixed cut shows the values of its tracks. Those of a padding track only say how to pad."""
     custom: dict[str, Any] = {}
-    unclear = set()
     for track in line.get("tracks", ()):
-        for name, value in _custom(track["cut"]).items() if track.get("type") != "PaddingCut" else ():
-            if name in custom and manifests.type_of(value) in ("array", "temporal"):
-                unclear.add(name)
-            custom.setdefault(name, value)
-    for name in sorted(unclear):
-        log.warn(f"key {line['id']}: {name} is left out, since several tracks have one and arrays cannot be mixed")
-        del custom[name]
+        if track.get("type") != "PaddingCut":
+            custom = _custom(track["cut"]) | custom
     return custom | (line.get("custom") or {})
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from functools import lru_cache
 
 from kaldi_shar.errors import UsageError
-from kaldi_shar.model.manifests import UNCLIPPED, Manifest, set_entry
+from kaldi_shar.model.manifests import UNCLIPPED, Manifest, has_kaldi_frames, set_entry
 from kaldi_shar.support import log
 
 FRAME_SLACK = 3  # Kaldi's features with snipped edges are up to this many frames short.
@@ -14,6 +15,9 @@ DEFAULT_SHIFT = 0.01
 MOST_SECONDS = 1e12  # A time beyond this is a mistake, and would overflow as a count of samples.
 SAME_TIME = 1e-6
 _USUAL_RATES = (16000, 22050, 44100, 48000)
+_USUAL_SHIFTS = (DEFAULT_SHIFT, 0.02, 0.03, 0.04, 0.0125, 0.005, 0.008, 0.016, 0.025, 0.08)
+
+Lengths = Sequence[tuple[int, float]]  # For some items, the frames of an array and the seconds of the item.
 
 
 def samples_in(duration: float, rate: int) -> int:
@@ -53,6 +57,22 @@ def rate_for(frame_shift: float) -> int:
     return next((rate for rate in _USUAL_RATES if is_whole_hop(frame_shift, rate)), _USUAL_RATES[0])
 
 
+def frames_fit(lengths: Lengths, shift: float) -> bool:
+    """Whether the frames last the seconds. Snipped edges cost some 30 ms, and hops of whole samples drift a little."""
+    return all(abs(frames - seconds / shift) <= 1.5 + 0.03 / shift + 0.003 * frames for frames, seconds in lengths)
+
+
+def usual_shift_of(lengths: Lengths) -> float | None:
+    """The usual frame shift at which each number of frames lasts its seconds, if there is one."""
+    return next((shift for shift in _USUAL_SHIFTS if frames_fit(lengths, shift)), None)
+
+
+def are_proportional(lengths: Lengths) -> bool:
+    """Whether one frame shift, usual or not, makes each number of frames last its seconds."""
+    frames, seconds = max(lengths)
+    return frames > 0 and seconds > 0 and frames_fit(lengths, seconds / frames)
+
+
 def warn_of_lost_shift(field: str, frame_shift: float | None, remedy: str) -> None:
     """Call this where an array is stored without its frame shift. Readers then assume the usual one."""
     if frame_shift and abs(frame_shift - DEFAULT_SHIFT) > DEFAULT_SHIFT / 100:  # Whole-sample hops differ a little.
@@ -72,10 +92,15 @@ def full_duration(item: Manifest) -> float:
     return before if before - duration <= usual_clip or _ends_with_features(item, before) else duration
 
 
+def has_own_times(supervision: Manifest, cut: Manifest) -> bool:
+    """Whether a supervision covers another span than its cut does."""
+    return bool(supervision["start"] or abs(supervision["duration"] - cut["duration"]) > 1e-3)
+
+
 def _ends_with_features(cut: Manifest, before: float) -> bool:
     """Whether the cut is still just as long as the features that we clipped it to, with the audio to go back to."""
     features, recording = cut.get("features") or {}, cut.get("recording")
-    if features.get("type") != "kaldi" or (recording and recording["duration"] < before - SAME_TIME):
+    if not has_kaldi_frames(features) or (recording and recording["duration"] < before - SAME_TIME):
         return False
     return bool(abs(features["num_frames"] * frame_shift_of(features) - cut["duration"]) < SAME_TIME)
 

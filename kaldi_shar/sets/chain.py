@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from array import array
+from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property, partial
 from itertools import chain, groupby
 
 from kaldi_shar.codecs.record import place
-from kaldi_shar.errors import DataError
+from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SideTables, merged
 from kaldi_shar.sets.keys import Seen
@@ -17,11 +18,12 @@ from kaldi_shar.sets.table import repeated_key
 
 
 class Chain(Source):
-    """Sources one after the other. With `unique`, reading in order refuses a key that comes again."""
+    """Sources one after the other. With `unique`, a key that two of them have is an error."""
 
     def __init__(self, name: str, parts: Sequence[Source], unique: bool) -> None:
         super().__init__(name, min((part.skips for part in parts), key=lambda skips: skips.permissive))
-        self.parts, self._unique = parts, unique
+        self.parts = parts
+        self._may_repeat = unique  # Until all the keys have been compared.
         self.seekable = all(part.seekable for part in parts)
         self.has_lines = all(part.has_lines for part in parts)
         self.decodes = any(part.decodes for part in parts)
@@ -37,7 +39,11 @@ class Chain(Source):
         return starts_of(part.count() for part in self.parts)
 
     def shard_sizes(self) -> list[int]:
-        return [size for part in self.parts for size in part.shard_sizes()]
+        """Whoever reads by position counts first, and may then see only some of the keys. So all are compared here."""
+        sizes = [size for part in self.parts for size in part.shard_sizes()]
+        if self._may_repeat:
+            deque(self.keys(), maxlen=0)
+        return sizes
 
     def at(self, position: int, fields: Fields = None) -> Item:
         part, position = locate(self._starts, position)
@@ -45,10 +51,10 @@ class Chain(Source):
 
     def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
         items = (item for part, within in self._split(positions) for _, item in part.read(within, fields))
-        seen = Seen() if self._unique and (positions is None or isinstance(positions, range)) else None
+        seen = Seen() if self._may_repeat and positions is None else None
         for position, item in enumerate(items) if positions is None else zip(positions, items, strict=True):
             if seen is not None and isinstance(item, Item) and not seen.add(item.key):
-                raise repeated_key()._at(place(self.name, item.key))
+                raise _repeated(self.name, item.key)
             yield position, item
 
     def _split(self, positions: Positions) -> Iterator[tuple[Source, Positions]]:
@@ -65,7 +71,7 @@ class Chain(Source):
 
     def _only(self, key: str, found: Collection[object]) -> None:
         if len(found) > 1:
-            raise repeated_key()._at(place(self.name, key))
+            raise _repeated(self.name, key)
 
     def position(self, key: str) -> int | None:
         within = (part.position(key) for part in self.parts)
@@ -79,10 +85,15 @@ class Chain(Source):
         return found[0] if found else None
 
     def keys(self) -> Iterator[str | None]:
-        return chain.from_iterable([part.keys() for part in self.parts])
+        keys = chain.from_iterable([part.keys() for part in self.parts])
+        return self._compared(keys) if self._may_repeat else keys
+
+    def _compared(self, keys: Iterable[str | None]) -> Iterator[str | None]:
+        yield from _distinct(self.name, keys)
+        self._may_repeat = False
 
     def estimate(self, done: int) -> int | None:
-        return None if self.schema is None else self.count()  # Counting tars would take a pass over them.
+        return None if self.schema is None else self._starts[-1]  # Counting tars would take a pass over them.
 
     def shared_inputs(self) -> Sequence[int] | None:
         inputs = array("q")
@@ -106,14 +117,23 @@ class Chain(Source):
             part.close()
 
 
-def chained(name: str, parts: Sequence[Source]) -> Source:
-    """Sources one after the other. With tars among them, a repeated key is refused, as it may be half a sample."""
-    return parts[0] if len(parts) == 1 else Chain(name, parts, unique=any(part.schema is None for part in parts))
+def chained(name: str, parts: Sequence[Source], unique: bool = True) -> Source:
+    """Sources one after the other. Without `unique`, the caller must see to it that no key comes twice."""
+    return parts[0] if len(parts) == 1 else Chain(name, parts, unique)
+
+
+def _repeated(name: str, key: str) -> KaldiSharError:
+    remedy = "or keep the sources apart with prefix=, as in: shar-copy shar:A shar,prefix=b-:B shar:BOTH"
+    return DataError(f"{repeated_key()}, {remedy}")._at(place(name, key))
+
+
+def _distinct(name: str, keys: Iterable[str | None]) -> Iterator[str | None]:
+    seen = Seen()
+    for key in keys:
+        if key is not None and not seen.add(key):
+            raise _repeated(name, key)
+        yield key
 
 
 def check_unique(source: Source) -> None:
-    seen = Seen()
-    for key in source.keys():  # noqa: SIM118
-        if key is not None and not seen.add(key):
-            remedy = "or keep the sources apart with prefix=, as in shar,prefix=b-:DIR"
-            raise DataError(f"{repeated_key()}, {remedy}")._at(place(source.name, key))
+    deque(_distinct(source.name, source.keys()), maxlen=0)

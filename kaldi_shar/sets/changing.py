@@ -7,7 +7,6 @@ from functools import partial
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.audio_changes import AudioChange, ChangedAudio, changed_info
 from kaldi_shar.codecs.decoding import decode_field
 from kaldi_shar.codecs.extensions import encoding_of, is_video
@@ -17,10 +16,12 @@ from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import UsageError
 from kaldi_shar.model import lhotse_storage, manifests, timing
 from kaldi_shar.model.changed_cut import ChangedCut, changed_cut, speed_prefix, supervision_at_speed
-from kaldi_shar.model.common_names import CUT_MEMBER, cut_in_members, member_name
+from kaldi_shar.model.common_names import CUT_MEMBER, cut_in_members, is_wanted_member, member_name
+from kaldi_shar.model.dependence import Change
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, Manifest
 from kaldi_shar.model.side_tables import SideTables, at_another_speed
+from kaldi_shar.sets.dependents import Dependents
 from kaldi_shar.sets.renaming import prefixed
 from kaldi_shar.sets.source import Fields, Source, peek_items
 from kaldi_shar.sets.views import Mapped
@@ -42,13 +43,17 @@ class _AudioView(Mapped):
         self.decodes = True
         self._change, self._prefix = change, speed_prefix(change.speed)
         self._warned: set[str] = set()
-        self._stale = {"features"} if self._prefix else set()  # The fields that every item loses.
+        self._extent = Change.TIMES if self._prefix else Change.SAMPLES
+        self._dependents = Dependents(whole)
+        self._at_risk = {"features", *self._dependents.surveyed(self._extent)}
+        self._stale = set(self._at_risk) if self._prefix else set()  # The fields that every item loses.
         if whole.schema is not None:
             self._survey([field for field, holds in whole.schema.items() if holds == "payload"])
+            self.withheld = self._stale
             self.schema = {field: holds for field, holds in whole.schema.items() if field not in self._stale}
 
     def _survey(self, payloads: list[str]) -> None:
-        """Learn from the first item whether there is audio and which arrays have frames, since a schema cannot say."""
+        """Learn from the first item whether there is audio and whether it changes, since a schema cannot say."""
         if payloads == ["recording"] or not self.seekable:
             return
         item = next(peek_items(self.whole.read(range(min(self.count(), 1)))), None)
@@ -60,7 +65,8 @@ class _AudioView(Mapped):
             raise UsageError(f"{self.name} has no audio for resample=, channel= or speed= to change; drop the option")
         if item.cut:  # With no channel=, which this one item might lack under the p option.
             with manifests.checking(item.place):
-                self._stale |= changed_cut(item.cut, item.manifests, self._change._replace(channel=None)).stale_fields
+                if "recording" in changed_cut(item.cut, item.manifests, self._change._replace(channel=None)).audio:
+                    self._stale |= self._dependents.made_false(item, self._extent)
 
     def state(self) -> str:
         return f"{self.whole.state()} {tuple(self._change)}"
@@ -76,17 +82,19 @@ class _AudioView(Mapped):
 
     def needed(self, fields: Fields) -> Fields:
         """Read the recording with the features: they go stale only if the change alters that recording."""
-        if fields is not None and "features" in fields and "recording" in (self.schema or ()):
-            return {*fields, "recording"}
-        return fields
+        if fields is None:
+            return None
+        if self.schema is None:
+            return None if any(is_wanted_member(name, fields) for name in self._at_risk) else fields
+        return {*fields, "recording"} if "recording" in self.schema and self._at_risk.intersection(fields) else fields
 
     def change(self, item: Item, fields: Fields) -> Item:
         with manifests.checking(item.place):
-            item = self._with_cut(item, fields) if item.cut else self._without_cut(item)
+            item = self._with_cut(item, fields) if item.cut else self._without_cut(item, fields)
             records = {
                 field: self._label_at_speed(item, field, record) if self._prefix else record
                 for field, record in item.fields.items()
-                if fields is None or field in fields or item.by_member
+                if fields is None or field in fields or (item.by_member and is_wanted_member(field, fields))
             }
         return item._replace(fields=records)
 
@@ -105,6 +113,8 @@ class _AudioView(Mapped):
         line = item.cut or {}
         changed = changed_cut(line, item.manifests, self._change)
         stale = changed.stale_fields | self._stale
+        if self._prefix or "recording" in changed.audio:
+            stale |= self._dependents.made_false(item, self._extent)
         if "features" in stale:
             timing.unclip(changed.cut)
         present = {field for field in stale if field in item.fields or manifests.entry(line, field) is not None}
@@ -127,39 +137,39 @@ class _AudioView(Mapped):
         stored = {field: manifest for field, manifest in item.manifests.items() if field not in gone}
         return item._replace(fields=records, cut=changed.cut, manifests=stored)
 
-    def _without_cut(self, item: Item) -> Item:
+    def _without_cut(self, item: Item, fields: Fields) -> Item:
         """A table's value, or the members of a tar. One of those may hold a cut, which says what the others are."""
         line = cut_in_members(item)
         changed = changed_cut(line, {}, self._change) if line else None
         stale = self._stale | (changed.stale_fields if changed else set())
+        if len(item.fields) > 1 or self._prefix:
+            dependent = self._dependents.made_false(item, self._extent)
+            stale |= dependent if dependent and self._alters_audio(item) else set()
         records, lost = {}, []
         for field, record in item.fields.items():
             name = _member_stem(item, field)
             if _is_audio(record):
                 change = changed.audio.get(name or "recording") if changed else self._change
                 records[field] = _changed_field(item, field, change) if change else record
-            elif name in stale:
+            elif name in stale or field in stale:
                 lost.append(field)
             elif changed and field == CUT_MEMBER:
                 records[field] = _with_value(record, changed.cut)
             else:
-                self._check_unchanged(item, field, is_described=bool(changed))
+                _check_has_no_sound(item, field)
                 records[field] = record
-        self._warn_of_losses(changed, lost)
+        self._warn_of_losses(changed, [field for field in lost if fields is None or is_wanted_member(field, fields)])
         if changed and changed.lost_supervisions:
             _renew_labels(records, changed.cut)
         return item._replace(fields=records)
 
-    def _check_unchanged(self, item: Item, field: str, is_described: bool) -> None:
-        """Refuse a gzipped or video member, whose audio would not change, and warn of arrays that may have frames."""
-        record = item.fields[field]
-        is_zipped = record.suffix.endswith(".gz") and encoding_of(record.suffix.removesuffix(".gz")) == "audio"
-        if is_zipped or (is_video(record.suffix) and not any(map(_is_audio, item.fields.values()))):
-            raise UsageError(
-                f"the sound in {field} cannot be changed where it is; take it out with wav-copy, and change the copy"
-            )
-        if self._prefix and not is_described and (isinstance(kind_of(record), Array) or is_video(record.suffix)):
-            self._warn(f"{field} stays as it is, since nothing says that it has frames; if it has, compute it anew")
+    def _alters_audio(self, item: Item) -> bool:
+        infos = (WAVE.describe(record) for record in item.fields.values() if _is_audio(record))
+        return bool(self._prefix) or any(
+            info != changed_info(info, self._change._replace(channel=None))
+            or (info.channels > 1 and self._change.channel is not None)
+            for info in infos
+        )
 
     def _label_at_speed(self, item: Item, field: str, record: Record) -> Record:
         """A speaker or supervisions that are stored as a field follow those in the cut."""
@@ -170,6 +180,16 @@ class _AudioView(Mapped):
         if name == SUPERVISIONS:
             return _with_value(record, [supervision_at_speed(one, self._change.speed or 1) for one in value])
         return _with_value(record, f"{self._prefix}{value}") if isinstance(value, str | int) else record
+
+
+def _check_has_no_sound(item: Item, field: str) -> None:
+    """Refuse a gzipped or video member, whose audio would not change."""
+    record = item.fields[field]
+    is_zipped = record.suffix.endswith(".gz") and encoding_of(record.suffix.removesuffix(".gz")) == "audio"
+    if is_zipped or (is_video(record.suffix) and not any(map(_is_audio, item.fields.values()))):
+        raise UsageError(
+            f"the sound in {field} cannot be changed where it is; take it out with wav-copy, and change the copy"
+        )
 
 
 def _renew_labels(members: dict[str, Record], cut: Manifest) -> None:

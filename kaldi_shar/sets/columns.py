@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter, methodcaller
 from typing import Any
@@ -30,6 +30,11 @@ def _is_small(record: Record) -> bool:
     if isinstance(record, TypedRecord):
         return record.kind.codecs == ("jsonl",)
     return record.is_json or record.encoding in ("json", "text") or record.suffix.endswith(_SMALL_MEMBERS)
+
+
+def small_value(name: str, record: Record) -> Any:
+    """The value of a field of text or JSON. None for audio, an array or other bytes."""
+    return decode_field(name, record) if _is_small(record) else None
 
 
 class Row:
@@ -65,7 +70,7 @@ class Row:
 
     def _field(self, name: str, record: Record) -> Any:
         if name not in self._decoded:
-            value = decode_field(name, record) if _is_small(record) else None
+            value = small_value(name, record)
             if isinstance(value, str) and (record.encoding == "text" or record.suffix.endswith("txt.gz")):
                 value = value.strip(" \t\r\n")
             self._decoded[name] = value
@@ -160,7 +165,7 @@ def _frames_in(cut: Manifest, features: Manifest) -> int:
     if not cut.get("duration"):
         return stored
     span = slicing.frame_span(cut, features)
-    slack = timing.FRAME_SLACK if features.get("type") == "kaldi" else 0
+    slack = timing.FRAME_SLACK if manifests.has_kaldi_frames(features) else 0
     if not span.start and stored <= span.stop + slack:
         return stored
     return len(range(stored)[span.start : span.stop])
@@ -183,33 +188,76 @@ def getter(name: str) -> Callable[[Row], Any]:
     return getattr(Row, name) if name in MEASURES else methodcaller("value", name)
 
 
-def fields_for(source: Source, names: Iterable[str]) -> Fields:
-    """The fields to read for these names. A stream cannot go back for a payload, so a measure needs them all."""
-    roots = {part for name in names for part in (name, name.partition(".")[0])}
+def holder(row: Row, field: str) -> Item | None:
+    """The item, if it stores the field under its own name or its common one."""
+    item = row.item if field in row.item.fields else with_common_names(row.item)
+    return item if field in item.fields else None
+
+
+def has(row: Row, name: str) -> bool:
+    """Whether the item has anything of this name: a small value, audio or an array."""
+    if getter(name)(row) is not None or holder(row, name) is not None:
+        return True
+    manifest = row.item.manifest(name)
+    return manifest is not None and not manifests.is_stub(manifest)
+
+
+def _has_value(row: Row, name: str) -> bool:
+    return getter(name)(row) is not None
+
+
+def fields_for(source: Source, names: Iterable[str], tested: Collection[str] = ()) -> Fields:
+    """The fields to read for the values of `names`, and to tell whether an item `has` those `tested`.
+
+    A stream cannot go back for a payload, so a measure needs them all.
+    """
+    roots = {part for name in (*names, *tested) for part in (name, name.partition(".")[0])}
     if source.schema is None or (not source.seekable and roots.intersection(MEASURES)):
         return None
-    return [field for field, kind in source.schema.items() if kind == "json" and field in roots]
+    return [field for field, kind in source.schema.items() if field in (roots if kind == "json" else tested)]
 
 
 class NameCheck:
-    """Raises UsageError for a name that no item has. Call `see` on rows while any name is `unmet`, then `finish`."""
+    """Raises UsageError for a name that no item has. Call `see` on rows while any name is `unmet`, then `finish`.
 
-    def __init__(self, source: Source, names: Iterable[str], has: Callable[[Row, str], bool] | None = None) -> None:
-        self._source, self._has = source, has or (lambda row, name: getter(name)(row) is not None)
-        self._known = dict.fromkeys(["key", *(name for name, kind in (source.schema or {}).items() if kind == "json")])
-        self.unmet = [name for name in dict.fromkeys(names) if name not in self._known]
+    `names` must be those of small values, and those that are only `tested` may also be audio or arrays.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        names: Collection[str],
+        tested: Collection[str] = (),
+        has_value: Callable[[Row, str], bool] = _has_value,
+    ) -> None:
+        schema = source.schema or {}
+        self._source = source
+        self._tests = {
+            **dict.fromkeys((name for name in tested if name not in schema), has),
+            **dict.fromkeys(names, has_value),
+        }
+        self._known = dict.fromkeys(["key", *(name for name, kind in schema.items() if kind == "json")])
+        self._payloads = {name for name, kind in schema.items() if kind == "payload"}
+        self.unmet = [name for name in self._tests if name not in self._known]
         self._rows = 0
 
     def see(self, row: Row) -> None:
-        self.unmet = [name for name in self.unmet if not self._has(row, name)]
+        self.unmet = [name for name in self.unmet if not self._tests[name](row, name)]
         if self.unmet and self._rows < _ITEMS_FOR_NAMES:
             if not self._rows:
                 with suppress(*manifests.MALFORMED):
                     self._known |= dict.fromkeys(name for name in MEASURES if getter(name)(row) is not None)
             self._known |= dict.fromkeys(name for name, _ in row.values())
+            self._payloads.update(name for name in self.unmet if has(row, name) and not _has_value(row, name))
         self._rows += 1
 
     def finish(self) -> None:
+        if self.unmet and self.unmet[0] in self._payloads:
+            name = self.unmet[0]
+            raise UsageError(
+                f"{name} of {self._source.name} is audio or an array, which has no value to list or compare; "
+                f"ask whether {name} is None, or compute a value from it with shar-map"
+            )
         if self.unmet and self._rows:
             names = log.examples(self._known, len(self._known), most=60)
             raise UsageError(f"no item of {self._source.name} has a value named {self.unmet[0]}; the names are {names}")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -52,7 +53,7 @@ class Computed(View):
     def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
         # Given a list, a format may look the items up, where for a range it would read its shard from the start.
         entries = self.whole.read(positions and list(positions), self._fields)
-        while batch := list(islice(entries, self._batch_size or 1)):
+        while batch := list(islice(entries, min(self._batch_size or 1, sys.maxsize))):
             yield from zip((position for position, _ in batch), self._apply([item for _, item in batch]), strict=True)
 
     def _apply(self, items: Sequence[Item | Fault]) -> Iterator[Item | Fault]:

@@ -122,7 +122,7 @@ def convert(
 
     `plan` is a JSON value of all else that decides the output. With one, finished parts are noted in the sink's work
     folder, and those that an earlier run of the same plan noted there are kept. Each of `expected_fields` that no
-    item turns out to have gets a warning.
+    item turns out to have is an error.
     """
     workers = workers or Workers()
     try:
@@ -143,9 +143,10 @@ def convert(
             raise DataError(f"{source.name} has no item to write; {why}")
         source.skips.report()
         job.tally.report()
-        for name in sorted({*expected_fields} - job.tally.fields_seen):
-            log.warn(f"No item of {source.name} has a field {name}; check the name.")
-        return sink.commit(receipts) or count
+        if unseen := sorted({*expected_fields} - job.tally.fields_seen):
+            raise UsageError(f"no item of {source.name} has a field {unseen[0]}; check the name")
+        committed = sink.commit(receipts)
+        return count if committed is None else committed
     except BaseException:
         sink.abort(keep_work=resuming.has_receipts(sink.work))
         raise

@@ -96,6 +96,7 @@ _COMPARISONS: dict[type, _Operator] = {
     ast.In: _is_in,
     ast.NotIn: lambda part, whole: not _is_in(part, whole),
 }
+_NEGATIONS = (ast.NotEq, ast.NotIn)  # These hold for a missing value, and all other comparisons fail.
 _ARITHMETIC: dict[type, _Operator] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
@@ -156,11 +157,19 @@ class _Pattern:
 
 
 class Expression:
-    """`test(row)` tells whether it holds. `getter(name)` gives the function from a row to the value of a name."""
+    """`test(row)` tells whether it holds. `getter(name)` gives the function from a row to the value of a name.
 
-    def __init__(self, text: str, getter: Callable[[str], Term]) -> None:
-        self.text, self._getter = text, getter
+    `has(row, name)` tells whether a row has anything of that name, which may also be audio or an array.
+
+    Attributes:
+        names: Those whose values it uses.
+        tested: Those of which it only asks whether they are None.
+    """
+
+    def __init__(self, text: str, getter: Callable[[str], Term], has: Callable[[Any, str], bool]) -> None:
+        self.text, self._getter, self._has = text, getter, has
         self.names: list[str] = []
+        self.tested: list[str] = []
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # About '\d' in a pattern, which means what its writer wants.
@@ -169,7 +178,7 @@ class Expression:
             raise error._at(f"where={text:.200}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Expression, (self.text, self._getter)
+        return Expression, (self.text, self._getter, self._has)
 
     def _term(self, node: ast.expr) -> Term:
         match node:
@@ -200,28 +209,35 @@ class Expression:
         return lambda row: _calculate(operation, first(row), second(row))
 
     def _comparison(self, node: ast.Compare) -> Term:
-        first = self._term(node.left)
         match node:
-            case ast.Compare(_, [ast.Is() | ast.IsNot() as operation], [ast.Constant(None)]):
-                wanted = isinstance(operation, ast.Is)
-                return lambda row: (first(row) is None) == wanted
+            case ast.Compare(left, [ast.Is() | ast.IsNot() as operation], [ast.Constant(None)]):
+                is_there, wanted = self._presence(left), isinstance(operation, ast.IsNot)
+                return lambda row: is_there(row) == wanted
+        first = self._term(node.left)
         if any(type(operation) not in _COMPARISONS for operation in node.ops):
             raise UsageError("`is` serves only for NAME is None and NAME is not None; compare with ==")
         if quick := self._between_numbers(node):
             return quick
         pairs = zip(node.ops, node.comparators, strict=True)
-        steps = [(_COMPARISONS[type(operation)], self._term(other)) for operation, other in pairs]
+        steps = [(_COMPARISONS[type(one)], self._term(other), type(one) in _NEGATIONS) for one, other in pairs]
 
         def holds(row: Any) -> bool:
             left = first(row)
-            for compare, term in steps:
+            for compare, term, holds_if_missing in steps:
                 right = term(row)
-                if left is None or right is None or not compare(left, right):
+                if not (holds_if_missing if left is None or right is None else compare(left, right)):
                     return False
                 left = right
             return True
 
         return holds
+
+    def _presence(self, node: ast.expr) -> Term:
+        if isinstance(node, ast.Name):
+            self.tested.append(name := node.id)
+            return lambda row: self._has(row, name)
+        term = self._term(node)
+        return lambda row: term(row) is not None
 
     def _between_numbers(self, node: ast.Compare) -> Term | None:
         """The commonest filter, as in 1 < duration < 30, in fewer steps."""
@@ -291,7 +307,7 @@ def _name(node: ast.expr) -> str:
 def _literal(node: ast.expr) -> Any:
     match node:
         case ast.Constant(None):
-            raise UsageError("every comparison with None fails; write NAME is None, or NAME is not None")
+            raise UsageError("None is no value to compare with; write NAME is None, or NAME is not None")
         case ast.Constant(str() | float() as value):
             return value
         case ast.Constant(int(number)) if number < 2**1000:

@@ -38,8 +38,9 @@ class DeclaredField:
         field = named or kind.field
         if field and (field in stored or is_in_cuts(source, field)):
             return field
-        fitting = [] if named else [name for name in stored if self._is_of_kind(name)]
-        if not named and kind in (tokens.TOKEN, tokens.TOKEN_VECTOR):
+        is_meant = named or field in source.withheld  # No other field may then stand in for it.
+        fitting = [] if is_meant else [name for name in stored if self._is_of_kind(name)]
+        if not is_meant and kind in (tokens.TOKEN, tokens.TOKEN_VECTOR):
             fitting += [name for name in SUPERVISION_FIELDS if name not in fitting and is_in_cuts(source, name)]
         if len(fitting) > 1:
             raise UsageError(f"{source.name} has several fields of this type; choose with field=: {', '.join(fitting)}")
@@ -47,7 +48,7 @@ class DeclaredField:
             return fitting[0] if fitting else field or ""
         first = next(peek_items(source.read(None, ())), None)
         choices = dict.fromkeys([*stored, *(name for name in SUPERVISION_FIELDS if first and first.has(name))])
-        what = f"no field {named}" if named else f"no field that holds {kind.noun}"
+        what = f"no field {field}" if is_meant else f"no field that holds {kind.noun}"
         advice = source.advice_on_absent(field or "") or "name one with field="
         raise UsageError(f"{source.name} has {what}; its fields are: {', '.join(choices) or 'none'}; {advice}")
 

@@ -16,9 +16,9 @@ from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import UsageError
 from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import is_wanted_member, with_common_names
+from kaldi_shar.model.common_names import is_wanted_member
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter
+from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter, has, holder
 from kaldi_shar.sets.expression import Expression
 from kaldi_shar.sets.source import Entries, Fields, Positions, Source
 from kaldi_shar.sets.views import Selection, View
@@ -49,8 +49,9 @@ class Conditions:
     """Expressions that must all hold. With none, every item passes."""
 
     def __init__(self, texts: Sequence[str]) -> None:
-        self._expressions = [Expression(text, getter) for text in texts]
+        self._expressions = [Expression(text, getter, has) for text in texts]
         self.names = [name for expression in self._expressions for name in expression.names]
+        self.tested = [name for expression in self._expressions for name in expression.tested]
 
     def hold(self, row: Row) -> bool:
         return all(expression.test(row) for expression in self._expressions)
@@ -158,7 +159,7 @@ class _StreamWhere(_FilteredStream):
     def __init__(self, whole: Source, conditions: Conditions) -> None:
         super().__init__(whole, partial(_satisfying, conditions))
         self._conditions = conditions
-        self._check = NameCheck(whole, conditions.names)
+        self._check = NameCheck(whole, conditions.names, conditions.tested)
 
     def find(self, key: str, fields: Fields = None) -> Item | None:
         item = self.whole.find(key, None)
@@ -179,19 +180,10 @@ class _StreamWhere(_FilteredStream):
 
 
 def _satisfying(conditions: Conditions, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
-    needed, counts = _both(fields, fields_for(source, conditions.names)), FilterCounts()
-    yield from conditions.select(source, needed, NameCheck(source, conditions.names), counts, attrgetter("item"))
+    needed, counts = _both(fields, fields_for(source, conditions.names, conditions.tested)), FilterCounts()
+    check = NameCheck(source, conditions.names, conditions.tested)
+    yield from conditions.select(source, needed, check, counts, attrgetter("item"))
     conditions.report(counts)
-
-
-def _holder(row: Row, field: str) -> Item | None:
-    """The item, if it stores the field under its own name or its common one."""
-    item = row.item if field in row.item.fields else with_common_names(row.item)
-    return item if field in item.fields else None
-
-
-def _has(row: Row, field: str) -> bool:
-    return getter(field)(row) is not None or _holder(row, field) is not None
 
 
 def _content(record: Record) -> tuple[Any, Any]:
@@ -209,7 +201,7 @@ def _content(record: Record) -> tuple[Any, Any]:
 def _digest(field: str, row: Row) -> bytes | None:
     if (value := getter(field)(row)) is not None:
         form, data = None, ascii(value).encode()
-    elif (item := _holder(row, field)) and (record := item.value(field)):
+    elif (item := holder(row, field)) and (record := item.value(field)):
         form, data = _content(record)
     else:
         return None
@@ -222,13 +214,12 @@ def _by_field(
     field: str, source: Source, fields: Fields, function: Callable[[Row], Any]
 ) -> Iterator[tuple[int, Row, Any]]:
     """As `evaluated`, for one field that may also be a payload."""
-    stored = [field] if field in (source.schema or ()) else []
-    needed = _both(_both(fields, stored), fields_for(source, [field]))
-    return evaluated(source, needed, NameCheck(source, [] if stored else [field], _has), function)
+    needed = _both(fields, fields_for(source, (), [field]))
+    return evaluated(source, needed, NameCheck(source, (), [field]), function)
 
 
 def _having(field: str, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
-    rows = _by_field(field, source, fields, lambda row: _has(row, field))
+    rows = _by_field(field, source, fields, lambda row: has(row, field))
     return ((position, row.item) for position, row, has_it in rows if has_it)
 
 

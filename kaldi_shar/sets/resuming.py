@@ -63,12 +63,15 @@ def note(work: str, number: int, receipt: Receipt, files_stamp: str) -> None:
 
 
 def has_other_version(work: str, version: str) -> bool:
-    """Whether parts were finished by another version of the user's code. If none are finished, this one is noted."""
-    path = os.path.join(work, "version")
-    if has_receipts(work):
-        return bool(_read(path) != version)
-    write_file(path, jsontext.dumps(version))
-    return False
+    """Whether parts were finished by another version of the user's code."""
+    noted = _read(os.path.join(work, "version"))
+    if noted is None:
+        forget(work)  # A run was killed while it cleared the folder.
+    return has_receipts(work) and bool(noted != version)
+
+
+def note_version(work: str, version: str) -> None:
+    write_file(os.path.join(work, "version"), jsontext.dumps(version))
 
 
 def _changed(what: str) -> UsageError:

@@ -10,7 +10,7 @@ from kaldi_shar.codecs.record import Encoded
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.source import Fields, Source, sizes_of_runs
 from kaldi_shar.streams.transaction import Transaction
-from kaldi_shar.support.closing import Closing
+from kaldi_shar.support.closing import Publishing
 
 
 class Writing(NamedTuple):
@@ -118,7 +118,7 @@ class StagedSink(Sink):
             self._transaction.close()
 
 
-class SampleSink(Closing):
+class SampleSink(Publishing):
     """What SampleWriter writes through: fields by key, into a set that may already exist."""
 
     def encode(self, key: str, field: str, value: Any) -> tuple[str, Encoded]:

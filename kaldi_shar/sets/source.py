@@ -60,6 +60,7 @@ class Source:
         decodes: Whether reading takes enough work to be worth several processes.
         folders: The folders that it lists its items from.
         left_out: What the source holds that is no part of any item.
+        withheld: The fields that a view has taken out because they have become false.
         shard_count: The number of shards, where the format counts them.
         has_lines: Whether the field LINES describes each item whole, so that a copy need not open its payloads.
         list_pins: The files that say where the payloads lie, if those are in other files. See `check_not_replaced`.
@@ -71,6 +72,7 @@ class Source:
     schema: Mapping[str, FieldType] | None = None
     folders: Sequence[str] = ()
     left_out: Sequence[str] = ()
+    withheld: Collection[str] = ()
     shard_count: int | None = None
     list_pins: Sequence[ListPin] = ()
     reopen: Callable[[], Source] | None = None  # `formats.open_source` sets this for pickling.

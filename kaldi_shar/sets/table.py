@@ -57,6 +57,7 @@ class TableSink:
 
     form: Form
     flushes_each = False  # Whether each record must go out before the next is read.
+    dropped = 0  # After `commit`, the number of records that `p` left out because the target lacks their keys.
 
     @cached_property
     def _longest_key(self) -> int:
@@ -72,7 +73,7 @@ class TableSink:
         raise NotImplementedError
 
     def keep(self) -> Kept | None:
-        """As `Closing.keep`."""
+        """As `Publishing.keep`."""
         self.abort()
         return None
 

@@ -14,6 +14,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, reduce
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -90,16 +91,30 @@ class UserFunction:
 
     @property
     def version(self) -> str:
-        """Changes with the file that defines the function, and with plain values that are bound to it."""
-        source = b""
-        with suppress(OSError, TypeError), open(inspect.getfile(self._definition), "rb") as file:
-            source = file.read()
-        target = self._target
+        """Changes with the function's file, the loaded modules beside that, and plain values that are bound to it."""
+        target, definition = self._target, self._definition
         bound = [*target.args, *target.keywords.values()] if isinstance(target, partial) else []
+        bound += getattr(definition, "__defaults__", None) or ()
         with suppress(ValueError):  # A cell may still be empty.
-            bound += [cell.cell_contents for cell in getattr(self._definition, "__closure__", None) or ()]
-        code = getattr(self._definition, "__code__", None)
-        return _digest([source, _plain(bound), code and (code.co_code, _plain(code.co_consts))])
+            bound += [cell.cell_contents for cell in getattr(definition, "__closure__", None) or ()]
+        code = getattr(definition, "__code__", None)
+        return _digest(
+            [_sources(definition), _plain(bound), code and (code.co_code, code.co_names, _plain(code.co_consts))]
+        )
+
+
+def _sources(definition: Any) -> list[bytes]:
+    """The text of the file that holds a definition, and of the modules that were imported from its folder."""
+    try:
+        own = os.path.abspath(inspect.getfile(definition))
+    except (OSError, TypeError):
+        return []
+    paths = {own}
+    for name, module in list(sys.modules.items()):
+        beside = os.path.join(os.path.dirname(own), *name.split("."))
+        if name.partition(".")[0] != "kaldi_shar" and isinstance(module, ModuleType):
+            paths |= {f"{beside}.py", os.path.join(beside, "__init__.py")} & {vars(module).get("__file__")}
+    return [Path(path).read_bytes() for path in sorted(paths) if os.path.isfile(path)]
 
 
 def _plain(values: Any) -> list[Any]:

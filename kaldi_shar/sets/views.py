@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from array import array
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property, partial
@@ -28,6 +29,7 @@ class View(Source):
         self.whole = whole
         self.seekable, self.schema, self.folders = whole.seekable, whole.schema, whole.folders
         self.left_out, self.shard_count, self.decodes = whole.left_out, whole.shard_count, whole.decodes
+        self.withheld = whole.withheld
 
     def shard_sizes(self) -> list[int]:
         return self.whole.shard_sizes()
@@ -207,6 +209,14 @@ def _shuffled(seed: int, by_key: bool, source: Source) -> Sequence[int]:
     return order
 
 
+def _listed_keys(rxfilename: str) -> dict[str, None]:
+    from kaldi_shar.streams.transaction import settle
+
+    if os.path.isdir(folder := os.path.dirname(rxfilename) or "."):
+        settle(folder)  # A killed shar-split may have left its lists waiting.
+    return read_key_list(rxfilename)
+
+
 class KeyLists:
     """A test of keys against the lists in two files. It notes the keys to include that never come.
 
@@ -217,8 +227,8 @@ class KeyLists:
         self, include: str = "", exclude: str = "", earlier_keys: Callable[[str], Iterable[str]] | None = None
     ) -> None:
         self._name, self._earlier_keys = include, earlier_keys
-        self._include = read_key_list(include) if include else None
-        self._exclude = read_key_list(exclude) if exclude else {}
+        self._include = _listed_keys(include) if include else None
+        self._exclude = _listed_keys(exclude) if exclude else {}
         self._unmet = dict(self._include or {})
 
     def __call__(self, key: str) -> bool:

@@ -30,11 +30,6 @@ class Closing:
     def abort(self) -> None:
         self.close()
 
-    def keep(self) -> Kept | None:
-        """End without publishing, and set the work aside. None if the target has no place for that, as a pipe."""
-        self.abort()
-        return None
-
     def __enter__(self: _C) -> _C:
         return self
 
@@ -45,7 +40,16 @@ class Closing:
             self.close()
 
 
-def keep_unclosed(name: str, work: Closing) -> None:
+class Publishing(Closing):
+    """Work that `close` publishes."""
+
+    def keep(self) -> Kept | None:
+        """End without publishing, and set the work aside. None if the target has no place for that, as a pipe."""
+        self.abort()
+        return None
+
+
+def keep_unclosed(name: str, work: Publishing) -> None:
     """Nothing tells a program that forgot to close from one that gave up halfway, so the user must decide."""
     kept = work.keep()
     advice = "Run the program again, with the writer in a with block"
@@ -59,7 +63,7 @@ def _print_error(text: str) -> None:
     sys.stderr.write(f"ERROR (kaldi-shar) {without_secrets(text)}\n")
 
 
-def _dropped(end: Callable[[str, Closing], None], name: str, work: Closing, owner: int) -> None:
+def _dropped(end: Callable[[str, Publishing], None], name: str, work: Publishing, owner: int) -> None:
     if owner == os.getpid():
         try:
             end(name, work)
@@ -70,7 +74,7 @@ def _dropped(end: Callable[[str, Closing], None], name: str, work: Closing, owne
 class Writer:
     """The base of the public writers. `on_drop` ends the work of one that is dropped unclosed."""
 
-    def __init__(self, name: str, work: Closing, on_drop: Callable[[str, Closing], None] = keep_unclosed) -> None:
+    def __init__(self, name: str, work: Publishing, on_drop: Callable[[str, Publishing], None] = keep_unclosed) -> None:
         self._name = name
         self._work = work
         self._owner = os.getpid()

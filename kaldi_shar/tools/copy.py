@@ -55,14 +55,13 @@ def _earlier_keys(parts: Sequence[tuple[Specifier, Source]], key: str) -> Iterat
 
 
 def _chosen(source: Source, choice: Choice, parts: Sequence[tuple[Specifier, Source]]) -> Source:
-    is_chain = len(parts) > 1 or "::" in parts[0][0].name
     if choice.include or choice.exclude:
         renamed = [(spec, part) for spec, part in parts if spec.prefix or spec.speed not in (None, 1)]
         earlier_keys = partial(_earlier_keys, renamed) if renamed else None
         source = views.with_keys(source, views.KeyLists(choice.include, choice.exclude, earlier_keys))
     if choice.dedupe:
         source = deduplicated(source, choice.dedupe)
-    if is_chain and source.seekable:
+    if len(parts) > 1 and source.seekable:
         check_unique(source)  # This is better found before the long work.
     if choice.seed is not None:
         source = views.shuffled(source, choice.seed, choice.by_key)
@@ -91,7 +90,8 @@ def copy_set(
         name = " ".join(dict.fromkeys(spec.source for spec in sources))
         skips = Skips(all(spec.permissive for spec in sources), name)
         parts = [_open(spec, target, reading, skips) for spec in sources]
-        source = chained(name, parts)
+        # Key lists and --dedupe may yet drop a repeated key, so the keys are compared after those.
+        source = chained(name, parts, unique=not all(part.seekable for part in parts))
         fields = choice.fields or tuple(spec.field for spec in sources if spec.field) or None
         if reading.exclude and source.schema is not None and source.schema.keys() & reading.exclude:
             fields = tuple(field for field in fields or source.schema if field not in reading.exclude)

@@ -102,7 +102,7 @@ def _energon_keys(survey: Survey) -> Numbering:
     if samples != len(survey.keys):
         raise DataError(
             f"Energon would find {samples} samples in {_folder(survey)}, which has {len(survey.keys)}, since it does "
-            f"not regroup members or pass over hidden ones; {_rewriting(survey)}"
+            f"not regroup members, pass over hidden ones or keep the dots in keys; {_rewriting(survey)}"
         )
     return keys
 

@@ -38,6 +38,7 @@ class _Listing:
     def __init__(self, where: Sequence[str], columns: Sequence[str], as_json: bool) -> None:
         self.conditions = Conditions(where)
         self.names = [*self.conditions.names, *columns]
+        self.tested = self.conditions.tested
         self._getters = {column: getter(column) for column in columns}
         self._as_json = as_json
 
@@ -51,7 +52,7 @@ class _Listing:
 
     def lines(self, source: Source, check: NameCheck, totals: FilterCounts) -> Iterator[bytes]:
         line_of = self._json_line if self._as_json else self._tsv_line
-        selected = self.conditions.select(source, fields_for(source, self.names), check, totals, line_of)
+        selected = self.conditions.select(source, fields_for(source, self.names, self.tested), check, totals, line_of)
         return (line for _, line in selected)
 
     def of_piece(self, piece: Source) -> tuple[bytes, FilterCounts, int]:
@@ -70,8 +71,8 @@ def lines(
     only_filters = not spec.sorted and spec.given.keys() <= {"where"}
     listing = _Listing(spec.where if only_filters else (), columns, as_json)
     with chosen_items(spec._replace(where=()) if only_filters else spec) as source:
-        check = NameCheck(source, listing.names)
-        check.look_ahead(fields_for(source, listing.names))
+        check = NameCheck(source, listing.names, listing.tested)
+        check.look_ahead(fields_for(source, listing.names, listing.tested))
         if header:
             yield key_bytes("\t".join(["key", *columns]) + "\n")
         pieces = formats.pieces_of(spec, source) or []

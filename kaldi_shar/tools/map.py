@@ -29,6 +29,7 @@ def map_samples(
     num_jobs: int | None = None,
     scheduler: str | None = None,
     resume: bool = False,
+    keep_finished: bool = False,
 ) -> int:
     """Run `fn` over the samples of a set, and add what it returns as fields. Returns the number of samples done.
 
@@ -45,7 +46,9 @@ def map_samples(
         num_jobs: The processes to use, by default one for each core. With 1, `fn` runs in this process, which it
             must if CUDA is already in use here, or if it is to change this program's variables.
         scheduler: The address of a Dask scheduler to run on.
-        resume: Keep the shards that a failed or interrupted run of the same call finished.
+        resume: Keep the shards that a failed or interrupted run of the same call finished. If the function has
+            changed since, this is refused.
+        keep_finished: As `resume`, but keep those shards even though the function has changed.
     """
     if isinstance(fields, str):
         raise ValueTypeError(f"fields is a list of names; write fields=[{fields!r}]")
@@ -54,7 +57,8 @@ def map_samples(
             raise UsageError(f"{name} is a whole number from 1, or None, and not {count!r}")
     source, target = parse_rspecifier(rspecifier), parse_wspecifier(wspecifier)
     chosen = None if fields is None else tuple(fields)
-    return map_set(source, target, UserFunction(fn), chosen, batch_size, Workers(num_jobs, scheduler), resume)
+    workers = Workers(num_jobs, scheduler)
+    return map_set(source, target, UserFunction(fn), chosen, batch_size, workers, resume, keep_finished)
 
 
 def _open_sink(target: Specifier, label: str, resume: bool) -> Sink:
@@ -83,20 +87,25 @@ def map_set(
     batch_size: int | None,
     workers: Workers,
     resume: bool,
+    keep_finished: bool,
 ) -> int:
     """Returns the number of samples done."""
     fields = (spec.field,) if fields is None and spec.field else fields
-    sink = _open_sink(target, function.label, resume)  # First, so that it notices what others publish from now on.
+    # The sink comes first, so that it notices what others publish from now on.
+    sink = _open_sink(target, function.label, resume or keep_finished)
     if sink.finished is not None:
         log.info("The earlier run had done all the samples, and its result is now published.")
         return sink.finished
     try:
         source = Computed(_open_source(spec, fields, target.job), function, fields, batch_size)
-        if sink.work and resuming.has_other_version(sink.work, function.version):
-            log.warn(
-                f"{function.name} has changed since the work began, and the finished shards keep its earlier results. "
-                "If the change affects those, run this again without --resume."
-            )
+        if sink.work:
+            if resuming.has_other_version(sink.work, function.version) and not keep_finished:
+                raise UsageError(
+                    f"{function.name} has changed since the work began, and the finished shards hold its earlier "
+                    "results; compute all again without --resume, or keep them with --keep-finished "
+                    "(keep_finished=True)"
+                )
+            resuming.note_version(sink.work, function.version)
     except BaseException:
         sink.abort(keep_work=resuming.has_receipts(sink.work))
         raise

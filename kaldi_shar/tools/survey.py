@@ -43,9 +43,12 @@ def _spooled(members: Span, file: File) -> Listing | None:
     return listing and listing._replace(crcs=None)
 
 
-def scan(sources: Sequence[Location], split: str, pattern: str | None, jobs: int) -> list[Survey]:
+def scan(sources: Sequence[Location], split: str | None, pattern: str | None, jobs: int) -> list[Survey]:
     member_fn = naming.member_pattern(pattern) if pattern else None
-    surveys = [Survey(source, find_shards(source.name), Numbering(), Counter(), []) for source in sources]
+    surveys = [
+        Survey(source, find_shards(source.name, at > 0), Numbering(), Counter(), [])
+        for at, source in enumerate(sources)
+    ]
     for survey in surveys:
         if saved.is_saved_join(survey.source.name) or not all(shard.seekable for shard in survey.shards):
             raise UsageError(f"{survey.source.name} cannot be indexed; name tar files or folders of them")
@@ -98,7 +101,7 @@ def clash(survey: Survey, earlier: Sequence[Survey]) -> tuple[str, Survey] | Non
     return None
 
 
-def save(path: str, surveys: Sequence[Survey], missing: str, split: str, pattern: str | None) -> None:
+def save(path: str, surveys: Sequence[Survey], missing: str, split: str | None, pattern: str | None) -> None:
     join = saved.SavedJoin([(survey.source, survey.shards) for survey in surveys], missing, split, pattern)
     scans = (saved.Description(size, spooled.read()) for survey in surveys for size, spooled in survey.scans)
     saved.save(path, join, scans)

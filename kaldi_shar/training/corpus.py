@@ -13,7 +13,6 @@ from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.samples import sample_of
 from kaldi_shar.sets.source import Entries, Fault, Fields, MemberFn, Source, locate, starts_of
-from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training import order
 from kaldi_shar.training.blend import Blend, shares_of
@@ -93,7 +92,9 @@ class Corpus:
             if not part.total:
                 raise UsageError(f"{part.rspecifier} has no samples to draw from; check it, or leave it out")
             if not self.blend.draws_before(number, self.size):
-                log.warn(f"{part.rspecifier} gets no sample of an epoch of {self.size}; raise its weight or epoch_size")
+                raise UsageError(
+                    f"{part.rspecifier} gets no sample of an epoch of {self.size}; raise its weight or epoch_size"
+                )
 
     def prepare_look_ups(self) -> None:
         """Fetch one item of each source, so that tars are indexed once, and not in each worker of each epoch."""

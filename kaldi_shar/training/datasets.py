@@ -14,7 +14,6 @@ from torch.utils.data import IterableDataset, get_worker_info
 from kaldi_shar.codecs.decoding import Decoder, Decoders
 from kaldi_shar.errors import UsageError
 from kaldi_shar.sets.source import MemberFn
-from kaldi_shar.support import log
 from kaldi_shar.training import order, states
 from kaldi_shar.training.buckets import Buckets, Limits
 from kaldi_shar.training.corpus import Corpus
@@ -38,7 +37,7 @@ def _kind_of_shuffle(shuffle: object) -> bool | str:
     if isinstance(shuffle, str) and shuffle.lower() == GLOBAL:
         return GLOBAL
     if isinstance(shuffle, str) and shuffle:
-        log.warn(f"shuffle={shuffle!r} is taken as True; the choices are False, True and 'global'")
+        raise UsageError(f"shuffle={shuffle!r} is no choice; give False, True or 'global'")
     return bool(shuffle)
 
 

@@ -219,7 +219,7 @@ def test_failures_leave_the_set_as_it_was(cuts, tmp_path):
         write(tmp_path, [*cuts[:3], cuts[0]], shard_size=1)
     assert shards(tmp_path) == before
     with pytest.raises(ValueError, match="clear it"):  # An old shard that stays has this cut too.
-        write(tmp_path, cuts[-1:], shard_size=2)
+        write(tmp_path, cuts[-1:], shard_size=2, shard_offset=9)
     with pytest.raises(FileExistsError, match="for other cuts"):
         write(tmp_path, cuts[::-1], {"lang": "jsonl"}, shard_size=2, warn_unused_fields=False)
     assert shards(tmp_path) == before

@@ -118,7 +118,7 @@ def test_a_packed_corpus_gives_features_and_audio(container):
 )
 def test_samples_of_any_type_keep_their_loudness_in_shards(given, stored):
     kaldiio.save_ark("tar:out/", {"a": (8000, np.array(given, stored))})
-    assert kaldiio.load_scp("tar:out/")["a"][1].tolist() == [-16384, 8192]
+    assert kaldiio.load_scp("tar:out/")["a"][1].tolist() == ([-16384, 8192] if stored == "u1" else [-0.5, 0.25])
 
 
 def test_json_fields_give_arrays():
@@ -322,3 +322,12 @@ def test_write_helper_says_that_audio_did_not_fit_its_codec():
     samples = np.random.default_rng(0).uniform(-0.3, 0.3, 1600).astype(np.float32)
     with pytest.warns(UserWarning, match="stored as wav"), kaldiio.WriteHelper("shar,codec=flac:s/") as writer:
         writer["a"] = 16000, samples
+
+
+def test_kaldiios_submodules_import():
+    from kaldi_shar.kaldiio.highlevel import ReadHelper
+    from kaldi_shar.kaldiio.matio import load_mat
+    from kaldi_shar.kaldiio.utils import open_like_kaldi
+
+    assert (ReadHelper, load_mat, open_like_kaldi) == (kaldiio.ReadHelper, kaldiio.load_mat, kaldiio.open_like_kaldi)
+    assert kaldiio.matio.save_ark is kaldiio.save_ark

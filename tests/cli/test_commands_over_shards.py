@@ -78,6 +78,10 @@ def test_every_command_over_shards(line, container, tmp_path):
         return re.sub(r"\b[A-Z]+\b", lambda match: specifiers[match[0].lower()], line).split()
 
     expected = call(*filled({"out": "ark:-", **{table: f"ark:{table}.ark" for table in tables}})).stdout
+    if line.startswith(("extract-feature-segments", "transform-feats --utt2spk")):  # Kaldi skips some of their items.
+        assert "add p to the rspecifier" in call(*filled({"out": out, **tables}), check=False).stderr
+        assert not (tmp_path / "out").exists()
+        tables = tables | {"feats": f"p,{tables['feats']}"}
     found = call(*filled({"out": out, **tables})).stdout
     if "OUT" in line:
         (tmp_path / "expected").write_bytes(expected)

@@ -23,6 +23,8 @@ def test_spaces_in_a_list_of_fields_are_no_part_of_the_names():
 def test_a_flag_does_not_undo_an_option_of_the_rspecifier():
     Path("ab").write_text("a\nb\n")
     Path("bc").write_text("b\nc\n")
-    assert "--keys=bc" in error_of("shar-copy", "--keys=bc", "tar,keys=ab:in/", "tar:out/", runner=call)
+    assert "own keys=, and a flag asks for keys=bc" in error_of(
+        "shar-copy", "--keys=bc", "tar,keys=ab:in/", "tar:out/", runner=call
+    )
     call("shar-copy", "--keys=ab", "--where=text != 'a'", "tar,keys=ab,where=text != 'c':in/", "tar:out/")
     assert ks.SampleReader("tar:out/").keys() == ["b"]

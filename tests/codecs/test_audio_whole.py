@@ -246,8 +246,7 @@ def test_the_sound_of_a_video_and_m4a_in_a_tar():
     run([*inputs, "v.mp4", "-an", "mute.mp4", "-vn", "b.m4a", "-map", "1", "-map", "1", "two.mka"])
     assert len(read(Path("v.mp4").read_bytes())) == pytest.approx(len(SOUND), abs=1024)
     assert "no sound" in refusal(Path("mute.mp4").read_bytes())
-    with pytest.warns(ks.KaldiSharWarning, match="key utt: only the first of 2 audio streams"):
-        read(Path("two.mka").read_bytes())
+    assert "has 2 audio streams" in refusal(Path("two.mka").read_bytes())
     run(["tar", "cf", "m.tar", "a.wav", "b.m4a", "v.mp4"])
     assert list(dict(ks.SequentialWaveReader("tar:m.tar"))) == ["a", "b", "v"]
     run(["tar", "cf", "v.tar", "v.mp4"])

@@ -67,26 +67,24 @@ def test_too_many_channels_get_other_advice():
 
 
 @pytest.mark.parametrize("writing", [(write, "Wave", "{}", WAVES), (write_samples, "{}", "recording")])
-def test_writers_say_that_sampling_rate_does_not_resample(writing):
-    (text,) = warnings_of(*("shar,sampling-rate=16000:s/" if word == "{}" else word for word in writing))
-    assert text.startswith("4 recording(s)") and "resample=16000" in text
+def test_writers_refuse_a_sampling_rate_that_the_audio_lacks(writing):
+    with pytest.raises(ValueError, match="put resample=16000 in the rspecifier"):
+        warnings_of(*("shar,sampling-rate=16000:s/" if word == "{}" else word for word in writing))
 
 
 @pytest.mark.parametrize(
     ("command", "start"),
     [
         ("wav-copy scp:data/wav.scp shar,codec=flac:s/", "3 recording(s)"),
-        ("wav-copy scp:data/wav.scp shar,sampling-rate=8000:s/", "3 recording(s)"),
         ("shar-pack --num-jobs=2 --shard-size=2 --audio=flac data s", "3 recording(s)"),
         ("shar-copy --num-jobs=1 scp:data/wav.scp tar,codec=flac:s/", "3 recording(s)"),
-        ("shar-copy --num-jobs=2 kaldi:data shar,shard-size=2,sampling-rate=16000:s/", "4 recording(s)"),
     ],
 )
 def test_commands_warn_once_over_all_workers(command, start):
     make_data()
     stderr = (ours if "jobs=2" in command else call)(*command.split()).stderr
     (line,) = [line for line in stderr.splitlines() if "recording(s)" in line]
-    assert f") {start}" in line and ("bits=" if "flac" in command else "resample=") in line
+    assert f") {start}" in line and "bits=" in line
 
 
 @pytest.mark.parametrize("text", ["clean wav", "an wspecifier", "a rspecifier {0} %s", "ark,clean wav:x"])

@@ -133,7 +133,7 @@ def test_written_samples_are_cut_toward_zero_and_clipping_warns():
             writer["k"] = ks.Wave([1.9, -1.9, 40000, -40000], 8000)
         with pytest.raises(ValueError, match=r"key bad: .*NaN"):
             writer["bad"] = ks.Wave([np.nan], 8000)
-        with pytest.warns(ks.KaldiSharWarning, match="full scale is 32768"):
+        with pytest.raises(ValueError, match="full scale is 32768"):
             writer["quiet"] = ks.Wave([0.5, -0.5], 8000)
     assert np.frombuffer(kaldi("wav-copy", "a.ark:2", "-").stdout[44:], "<i2").tolist() == [1, -1, 32767, -32768]
 

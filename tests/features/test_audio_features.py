@@ -14,7 +14,6 @@ import soundfile
 from speech import matrices, speech, vectors, write_waves
 from tools import ROOT, call, error_of, examples, ours, python
 
-import kaldi_shar
 from kaldi_shar import Wave, features
 
 
@@ -132,7 +131,7 @@ def test_channels_durations_and_wide_audio():
     log = call("compute-fbank-feats", *flags, "scp:wav.scp", "ark:out").stderr
     assert "no channel 1" in log and "under --min-duration" in log and Path("utt2dur").read_text() == "wide 0.1 \n"
     np.testing.assert_array_equal(matrices("ark:out")["wide"], features.fbank(Wave(stereo.data[1], 16000), key="wide"))
-    with pytest.warns(kaldi_shar.KaldiSharWarning, match="only the first"):
+    with pytest.raises(ValueError, match="2 channels, and all but one would be lost"):
         features.fbank(stereo)
 
 

@@ -64,8 +64,9 @@ def test_metadata_in_parquet():
 def test_folders_that_are_not_what_they_seem():
     sound("cv/clips/a.wav")
     save("cv/train.tsv", "path\tsentence\na.wav\tx\n"), save("cv/metadata.csv", "speaker,age\nann,3\n")
-    log = call("shar-pack", "cv", "out").stderr
-    assert "metadata.csv is not used" in log and "name that in place of the folder" in log
+    assert "metadata.csv cannot be used" in error_of("shar-pack", "cv", "out", runner=call)
+    log = call("shar-pack", "--permissive", "cv", "out").stderr
+    assert "metadata.csv cannot be used" in log and "name that in place of the folder" in log
     os.mkdir("none")
     assert "no audio files below" in error_of("shar-pack", "audio:none", "other", runner=call)
 

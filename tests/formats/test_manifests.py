@@ -180,12 +180,13 @@ def test_a_missing_file_stops_a_copy_before_any_audio_is_read_and_only_if_it_is_
         assert call("shar-list", "--fields=duration", "out").stdout.split() == [b"a", b"0.5"]
 
 
-def test_a_path_that_could_be_two_files_gets_a_warning():
+def test_a_path_that_could_be_two_files_is_refused():
     data = sound("corpus/a.wav")
     sound("a.wav")
     save("corpus/m.csv", "path\na.wav\n")
-    with pytest.warns(ks.KaldiSharWarning, match="choose with root=DIR"):
-        assert np.array_equal(waves("manifest:corpus/m.csv")["a"], data)
+    with pytest.raises(ValueError, match="choose with root=DIR"):
+        waves("manifest:corpus/m.csv")
+    assert np.array_equal(waves("manifest,root=corpus:corpus/m.csv")["a"], data)
 
 
 def test_a_stray_quote_does_not_swallow_rows_of_a_csv():

@@ -265,12 +265,12 @@ def test_overwriting_replaces_only_that_split():
     assert "--overwrite" in error_of("shar-copy", "shar:set/", "parquet:hf/", runner=call)
     call("shar-copy", "--overwrite", "parquet,job=3/3:hf/train-*", "parquet,shard-size=9:hf/")
     assert {name: data for name, data in snapshot("hf").items() if name != "train-00000-of-00001.parquet"} == others
-    with pytest.warns(ks.KaldiSharWarning, match="the splits test, train"):
-        assert ks.SampleReader("parquet:hf/").keys() == KEYS[:2] + KEYS[4:]
+    assert "the splits test, train, which would be mixed" in error_of("shar-list", "parquet:hf/", runner=call)
+    assert ks.SampleReader("parquet:hf/*").keys() == KEYS[:2] + KEYS[4:]
     FORMATS["parquet"].make()
     assert "write to hub/data/" in error_of("shar-copy", "--overwrite", "shar:set/", "parquet:hub/", runner=call)
     Path("hf/other.parquet").touch()
-    assert "also has other.parquet" in call("shar-copy", "shar:set/", "parquet:hf/dev-*").stderr
+    assert "has other.parquet" in error_of("shar-copy", "shar:set/", "parquet:hf/dev-*", runner=call)
 
 
 def test_both_formats_at_urls(web, s3):

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 from faults import fail_at
-from sets import matrices, read, same, shard_bytes, waves, write
+from sets import matrices, read, same, shard_bytes, write
 from tools import call, error_of, snapshot
 
 import kaldi_shar as ks
@@ -163,17 +163,23 @@ def test_tars_that_are_deleted_are_named():
     assert "train.tar.gz" in call("copy-feats", "ark:x.ark", "tar,mode=replace:d/").stderr
 
 
-@pytest.mark.filterwarnings("ignore:.*has lost")
-def test_an_edit_keeps_the_record_of_a_lost_shard():
+def test_no_edit_hides_a_lost_shard():
     write("Matrix", "shar,shard-size=2:out/", matrices(4))
     for name in ("cuts.000001.jsonl.gz", "features.000001.tar"):
         os.unlink(f"out/{name}")
-    write("Token", "shar,field=text:out/", {"u0": "hello"})
+    before = snapshot("out")
+    with pytest.raises(ValueError, match="has lost cuts"):
+        write("Token", "shar,field=text:out/", {"u0": "hello"})
+    with (
+        pytest.raises(ValueError, match="has lost cuts"),
+        ks.SharWriter("out", {"features": "numpy"}, shard_offset=2) as writer,
+    ):
+        writer.write(ks.Cut.from_arrays("later", features=matrices(1)["u0"]))
+    for line in "shar-field rename out features fbank", "shar-copy --overwrite shar,p:out shar:out":
+        assert "has lost cuts.000001" in error_of(*line.split(), runner=call)
+    assert snapshot("out") == before
     result = call("shar-verify", "out", check=False)
     assert result.returncode and "has lost cuts.000001" in result.stderr + result.stdout.decode()
-    assert ks.SampleReader("shar:out/")["u0"]["text"] == "hello"
-    with pytest.raises(ValueError, match="has lost"):
-        publish.check_no_shard_lost("out")
     assert "has lost cuts.000001" in call("shar-index", "out").stderr
     call("shar-verify", "out")
 
@@ -192,22 +198,6 @@ def test_energon_loses_its_index_of_replaced_shards_and_keeps_its_settings(root)
     with pytest.warns(ks.KaldiSharWarning, match="energon prepare"):
         write("Matrix", "tar,mode=replace:top/c/", matrices(3))
     assert os.listdir(meta) == ["dataset.yaml"] and not list(Path("top").rglob("*.idx"))
-
-
-@pytest.mark.parametrize("target", ["shar:out/", "tar:out/", "tar:a.tar", "ark:a.ark"])
-def test_a_writer_that_was_never_closed_warns_if_it_replaces_data(target, recwarn):
-    for seed in (0, 1):
-        writer = ks.MatrixWriter(target)
-        writer["u0"] = matrices(1, seed)["u0"]
-        del writer
-        assert same(read("Matrix", target), matrices(1, seed))
-        assert sum("never closed" in str(warning.message) for warning in recwarn) == seed
-
-
-def test_a_writer_that_was_never_closed_adds_a_field_without_a_warning(recwarn):
-    write("Wave", "shar:out/", waves(1, 8000))
-    ks.MatrixWriter("shar:out/")["sp0.9-u0"] = ks.FloatMatrix(round(waves(1, 8000)["sp0.9-u0"].duration * 100) - 2, 1)
-    assert len(read("Matrix", "shar:out/")) == 1 and not [w for w in recwarn if "never closed" in str(w.message)]
 
 
 @pytest.mark.parametrize("kill", [True, False], ids=["kill", "error"])

@@ -311,7 +311,7 @@ def fuzz_expression(data):
     """The first line is an expression, and the second the values that it is tested on."""
     text, _, values = data.decode(errors="surrogateescape").partition("\n")
     with suppress(KaldiSharError):
-        expression = Expression(text, columns.getter)
+        expression = Expression(text, columns.getter, columns.has)
         cut = shar.new_cut("a") | {"duration": 1.5, "custom": jsontext.loads(values.encode(errors="replace") or b"{}")}
         if isinstance(cut["custom"], dict):
             expression.test(columns.Row(Item("a", {}, cut)))

@@ -53,9 +53,19 @@ def assert_agrees(found, expected, where):
         assert found == (pytest.approx(expected) if isinstance(expected, float) else expected), where
 
 
+def with_ages_as_a_field(folder):
+    """The one result that has changed on purpose: utt2age is packed as a field, and holds numbers."""
+    names = folder["files"].split()
+    names += [name.replace("cuts", "age") for name in names if name.startswith("cuts.")]
+    cuts = [cut | {"age": int(cut["age"])} for cut in folder["cuts"]]
+    return folder | {"files": " ".join(sorted(set(names))), "cuts": cuts}
+
+
 def assert_as_released(found, title):
     expected = released(title)
     assert expected
+    if title == "packing and unpacking":
+        expected |= {name: with_ages_as_a_field(expected[name]) for name in ("again/", "jobs/", "packed/", "plain/")}
     assert_agrees(found, expected, title)
 
 

@@ -135,8 +135,8 @@ def test_members_that_cannot_follow_are_named():
     make_tar("in.tar", [*members, ("a.features.npy", members[1][1])])
     with pytest.warns(ks.KaldiSharWarning) as caught:
         (sample,) = ks.SampleReader("tar,speed=2:in.tar")
-    assert list(sample) == ["__key__", "wav", "npy"]
-    assert "npy stays as it is" in str(caught[0].message) and "features.npy is left out" in str(caught[1].message)
+    assert list(sample) == ["__key__", "wav"]
+    assert "features.npy is left out" in str(caught[0].message) and ": npy is left out" in str(caught[1].message)
     make_tar("zipped.tar", [("a.wav.gz", gzip.compress(members[0][1]))])
     assert "wav-copy" in error_of("shar-copy", "tar,speed=2:zipped.tar", "tar:out.tar", runner=call)
 
@@ -189,7 +189,7 @@ def set_with_frames():
     FORMATS["shar"].make()
     call("compute-mfcc-feats", "--sample-frequency=8000", "shar:set/", "shar:set/")
     call("compute-vad", "shar:set/", "shar,field=vad:set/")
-    call("ivector-mean", "ark:printf '%s\\n' 'ann-1 ann-1' |", "shar,field=vad:set/", "shar,field=ivector:set/")
+    call("matrix-sum-rows", "shar:set/", "shar,field=ivector:set/")
 
 
 @pytest.mark.parametrize(

@@ -16,8 +16,12 @@ def getter(name):
     return methodcaller("get", name)
 
 
+def has(row, name):
+    return row.get(name) is not None
+
+
 def holds(text, row=ROW):
-    return bool(Expression(text, getter).test(row))
+    return bool(Expression(text, getter, has).test(row))
 
 
 @pytest.mark.parametrize(
@@ -25,6 +29,7 @@ def holds(text, row=ROW):
     [
         *("1 < n <= 3", "n ** 2 - 1 == 8", "-n < 0 < +n", "n // 2 == n % 2", " not n > 3", "n in (-1, 3)", "n"),
         *("'va' in text", "'a' in tags", "len(tags) == 2", "len(text) == 8", "text > 'b'", "text not in ['a']"),
+        *("gone != 1", "gone != 'a'", "gone not in (1, 2)", "'a' not in gone", "n / 0 != 1"),
         *(r"matches(text, '^\w+ va \d+$')", "matches(text, '(?i)ÇA')", "matches(n, '3')"),
         *(
             "cell > x",
@@ -44,13 +49,13 @@ def holds(text, row=ROW):
 )
 def test_what_holds(text):
     assert holds(text)
-    assert pickle.loads(pickle.dumps(Expression(text, getter))).test(ROW)
+    assert pickle.loads(pickle.dumps(Expression(text, getter, has))).test(ROW)
 
 
 @pytest.mark.parametrize(
     "text",
     [
-        *("gone == 1", "gone != 1", "gone < 1", "gone >= 1", "gone not in (1, 2)", "'a' not in gone", "gone"),
+        *("gone == 1", "gone < 1", "gone >= 1", "gone in (1, 2)", "'a' in gone", "gone"),
         *(
             "gone == gone",
             "matches(gone, '')",
@@ -60,7 +65,7 @@ def test_what_holds(text):
             "1 < n < 3",
             "0 < gone < 3",
             "0 <= empty < 3",
-            "n / 0 != 1",
+            "n / 0 == 1",
         ),
     ],
 )
@@ -125,7 +130,7 @@ def test_random_expressions_mean_what_they_do_in_python():
 )
 def test_what_is_refused_before_any_item(text, words):
     with pytest.raises(UsageError, match=words):
-        Expression(text, getter)
+        Expression(text, getter, has)
 
 
 @pytest.mark.parametrize("text", ["text > 1", "text * 9999999999", "tags + tags", "n in text", "1 in n"])

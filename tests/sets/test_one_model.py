@@ -294,13 +294,13 @@ def test_the_cut_among_the_fields_keeps_the_timing_in_a_tar():
     assert timing_of("back") == (0.4, 0.04, 8000)
 
 
-def test_a_copy_applies_the_targets_frame_shift_or_says_that_it_does_not():
+def test_a_copy_applies_the_targets_frame_shift_or_is_refused():
     os.mkdir("data")
     write("Matrix", "ark,scp:feats.ark,data/feats.scp", {"a": np.ones((10, 2), np.float32)})
     assert "WARNING" not in call("shar-copy", "kaldi:data", "shar,frame-shift=0.04:one/").stderr
     assert timing_of("one") == (0.4, 0.04, 16000)
-    assert "keep the frame shift" in call("shar-copy", "shar:one/", "shar,frame-shift=0.02:two/").stderr
-    assert timing_of("two") == timing_of("one")
+    assert "frame shift of 0.04 s" in error_of("shar-copy", "shar:one/", "shar,frame-shift=0.02:two/", runner=call)
+    assert not os.path.exists("two")
 
 
 def test_features_that_outlast_their_audio_are_whole_and_get_a_warning():

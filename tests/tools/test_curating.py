@@ -72,7 +72,7 @@ def test_the_names_of_a_cut_and_the_log():
     one = cut("one", 1800, ["ann"], "hi", score=0.5)
     one["supervisions"][0]["custom"] = {"about": {"snr": {"db": 9}}}
     write_cuts([cut("none", 5), one, cut("two", 5, ["ann", "bob"], "hi", score=0.9)])
-    assert keys_where("score != 0.9", "set") == keys_where("about.snr.db == 9", "set") == ["one"]
+    assert keys_where("score != 0.9", "set") == ["none", "one"] and keys_where("about.snr.db == 9", "set") == ["one"]
     assert keys_where("speaker is None", "set") == ["none", "two"]
     assert keys_where("text == 'hi hi'", "set") == ["two"]
     assert "Kept 1 of 3 items (0.500 hours)" in call("shar-info", "shar,where=duration>9:set").stderr
@@ -184,7 +184,7 @@ def test_the_same_cuts_as_lhotses_filter():
 
 
 def split(*words, source="set", folder="lists"):
-    table = call("shar-split", source, folder, *words).stdout.decode()
+    table = call("shar-split", "--overwrite", source, folder, *words).stdout.decode()
     lists = {path.name: path.read_text().split() for path in Path(folder).iterdir()}
     return lists, {name: rest for name, *rest in map(str.split, table.splitlines()[1:])}
 

@@ -89,17 +89,17 @@ def test_new_codecs(corpus):
 
 @pytest.mark.parametrize("source", ["shar:set/", "tar:tars/"])
 @pytest.mark.parametrize("target", ["shar:new/", "tar:new/"])
-def test_a_codec_for_a_mistyped_field_warns(source, target):
+def test_a_codec_for_a_mistyped_field_is_refused(source, target):
     write("Wave", source, waves(3))
-    said = call("shar-copy", "--field=recoding:flac", "--field=recording:flac", source, target).stderr
-    assert said.count("WARNING") == 1 and "a field recoding" in said
+    said = error_of("shar-copy", "--field=recoding:flac", "--field=recording:flac", source, target, runner=call)
+    assert "a field recoding" in said and not Path("new").exists()
 
 
 @pytest.mark.parametrize("target", ["shar:new/", "tar:new/"])
-def test_a_mistyped_field_of_tars_warns_once(target):
+def test_a_mistyped_field_of_tars_is_refused(target):
     write("Wave", "tar:tars/", waves(3))
-    said = call("shar-copy", "--fields=wav,typo", "tar:tars/", target).stderr
-    assert said.count("WARNING") == 1 and "field typo" in said
+    assert "field typo" in error_of("shar-copy", "--fields=wav,typo", "tar:tars/", target, runner=call)
+    assert not Path("new").exists()
 
 
 @pytest.mark.parametrize("target", ["shar:new/", "tar:new/", "nemo:new/", "audio:new/", "parquet:new/"])
@@ -123,9 +123,9 @@ def test_an_array_of_a_tar_is_recoded_under_its_common_name(name, shape):
     assert list(members_of("a.tar")) == ["u0.llc", "u1.llc"]
 
 
-def test_a_codec_for_a_name_that_only_the_target_has_warns():
+def test_a_codec_for_a_name_that_only_the_target_has_is_refused():
     write("Wave", "shar,codec=wav:set/", waves(3))
-    assert "a field wav" in call("shar-copy", "--field=wav:flac", "shar:set/", "tar:new/").stderr
+    assert "a field wav" in error_of("shar-copy", "--field=wav:flac", "shar:set/", "tar:new/", runner=call)
 
 
 @pytest.mark.parametrize(
@@ -140,10 +140,11 @@ def test_a_tar_is_compressed_as_its_name_says(name, mode):
     assert same(read("Wave", f"tar:{name}"), read("Wave", "shar:set/"))
 
 
-def test_a_name_that_promises_zstd_warns_once():
+@pytest.mark.parametrize("name", ["a.tar.zst", "s-%d.tar.zst", "A.TZST", "a.tar.lz4"])
+def test_a_name_that_promises_another_compression_is_refused(name):
     write("Wave", "shar:set/", waves(3))
-    said = call("shar-copy", "--shard-size=1", "shar:set/", "tar:s-%d.tar.zst").stderr
-    assert said.count("will be a plain tar") == 1
+    assert "write to a pipe" in error_of("shar-copy", "shar:set/", f"tar:{name}", runner=call)
+    assert [path.name for path in Path().iterdir()] == ["set"]
 
 
 def test_merging_an_extra_folder_cures_the_cuts():

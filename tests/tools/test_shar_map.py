@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sets import shard_bytes, waves
-from tools import call, error_of, peer, snapshot
+from tools import call, error_of, ours, peer, snapshot
 
 import kaldi_shar
 from kaldi_shar import KaldiSharError, KaldiSharWarning, SampleReader, map_samples
@@ -64,7 +64,8 @@ def calls():
 
 
 def shar_map(*arguments, **options):
-    return call("shar-map", "--num-jobs=1", *arguments, **options)
+    jobs = [] if any(word.startswith("--num-jobs") for word in arguments) else ["--num-jobs=1"]
+    return call("shar-map", *jobs, *arguments, **options)
 
 
 def reference():
@@ -192,11 +193,33 @@ def test_resuming_goes_on_when_the_set_has_gained_a_field_that_is_not_read():
     assert calls() == KEYS[12:] and column("shar:set/", "number") == NUMBERS and len(column("shar:set/", "other")) == 20
 
 
-def test_resuming_after_the_function_was_mended_says_so():
-    fail_at_13("shar:set/", "shar:set/")
+@pytest.mark.parametrize("target", ["shar:set/", "tar:t/,column/"])
+def test_resuming_after_the_function_was_mended_needs_the_users_word(target):
+    call("shar-copy", "shar:set/", "tar,shard-size=6:t/")
+    source = target.partition(",")[0]
+    fail_at_13(source, target)
     Path("f.py").write_text(FUNCTIONS.replace("1 / 0", "None"))
-    assert "describe has changed" in shar_map("--resume", "f.py:describe", "shar:set/", "shar:set/").stderr
-    assert calls() == KEYS[12:]
+    refused = shar_map("--resume", "f.py:describe", source, target, check=False)
+    assert refused.returncode == 255 and "--keep-finished" in refused.stderr and not Path("calls").exists()
+    shar_map("--keep-finished", "f.py:describe", source, target)
+    assert (
+        calls() == KEYS[12:] and {"u00", "u18"} <= column(target, "number" if "set" in target else "number.json").keys()
+    )
+
+
+def test_a_change_to_a_module_beside_the_function_counts_too():
+    Path("scale.py").write_text("FACTOR = 1\n")
+    Path("g.py").write_text(
+        "import os\nfrom scale import FACTOR\n"
+        "def f(s): return {'v': FACTOR / (s['__key__'] != 'u13' or os.path.exists('mended'))}\n"
+    )
+    line = "shar-map", "--num-jobs=1", "--resume", "g.py:f", "shar:set/", "shar:set/"
+    assert "ZeroDivisionError" in ours(*line, check=False).stderr
+    Path("mended").touch()
+    Path("scale.py").write_text("FACTOR = 1000\n")
+    assert "f has changed" in error_of(*line)
+    Path("scale.py").write_text("FACTOR = 1\n")
+    assert "Resuming with" in ours(*line).stderr
 
 
 def test_the_work_of_another_function_is_not_taken_up():

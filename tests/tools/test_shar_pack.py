@@ -246,7 +246,12 @@ def test_overwrite(data, packed, tmp_path):
     assert shards(tmp_path / "set") == shards(packed)
     result = pack("--overwrite", "--audio=none", "--field=words:none", data, tmp_path / "set")
     assert "wav.scp" in result.stderr and "words.scp" in result.stderr
-    assert sorted(shards(tmp_path / "set")) == ["cuts.000000.jsonl.gz", "features.000000.tar", "vad.000000.tar"]
+    assert sorted(shards(tmp_path / "set")) == [
+        "cuts.000000.jsonl.gz",
+        "features.000000.tar",
+        "uniq.000000.jsonl.gz",
+        "vad.000000.tar",
+    ]
 
 
 def test_the_source_is_never_the_target(data, tmp_path):
@@ -314,7 +319,7 @@ def test_other_fields_and_shifts(tmp_path):
     assert "no field absent" in refusal("--field=absent:numpy", tmp_path, tmp_path / "set")
     assert "Left out: odd.scp" in pack("--field=xvector:lilcom", "--field=age:jsonl", tmp_path, tmp_path / "set").stderr
     (cut,) = judged_cuts(tmp_path / "set")
-    assert (cut.features.frame_shift, cut.age, cut.xvector.storage_type) == (220 / 22050, "7", "memory_lilcom")
+    assert (cut.features.frame_shift, cut.age, cut.xvector.storage_type) == (220 / 22050, 7, "memory_lilcom")
     assert (tmp_path / "set/age.000000.jsonl.gz").exists()
     tools.call("shar-unpack", tmp_path / "set", tmp_path / "out")
     assert (tmp_path / "out/feats.ark").read_bytes() == (tmp_path / "feats.ark").read_bytes()

@@ -7,7 +7,7 @@ from itertools import islice, product
 import numpy as np
 import pytest
 
-from kaldi_shar.errors import DataError, KaldiSharWarning, UsageError
+from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.training.blend import Blend
 from kaldi_shar.training.corpus import Corpus
 from kaldi_shar.training.order import Plan
@@ -166,7 +166,7 @@ def test_refusals(corpora):
         with pytest.raises(UsageError, match="weight"):
             Corpus(weights)
     assert Corpus({large: 1, "shar:nowhere": 0}).size == 203
-    with pytest.warns(KaldiSharWarning, match="gets no sample"):
+    with pytest.raises(UsageError, match="gets no sample"):
         Corpus({large: 1, small: 1e-9})
     with pytest.raises(UsageError, match="no samples to draw"):
         Corpus({large: 1, large.replace(":", ",where=duration>99:"): 1})

@@ -236,7 +236,7 @@ def test_lengths_and_arguments(shar):
             DurationBatches(dataset, 4, **options)
     with pytest.raises(UsageError, match="epoch_size="):
         SampleDataset(shar, epoch_size=0.5)
-    with pytest.warns(KaldiSharWarning, match="'global'"):
+    with pytest.raises(ValueError, match="'global'"):
         SampleDataset(shar, shuffle="globl")
 
 

@@ -15,7 +15,7 @@ from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.sets.table import Table, TableSink, Wanted
 from kaldi_shar.specifier import parse_rspecifier, parse_wspecifier
 from kaldi_shar.support import parallel
-from kaldi_shar.support.closing import Closing, Kept
+from kaldi_shar.support.closing import Closing, Kept, Publishing
 from kaldi_shar.support.skips import Skips
 
 
@@ -98,7 +98,7 @@ class RecordReader(Closing):
         self._table.close()
 
 
-class RecordWriter(Closing):
+class RecordWriter(Publishing):
     """A table being written. `method` is a compression method, or 0 for none."""
 
     def __init__(self, wspecifier: str, kind: Kind, method: int = 0) -> None:

@@ -17,7 +17,6 @@ from kaldi_shar.formats.json_rows import json_rows
 from kaldi_shar.formats.rows_sink import (
     RowsSink,
     export_recording,
-    has_own_times,
     labels_of,
     other_values,
     rows_of,
@@ -25,6 +24,7 @@ from kaldi_shar.formats.rows_sink import (
 )
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.sink import Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.table import repeated_key
@@ -55,8 +55,7 @@ def _small_values(item: EncodedItem, fields: Fields) -> dict[str, Any]:
     if fields is not None:
         labels = {name: value for name, value in labels.items() if name in fields}
         custom = {name: value for name, value in custom.items() if name in fields}
-    values = labels | other_values(custom, labels)
-    return {f"{name}_column" if _TAKEN_COLUMN.fullmatch(name) else name: value for name, value in values.items()}
+    return labels | other_values(custom, labels, _TAKEN_COLUMN.fullmatch)
 
 
 def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:

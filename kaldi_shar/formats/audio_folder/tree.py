@@ -10,8 +10,16 @@ from typing import NamedTuple
 from kaldi_shar.codecs.extensions import encoding_of, is_video
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, missing_extra, stream_error
 from kaldi_shar.formats.columns import ROLES, Columns
-from kaldi_shar.formats.manifest.rows import PATH_COLUMNS, ManifestFile, Rows, path_columns, read_rows
+from kaldi_shar.formats.manifest.rows import (
+    PATH_COLUMNS,
+    ManifestFile,
+    Rows,
+    check_path_labels,
+    path_columns,
+    read_rows,
+)
 from kaldi_shar.formats.manifest.source import AudioRow, AudioRows
+from kaldi_shar.formats.names import TidiedNames
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.source import Reading
 from kaldi_shar.streams import lines
@@ -79,6 +87,7 @@ class _Tree:
         self._described: tuple[str, ...] = ()  # The folders that have a metadata file.
         self._listed = Seen()  # The paths in those files.
         self._unlisted: list[str] = []
+        self._names = TidiedNames()
         self._sheets: list[str] = []
         self._with_text = self._without_text = 0
 
@@ -95,7 +104,7 @@ class _Tree:
         self._add_files(folder)
 
     def _add_metadata(self, folder: str, path: str) -> bool:
-        """False if the file is about something else, such as the speakers."""
+        """False if `p` passes over the file, which may be about something else, such as the speakers."""
         with ExitStack() as stack:
             if path.lower().endswith(".parquet"):
                 rows = _parquet_rows(path)
@@ -106,7 +115,8 @@ class _Tree:
             except UsageError as error:
                 if any(self._given[role] not in PATH_COLUMNS for role in ROLES if role in self._given):
                     raise
-                log.warn(f"{path} is not used: {error}")
+                remedy = "If it does not list the audio, move it away, or pass over it with the p option"
+                self._skips.add(DataError(f"{path} cannot be used: {error}. {remedy}"), count=0)
                 return False
             manifest.add_to(self._source, lambda listed: self._listed.add(os.path.normpath(listed)))
         if not self._described:
@@ -121,6 +131,7 @@ class _Tree:
                 roles = ("key", "text", "speaker", "language")
                 self._columns = Columns(PATH_COLUMNS, self._given, self._top, roles, {"key": "stem"})
             path, stem = os.path.join(folder.path, name), os.path.splitext(name)[0]
+            check_path_labels(f"{inside}/{name}", self._columns, self._names)
             try:
                 row = path_columns(f"{inside}/{name}")
                 labels = self._columns.labels(row)

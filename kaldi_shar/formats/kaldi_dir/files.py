@@ -7,7 +7,7 @@ import re
 import shutil
 import sqlite3
 from collections.abc import Iterable, Iterator
-from itertools import groupby
+from itertools import groupby, pairwise
 
 from kaldi_shar.errors import AccessError, ExistsError, UsageError
 from kaldi_shar.sets.table import repeated_key
@@ -108,13 +108,12 @@ class KaldiFiles(Closing):
             "INSERT OR IGNORE INTO lines SELECT ?, key, x'' FROM lines WHERE file = 'utt2spk'", (name,)
         )
 
-    def in_speaker_order(self) -> bool:
-        previous = b""
-        for _, speaker in self.lines("utt2spk"):
-            if speaker < previous:
-                return False
-            previous = speaker
-        return True
+    def speakers_out_of_order(self) -> str | None:
+        """In words, the first two utterances whose speakers sort the other way round than they do."""
+        for (key, speaker), (later, other) in pairwise(self.lines("utt2spk")):
+            if other < speaker:
+                return key_text(b"%s of %s comes before %s of %s" % (key, speaker, later, other))
+        return None
 
     def lines(self, name: str) -> Iterator[tuple[bytes, bytes]]:
         return self._database.execute("SELECT key, value FROM lines WHERE file = ? ORDER BY key", (name,))

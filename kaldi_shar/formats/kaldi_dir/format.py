@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.formats.paths import one_folder
@@ -34,11 +34,13 @@ def open_sink(spec: Specifier, writing: Writing) -> Sink:
     return KaldiSink(one_folder(spec, locations), spec.mode == "replace", writing)
 
 
-def _has_usual_shift(spec: Specifier, folder: str) -> bool:
+def _has_usual_timing(spec: Specifier, folder: str, files: Collection[str]) -> bool:
+    from kaldi_shar.formats.kaldi_dir.frames import starts_as_usual
     from kaldi_shar.formats.kaldi_dir.tables import read_frame_shift
     from kaldi_shar.model.timing import DEFAULT_SHIFT
 
-    return (spec.frame_shift or read_frame_shift(os.path.join(folder, "frame_shift"))) == DEFAULT_SHIFT
+    shift = spec.frame_shift or ("frame_shift" in files and read_frame_shift(os.path.join(folder, "frame_shift")))
+    return (shift or DEFAULT_SHIFT) == DEFAULT_SHIFT and starts_as_usual(folder, bool(shift))
 
 
 def _script_for(spec: Specifier, kind: Kind) -> str | None:
@@ -52,8 +54,8 @@ def _script_for(spec: Specifier, kind: Kind) -> str | None:
         return None
     folder = one_folder(spec, locations)
     files, path = files_in(folder), os.path.join(os.path.abspath(folder), name)
-    if name == "feats.scp" and (spec.frame_shift or "frame_shift" in files) and not _has_usual_shift(spec, folder):
-        return None  # Only the records of a set carry a frame shift to the writer.
+    if name == "feats.scp" and not _has_usual_timing(spec, folder, files):
+        return None  # Only the records of a set carry a frame shift and a rate to the writer.
     return path if name in files and (name != "wav.scp" or "segments" not in files) and is_sorted_script(path) else None
 
 

@@ -105,7 +105,7 @@ class Payloads:
 
     def add_segment(self, item: Item, cut: Manifest, wave: Encoded | None, utterances: list[Utterance]) -> None:
         """The item as the part of a longer recording that it was cut from, which `finish` assembles."""
-        name, start = token(recording_of(item)), _time_in(cut, SEGMENT_START) or 0
+        name, start = self._remarks.token("recording", recording_of(item)), _time_in(cut, SEGMENT_START) or 0
         channel = manifests.channels_of(cut.get("channel", 0))[0] if wave and wave.info.channels == 1 else None
         if wave:
             first = sample_at(start, wave.info.rate)

@@ -13,7 +13,7 @@ _RESERVED_WORD = re.compile(r"(?<!\w)(<s>|</s>|#0)(?!\w)")
 _UNPRINTABLE = ("Cc", "Cn")  # Unicode's categories of control codes and of unassigned code points.
 
 
-def _text_faults(text: str) -> Iterator[str]:
+def text_faults(text: str) -> Iterator[str]:
     if reserved := _RESERVED_WORD.search(text):
         yield f"{reserved[0]} is a symbol that Kaldi's language models reserve; remove it"
     for letter in () if text.isprintable() else dict.fromkeys(text):
@@ -52,7 +52,7 @@ def line_faults(name: str, line: bytes) -> Iterator[str]:
     if fault := _value_fault(name, line.split()[1:]):
         yield fault
     if name == "text":
-        yield from _text_faults(key_text(line))
+        yield from text_faults(key_text(line))
 
 
 def layout_fault(raw: bytes) -> str | None:

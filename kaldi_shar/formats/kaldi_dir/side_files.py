@@ -20,8 +20,10 @@ from kaldi_shar.streams.reader import open_path
 from kaldi_shar.support import log
 
 
-def read_side_tables(folder: DataDir) -> SideTables:
-    """A table that cannot be read is left out with a warning. Without segments, the audio itself tells reco2dur."""
+def read_side_tables(folder: DataDir, permissive: bool) -> SideTables:
+    """A damaged table is an error, except cmvn.scp, which can be computed again. Without segments, the audio itself
+    tells reco2dur.
+    """
     tables: SideTables = {}
     names = [name for name in folder.files if side_tables.is_side_table(name)]
     for name in sorted(names, key=lambda name: name in SCORING):
@@ -31,6 +33,8 @@ def read_side_tables(folder: DataDir) -> SideTables:
             else:
                 rows = _keyed_rows(folder.path(name), name) if name != "reco2dur" or "segments" in folder.files else []
         except KaldiSharError as error:
+            if name != CMVN and not permissive:
+                raise DataError(f"{error}. To go on without {name}, delete it, or read with the p option") from None
             log.warn(f"Left out {name}, as it cannot be read: {error}")
         else:
             if rows or name in SCORING:  # Scoring needs a glm, even an empty one.

@@ -190,14 +190,19 @@ class KaldiSink(Sink, PartWriter):
         elif self._keeps_lines:
             listing.segment_the_rest(files)
         write_side_tables(files, self._true_tables(speakers, "feats.scp" in counts), self._keeps_lines)
+        if remarks.has_two_genders:
+            files.drop("spk2gender")
+            remarks.left_out.add(f"genders, since {remarks.has_two_genders} has two")
         self._mend_gaps(len(speakers))
         shifts = payloads.shifts
         if shifts and min(shifts) > 0.99 * max(shifts):  # Whole-sample hops differ a little by rate.
             files.write("frame_shift", [b"%.12g\n" % max(shifts)])
         elif shifts:
             remarks.left_out.add("frame_shift, as the features have several")
-        if not files.in_speaker_order():
-            log.warn("the utterances do not sort by speaker, as Kaldi needs; try shar-unpack --speaker-prefix")
+        if disorder := files.speakers_out_of_order():
+            log.warn(
+                f"the utterances do not sort by speaker, as Kaldi needs: {disorder}; try shar-unpack --speaker-prefix"
+            )
         remarks.report()
         with self._stack:
             files.close()

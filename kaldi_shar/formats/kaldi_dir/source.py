@@ -7,7 +7,9 @@ import os
 from array import array
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
+from functools import cached_property
 from typing import NamedTuple
 
 from kaldi_shar.codecs import arrays, ints
@@ -19,6 +21,8 @@ from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.features.segments import TO_THE_END, Segment, parse_segment, sample_range
 from kaldi_shar.formats.kaldi_dir.column import KeyedFile
+from kaldi_shar.formats.kaldi_dir.frames import audio_header, shift_from
+from kaldi_shar.formats.kaldi_dir.labels import Label, type_of_labels
 from kaldi_shar.formats.kaldi_dir.side_files import read_side_tables
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, DataDir, is_label_file
 from kaldi_shar.model import manifests, timing
@@ -35,6 +39,7 @@ from kaldi_shar.support.skips import Skips
 
 _IN_SUPERVISION = {"text": "text", "utt2spk": "speaker", "utt2lang": "language", "spk2gender": "gender"}
 KNOWN_SCRIPTS: dict[str, Kind] = {"feats.scp": arrays.MATRIX, "vad.scp": arrays.VECTOR}
+_SURVEYED = 20  # The utterances from which a frame shift is worked out.
 _ESSENTIAL = ("wav.scp", "feats.scp", "vad.scp", "text", "utt2spk")  # Kaldi cannot use an utterance that one lacks.
 
 
@@ -55,7 +60,7 @@ class KaldiSource(Source):
         self.folders = [folder]
         self._reading = reading
         self._scripts: dict[str, tuple[str, Kind]] = {}  # Each payload's file and kind, in the order of attaching.
-        self._custom: dict[str, str] = {}  # The file of each value in `custom`.
+        self._custom: dict[str, str] = {}  # The file of each small field. Its values are in the cuts' `custom` too.
         self._last_recording = LastRecording()
         self._warned_of_frames = False
         self._dir = DataDir(folder, skips)
@@ -69,7 +74,7 @@ class KaldiSource(Source):
         if not self._scripts.keys() & manifests.MAIN_FIELDS:
             raise UsageError(f"with neither the audio nor the features of {folder}, no cut has a length; keep one")
         self._loaders = {name: Loader(kind) for name, kind in self._scripts.values()}
-        self.schema = dict.fromkeys(self._scripts, "payload")
+        self.schema = {**dict.fromkeys(self._scripts, "payload"), **dict.fromkeys(self._custom, "json")}
         self.left_out = sorted({*self._dir.left_out(), *({"wav.scp"} & set(self._dir.files) - self._loaders.keys())})
         self._other_files = [name for name in self._dir.columns if not name.endswith(".scp")]
         self._dir.check()
@@ -91,6 +96,11 @@ class KaldiSource(Source):
                 del self._dir.columns[name]
             else:
                 self._custom[field] = name
+
+    @cached_property
+    def _label_types(self) -> dict[str, Callable[[str], Label]]:
+        columns = {name: self._dir.columns[name] for name in self._custom.values()}
+        return {name: type_of_labels(map(column.value, range(self.count()))) for name, column in columns.items()}
 
     def _kind_of(self, name: str, field: str) -> Kind | None:
         """feats.scp and vad.scp are fields, and so is any other script that has an array for just these utterances."""
@@ -151,7 +161,7 @@ class KaldiSource(Source):
         values = self._values(position, wanted)
         if fields is not None and LINES in fields:
             return self._as_lines(key, position, values, wanted)
-        segment = parse_segment([key, *key_text(values["segments"]).split(" ")]) if "segments" in values else None
+        segment = self._segment(position)
         records = {}
         for field in wanted:
             if rxfilename := values.get(self._scripts[field][0]):
@@ -165,8 +175,13 @@ class KaldiSource(Source):
             cut["channel"] = segment.channel or 0
         editor = CutEditor(cut, recording_id=segment and segment.recording)
         for field, record in records.items():
-            self._attach(editor, field, record)
+            if field == "features":
+                self._attach_features(editor, record, position, segment)
+            else:
+                self._attach(editor, field, record)
         self._add_labels(editor, values, segment)
+        labels = {field: manifests.entry(cut, field) for field in self._custom if fields is None or field in fields}
+        records |= {field: Record(key, VALUE, label, self.name) for field, label in labels.items() if label is not None}
         return Item(key, records, cut, origin=self.name)
 
     def _as_lines(self, key: str, position: int, values: dict[str, bytes], wanted: list[str]) -> Item:
@@ -180,14 +195,23 @@ class KaldiSource(Source):
         record = Record(key, VALUE, Lines(key, values, self._stated_shift), self.name)
         return Item(key, {LINES: record}, origin=self.name)
 
-    def _listed_duration(self, position: int, segment: Segment | None) -> float:
-        """As the small files give it, with no payload opened. 0 if they do not."""
+    def _segment(self, position: int) -> Segment | None:
+        times = self._dir.columns["segments"].value(position) if "segments" in self._dir.columns else None
+        return parse_segment([key_text(self._dir.key(position)), *key_text(times).split(" ")]) if times else None
+
+    def _stated_duration(self, position: int, segment: Segment | None) -> float:
+        """As segments, utt2dur or reco2dur give it. 0 if they do not."""
         if segment and segment.end != TO_THE_END:
             return round(segment.end - segment.start, 9)
         if duration := positive_or_zero(self._dir.length("utt2dur", position)):
             return duration
-        if whole := positive_or_zero(self._dir.length("reco2dur", position)):
-            return max(round(whole - (segment.start if segment else 0), 9), 0)
+        whole = positive_or_zero(self._dir.length("reco2dur", position))
+        return max(round(whole - (segment.start if segment else 0), 9), 0)
+
+    def _listed_duration(self, position: int, segment: Segment | None) -> float:
+        """As the small files give it, with no payload opened. 0 if they do not."""
+        if duration := self._stated_duration(position, segment):
+            return duration
         return round(positive_or_zero(self._dir.length("utt2num_frames", position)) * self._frame_shift, 9)
 
     def _add_labels(self, editor: CutEditor, values: dict[str, bytes], segment: Segment | None) -> None:
@@ -201,38 +225,69 @@ class KaldiSource(Source):
                 manifests.set_entry(cut, SEGMENT_END, segment.end)
         for field, name in self._custom.items():
             if name in values:
-                manifests.set_entry(cut, field, key_text(values[name]))
+                manifests.set_entry(cut, field, self._label_types[name](key_text(values[name])))
 
     def _attach(self, editor: CutEditor, field: str, record: Record) -> None:
-        cut, shift = editor.cut, self._frame_shift
+        cut = editor.cut
         if field == "recording":
             editor.attach(field, record.info)
             return
-        if field == "features" and "recording" in cut and self._attach_shortened(editor, record):
-            return
         if field == "vad":
+            shift = (cut.get("features") or {}).get("frame_shift") or self._frame_shift
             rate = (cut.get("recording") or cut.get("features") or {}).get("sampling_rate") or timing.rate_for(shift)
             record.timing = Timing(timing.hop(shift, rate) / rate)
-        attach_payload(editor, field, record, Timing(shift))
+        attach_payload(editor, field, record, Timing())
 
-    def _attach_shortened(self, editor: CutEditor, record: Record) -> bool:
-        """Features from which frames were removed keep a duration of their own. False for any others."""
-        cut, shape = editor.cut, arrays.MATRIX.describe(record).shape
-        rate = cut["recording"]["sampling_rate"]
-        hop = timing.hop(self._frame_shift, rate)
-        manifest = manifests.features(shape, hop, rate, editor.recording_id, cut["channel"])
+    def _about_unread_audio(self, position: int, segment: Segment | None) -> tuple[float, int | None]:
+        """An utterance's seconds and rate, as far as the directory tells. Only a copy looks at the audio's header."""
+        waves = self._dir.columns.get("wav.scp") if self._reading.timed or self._reading.kind else None
+        header = audio_header(waves.value(position)) if waves else None
+        whole = header.seconds if header and not segment else 0
+        return whole or self._stated_duration(position, segment), header and header.rate
+
+    def _lengths(self, position: int) -> Iterator[tuple[int, float]]:
+        """An utterance's frames and seconds, if both can be had."""
+        key, segment, values = (
+            key_text(self._dir.key(position)),
+            self._segment(position),
+            self._values(position, self._scripts),
+        )
+        with suppress(KaldiSharError):
+            seconds = self._about_unread_audio(position, segment)[0]
+            if not seconds and "wav.scp" in values:
+                seconds = self._audio(key, os.fsdecode(values["wav.scp"]), segment).info.seconds
+            if seconds and "feats.scp" in values:
+                features = self._record(key, "features", os.fsdecode(values["feats.scp"]), segment)
+                yield arrays.MATRIX.describe(features).shape[0], seconds
+
+    @cached_property
+    def _first_lengths(self) -> list[tuple[int, float]]:
+        return [pair for position in range(min(self.count(), _SURVEYED)) for pair in self._lengths(position) if pair[0]]
+
+    def _attach_features(self, editor: CutEditor, record: Record, position: int, segment: Segment | None) -> None:
+        cut, shape, shift = editor.cut, arrays.MATRIX.describe(record).shape, self._frame_shift
+        audio = cut.get("recording")
+        seconds, rate = (
+            (cut["duration"], audio["sampling_rate"]) if audio else self._about_unread_audio(position, segment)
+        )
+        lengths = [(shape[0], seconds)]
+        if seconds and shape[0] and not self._stated_shift and not timing.frames_fit(lengths, shift):
+            shift = shift_from(self._first_lengths or lengths, self.name)
+        if seconds and not timing.frames_fit(lengths, shift):
+            cut["duration"] = seconds  # Features that fit give a cut with no audio its length, and these do not.
+        rate = rate or timing.rate_for(shift)
+        manifest = manifests.features(shape, timing.hop(shift, rate), rate, editor.recording_id, cut["channel"])
         expected = timing.frames_in(cut["duration"], manifest)
         if expected - shape[0] <= timing.FRAME_SLACK:
-            return False
+            attach_payload(editor, "features", record, Timing(shift, rate))
+            return
         if not self._warned_of_frames:
             self._warned_of_frames = True
             log.warn(
                 f"{record.place}: there are {shape[0]} frames where the audio has {expected}. Such features are kept "
-                "whole, as is right once silence has been removed, but Lhotse cannot batch them. If the frames are "
-                f"not {self._frame_shift:g} s apart, give --frame-shift."
+                "whole, as is right once silence has been removed, but Lhotse cannot batch them."
             )
         manifests.set_entry(cut, "features", manifest)
-        return True
 
     def _record(self, key: str, field: str, rxfilename: str, segment: Segment | None) -> Record:
         if field == "recording":
@@ -258,7 +313,7 @@ class KaldiSource(Source):
         return excerpts.deferred(key, first, end, self.name, columns)
 
     def side_tables(self) -> SideTables:
-        return read_side_tables(self._dir)
+        return read_side_tables(self._dir, self.skips.permissive)
 
     def shared_inputs(self) -> Sequence[int] | None:
         if "recording" not in self._scripts or "segments" not in self._dir.columns:

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from itertools import islice
 from typing import Any, NamedTuple
 
 from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
+from kaldi_shar.formats.kaldi_dir.rules import text_faults
+from kaldi_shar.formats.names import TidiedNames
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, UNCLIPPED, Manifest
@@ -17,6 +20,7 @@ from kaldi_shar.support import log
 OWN_NAMES: tuple[str, ...] = ("spk", "dur", "num_frames", "wav", "feats", "cmvn", "shard_origin", "shar_epoch")
 OWN_NAMES += (UNCLIPPED, SEGMENT_START, SEGMENT_END)
 _SPACE = re.compile(r"\s+", re.ASCII)
+_MOST_FAULTS = 5
 _GENDERS = {"m": "m", "male": "m", "f": "f", "female": "f"}
 _WHOLE_WITHIN = 0.005  # Seconds by which a supervision may miss the ends of a cut that it covers.
 
@@ -29,15 +33,24 @@ class Utterance(NamedTuple):
 
 
 class Remarks:
-    """What did not fit into the data directory, for the warnings at the end."""
+    """What did not fit into the data directory as it was: names that were tidied, and all that the warnings tell."""
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.left_out: set[str] = set()
+        self.first_keys: dict[str, str] = {}  # For each fault that Kaldi would find in the text.
+        self.has_two_genders = ""  # The first speaker whose utterances disagree about that.
+        self.names = TidiedNames()
+
+    def token(self, kind: str, name: Any) -> str:
+        """The name of a speaker, a recording or a language as one word, which no other has become."""
+        return self.names.checked(kind, str(name), token(name))
 
     def report(self) -> None:
         for remark, times in self.counts.items():
             log.warn(f"{times} {remark}.")
+        for fault, key in islice(self.first_keys.items(), _MOST_FAULTS):
+            log.warn(f"Kaldi will refuse the text of {key}: {fault}.")
         if self.left_out:
             log.warn(f"Left out: {', '.join(sorted(self.left_out))}.")
 
@@ -70,7 +83,7 @@ def add_utterances(files: KaldiFiles, item: Item, cut: Manifest, prefixed: bool,
         key = token(name)
         if key != name:
             remarks.counts["id(s) have _ in place of whitespace"] += 1
-        speaker = None if supervision.get("speaker") is None else token(supervision["speaker"])
+        speaker = None if supervision.get("speaker") is None else remarks.token("speaker", supervision["speaker"])
         if prefixed and speaker and not key.startswith(f"{speaker}-"):
             key = f"{speaker}-{key}"
         if several and files.get("utt2spk", key) is not None:
@@ -96,7 +109,7 @@ def _custom_values(cut: Manifest, supervision: Manifest) -> dict[str, Any]:
 def add_labels(files: KaldiFiles, cut: Manifest, utterance: Utterance, remarks: Remarks) -> None:
     key, speaker, supervision, _ = utterance
     language = supervision.get("language")
-    labels = {"text": supervision.get("text"), "utt2lang": language and token(language)}
+    labels = {"text": supervision.get("text"), "utt2lang": language and remarks.token("language", language)}
     for name, value in _custom_values(cut, supervision).items():
         file = name if name.startswith("utt2") else f"utt2{name}"
         is_free = name.isidentifier() and labels.get(file) is None and file[4:] not in OWN_NAMES
@@ -107,10 +120,18 @@ def add_labels(files: KaldiFiles, cut: Manifest, utterance: Utterance, remarks: 
     for file, value in labels.items():
         if value is not None:
             files.add(file, key, _SPACE.sub(" ", str(value)).strip(" "))
+    for fault in text_faults(_SPACE.sub(" ", str(labels["text"] or ""))):
+        remarks.first_keys.setdefault(fault, key)
     if supervision.get("alignment"):
         remarks.left_out.add("the alignments of supervisions")
+    _add_gender(files, speaker, supervision, remarks)
+
+
+def _add_gender(files: KaldiFiles, speaker: str, supervision: Manifest, remarks: Remarks) -> None:
     gender = _GENDERS.get(str(supervision.get("gender")).lower())
-    if gender and files.get("spk2gender", speaker) is None:
+    if gender and (known := files.get("spk2gender", speaker)) is None:
         files.add("spk2gender", speaker, gender)
+    elif gender and known != gender.encode():
+        remarks.has_two_genders = remarks.has_two_genders or speaker
     elif supervision.get("gender") and not gender:
         remarks.left_out.add("genders other than m and f")

@@ -8,13 +8,14 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice, product
 from typing import Any
 
-from kaldi_shar.errors import DataError
+from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.features.segments import TO_THE_END
 from kaldi_shar.formats.columns import ROLES, TIME_ROLES, Cells, Columns, is_usual, plain_name
 from kaldi_shar.formats.json_rows import as_text, json_rows
 from kaldi_shar.formats.manifest.cells import NumberColumns, seconds
 from kaldi_shar.formats.manifest.sheets import Sheet, names_audio
 from kaldi_shar.formats.manifest.source import AudioRow, AudioRows
+from kaldi_shar.formats.names import TidiedNames
 from kaldi_shar.formats.paths import key_from_stem, key_of_piece
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader
@@ -28,12 +29,23 @@ _ENDINGS = ("", ".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")  # For a colum
 Rows = Iterable[tuple[str, Any]]  # Each with its place in the file.
 
 
-def path_columns(path: str) -> dict[str, str]:
-    """What the path of an audio file tells. Whitespace becomes `_`, since a key in a Kaldi table has none."""
-    steps = [step for step in re.sub(r"\s", "_", os.path.splitext(path)[0]).split("/") if step not in ("", ".", "..")]
+def _path_parts(path: str) -> dict[str, str]:
+    steps = [step for step in os.path.splitext(path)[0].split("/") if step not in ("", ".", "..")]
     *folders, stem = steps or [""]
     inner, outer = (folders[-1], folders[0]) if folders else ("", "")
     return {"stem": stem, "path": "/".join(steps), "folder": inner, "top_folder": outer}
+
+
+def path_columns(path: str) -> dict[str, str]:
+    """What the path of an audio file tells. Whitespace becomes `_`, since a key in a Kaldi table has none."""
+    return _path_parts(re.sub(r"\s", "_", path))
+
+
+def check_path_labels(path: str, columns: Columns, names: TidiedNames) -> None:
+    """Refuse two folders or files whose names would give the same speaker or language only once they are tidied."""
+    for role in ("speaker", "language"):
+        if (column := columns.roles.get(role)) in PATH_COLUMNS:
+            names.checked(role, _path_parts(path)[column], path_columns(path)[column])
 
 
 def read_rows(raw: Reader, name: str, given: Mapping[str, str], skips: Skips) -> Rows:
@@ -59,6 +71,7 @@ class ManifestFile:
         self, rows: Rows, name: str, folder: str, given: Mapping[str, str], skips: Skips, below: str | None = None
     ) -> None:
         self._name, self._skips, self._below = name, skips, below
+        self._names = TidiedNames()
         self._decimal_comma = isinstance(rows, Sheet) and rows.delimiter == ";"
         self._numbers = NumberColumns(self._decimal_comma) if isinstance(rows, Sheet) else None
         objects = self._objects(rows)
@@ -101,8 +114,11 @@ class ManifestFile:
             if found := isinstance(path, str) and _files_meant(_tidied(path), starts):
                 roles.setdefault("audio", roles.get("key", ""))
                 first, *others = found
-                if others:
-                    log.warn(f"{self._name}: {path} is taken to be {first} and not {others[0]}; choose with root=DIR")
+                rival = next((other for other in others if found[other][0] != found[first][0]), None)
+                if rival and found[first][0] != root:
+                    raise UsageError(
+                        f"{self._name}: {path} could be {first} or {rival}; choose with root=DIR (--root=DIR)"
+                    )
                 return found[first]
         self.columns.require("audio")
         return start, ""
@@ -136,7 +152,9 @@ class ManifestFile:
             raise DataError(f"the column {columns.roles['audio']} names no audio file; mend or remove the row")
         path = written if is_url(written) else os.path.join(self._root, written + self._ending)
         if self._from_path:
-            parts = path_columns(os.path.relpath(path, self._below) if self._below else written + self._ending)
+            relative = os.path.relpath(path, self._below) if self._below else written + self._ending
+            parts = path_columns(relative)
+            check_path_labels(relative, columns, self._names)
             row = {**row, **{name: parts[name] for name in self._from_path}}
         duration, span, in_samples = self._span(row)
         values = columns.values(row)

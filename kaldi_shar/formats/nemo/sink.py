@@ -14,7 +14,6 @@ from kaldi_shar.formats.nemo import layout
 from kaldi_shar.formats.rows_sink import (
     RowsSink,
     export_recording,
-    has_own_times,
     labels_of,
     other_values,
     rows_of,
@@ -23,6 +22,7 @@ from kaldi_shar.formats.rows_sink import (
 )
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, Manifest
+from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.sink import Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.specifier import Specifier
@@ -73,8 +73,7 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
     row |= {"lang" if field == "language" else field: value for field, value in labels.items()}
     if _needs_supervisions(cut):
         row[SUPERVISIONS] = cut[SUPERVISIONS]
-    for name, value in other_values(cut.get("custom") or {}, labels).items():
-        row.setdefault(f"{name}_column" if name in _NEMO_KEYS else name, value)
+    row |= other_values(cut.get("custom") or {}, labels, _NEMO_KEYS.__contains__)
     jsontext.dumps(row)  # A value that JSON cannot hold is this item's fault, which `p` may skip.
     return EncodedItem(item.key, {member: audio}, {"row": row, "left_out": left_out})
 

@@ -16,7 +16,7 @@ from kaldi_shar.features.segments import Segment, sample_range
 from kaldi_shar.formats.columns import ROLES, Columns, row_item
 from kaldi_shar.formats.nemo import layout
 from kaldi_shar.formats.paths import is_folder, key_of_piece, without_query
-from kaldi_shar.formats.tar.shards import Shard, find_shards
+from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
 from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
@@ -99,6 +99,8 @@ def _manifests(name: str) -> list[str]:
         return [shard.name for shard in _files(name)]
     settle(path)
     if found := layout.manifests_in(path):
+        if os.path.basename(home := os.path.dirname(found[0])) == layout.SHARDED:
+            check_none_lost(home, map(os.path.basename, found))
         return found
     raise MissingFileError(f"{path} has no tarred_audio_manifest.json; check the path, or write nemo:MANIFEST,TARS")
 
@@ -110,7 +112,9 @@ def _tars_beside(manifest: str) -> list[Shard]:
         raise MissingFileError(
             f"{folder} has no audio_N.tar; name the tars as in nemo:MANIFEST,TARS, or read loose audio with manifest:"
         )
-    return [shard for shard in _files(escape(folder) + "/") if layout.TAR.fullmatch(os.path.basename(shard.name))]
+    return [
+        shard for shard in _files(escape(folder) + "/audio_*.tar") if layout.TAR.fullmatch(os.path.basename(shard.name))
+    ]
 
 
 def _seconds(name: str, value: Any) -> float | None:

@@ -20,7 +20,7 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import Record, Timing
-from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.errors import DataError, ExistsError, UsageError
 from kaldi_shar.formats.parquet import cells, layout
 from kaldi_shar.formats.rows_sink import RowsSink, labels_of, rows_of, tar_of, target_path
 from kaldi_shar.model import manifests
@@ -205,12 +205,15 @@ def _write_file(output: Output, parts: Sequence[Receipt], columns: dict[str, _Co
 
 
 def _check_neighbours(folder: str) -> None:
-    """Refuse to hide the files in data/ behind new ones, and warn of other files that readers would take too."""
+    """Refuse to hide the files in data/ behind new ones, and other files that readers would take too."""
     paths = layout.files_in(folder, writing=True)
     if paths and os.path.dirname(paths[0]) == os.path.join(folder, "data"):
         raise UsageError(f"{folder} keeps its Parquet files in data/; write to {os.path.dirname(paths[0])}/")
     if strays := [name for name in map(os.path.basename, paths) if not layout.SHARD.fullmatch(name)]:
-        log.warn(f"{folder} also has {log.examples(strays, len(strays))}, which readers of the folder will take too")
+        held = log.examples(strays, len(strays))
+        raise ExistsError(
+            f"{folder} has {held}, which readers would mix into the set; move it, or choose another folder"
+        )
 
 
 class ParquetSink(RowsSink):

@@ -16,7 +16,7 @@ from kaldi_shar.formats.parquet import layout
 from kaldi_shar.formats.parquet.groups import Group, Groups, arrow_errors
 from kaldi_shar.formats.parquet.schema import Schema
 from kaldi_shar.formats.paths import input_names, is_folder, key_from_stem, without_query
-from kaldi_shar.formats.tar.shards import Shard, find_shards
+from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
 from kaldi_shar.model import manifests
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.common_names import attach_payload
@@ -53,7 +53,9 @@ def _in_folder(folder: str) -> list[Shard]:
     home, names = escape(os.path.dirname(paths[0])), set(map(os.path.basename, paths))
     splits = sorted({match["split"] for match in map(layout.SHARD.fullmatch, names) if match})
     if len(splits) > 1:
-        log.warn(f"{folder} has the splits {', '.join(splits)}, and all are read; for one, write {home}/SPLIT-*")
+        remedy = f"read one as 'parquet:{home}/SPLIT-*', or all as 'parquet:{home}/*'"
+        raise UsageError(f"{folder} has the splits {', '.join(splits)}, which would be mixed; {remedy}")
+    check_none_lost(os.path.dirname(paths[0]), names)
     return [shard for shard in find_shards(f"{home}/*{layout.ENDING}") if os.path.basename(shard.name) in names]
 
 

@@ -83,7 +83,7 @@ class SharColumnSink(StagedSink):
     def __init__(self, spec: Specifier, writing: Writing, label: str) -> None:
         self._spec, self._codecs = spec, writing.codecs
         self._folder, self._request = writer.request_for(spec)
-        self._label = commit.COMPUTED + label
+        self._label = layout.COMPUTED + label
         self.part_size = spec.shard_size
         self.may_be_empty = bool(spec.job) or spec.mode == "update"  # An update may find nothing left to do.
         name = parts.part_name(self._label, spec.job) if spec.job else self._label
@@ -96,7 +96,7 @@ class SharColumnSink(StagedSink):
         self.stage_in(self._work)
 
     def _warn_of_unfinished(self, name: str, resume: bool) -> None:
-        unfinished = [one for one in layout.pending(self._folder, layout.WORK) if one.startswith(commit.COMPUTED)]
+        unfinished = [one for one in layout.pending(self._folder, layout.WORK) if one.startswith(layout.COMPUTED)]
         if name in unfinished and not resume:
             log.warn(f"{self._folder} has unfinished work of this function, which starts afresh without --resume")
         elif resume and unfinished and not any(one.startswith(self._label) for one in unfinished):
@@ -124,19 +124,20 @@ class SharColumnSink(StagedSink):
     def part(self, number: int) -> PartWriter:
         return _Part(self._work.path, shards.tag_of(number))
 
-    def commit(self, receipts: Sequence[Receipt]) -> None:
-        work = self._work
+    def commit(self, receipts: Sequence[Receipt]) -> int:
+        work, count = self._work, sum(receipt.items for receipt in receipts)
         self._remove_leftovers(receipts)
-        request = self._request._replace(fields=commit.all_fields(map(_fields_of, receipts)))
+        request = self._request._replace(fields=commit.all_fields(map(_fields_of, receipts)), computed=True)
         shards.fill_gaps(work.path, request.fields)
         if self._spec.job:
             self._leave_part(self._spec.job, request)
         elif request.fields:
             with work.locked():
-                commit.publish_items(work, request, [work.path])
+                count -= commit.publish_items(work, request, [work.path])
         else:
             log.warn(f"No field was computed, so {self._folder} is unchanged.")
         work.close()
+        return count
 
     def _remove_leftovers(self, receipts: Sequence[Receipt]) -> None:
         """Remove what an interrupted run staged and did not finish."""
@@ -153,5 +154,5 @@ class SharColumnSink(StagedSink):
                 f"a function of the same name has left {', '.join(waiting)} as this part, which would be lost; "
                 "publish that with shar-commit --force, or drop it with --discard"
             )._at(self._folder)
-        name = self._label.removeprefix(commit.COMPUTED).rpartition("-")[0]
+        name = self._label.removeprefix(layout.COMPUTED).rpartition("-")[0]
         self._work.leave_part(job, {**commit.state_of(request), "field": self._label, "function": name})

@@ -10,15 +10,13 @@ from typing import Any, NamedTuple
 from kaldi_shar.codecs.record import Timing
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.formats.shar import layout, merge, parts, publish, scripts, shards
-from kaldi_shar.formats.shar.layout import KEPT, PARTS, STATE, WORK
+from kaldi_shar.formats.shar.layout import COMPUTED, KEPT, PARTS, STATE, WORK
 from kaldi_shar.formats.shar.merge import Request
 from kaldi_shar.formats.shar.publish import Work
 from kaldi_shar.formats.shar.runs import publish_run
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.streams.transaction import remove_if_dead
 from kaldi_shar.support import log
-
-COMPUTED = "map-"  # Starts the names of the work and the parts of shar-map.
 
 
 def open_target(base: Sequence[str], folder: str) -> SharSource | None:
@@ -33,18 +31,21 @@ def starts_anew(target: SharSource, request: Request) -> bool:
     return request.mode == "replace" and not request.base and merge.holds_only(target, request.fields)
 
 
-def publish_items(work: Work, request: Request, sources: Sequence[str] | None = None) -> None:
-    """Make a set of the staged items, or merge them into the one that is there. Call it under the lock."""
+def publish_items(work: Work, request: Request, sources: Sequence[str] | None = None) -> int:
+    """Make a set of the staged items, or merge them into the one that is there. Call it under the lock.
+
+    Returns the number of items that `p` left out.
+    """
     target = open_target(request.base, work.home)
     anew = target is None or starts_anew(target, request)
     if target is not None and not any(map(parts.has_keys, sources or [work.path])):
         _check_nothing_erased(target, request, anew)
     newer = parts.changed_fields(work.path) & request.fields.keys()
-    work.fields = set(request.fields)
+    work.fields, dropped = set(request.fields), 0
     if target is None or anew:
         publish.publish_set(work, sources, force=True)
     else:
-        merge.merge(work, sources or [work.path], request, target, sources or ())
+        dropped = merge.merge(work, sources or [work.path], request, target, sources or ())
     if newer:
         log.warn(
             f"Another writer published {', '.join(sorted(newer))} in {work.folder} while this one ran. "
@@ -53,6 +54,7 @@ def publish_items(work: Work, request: Request, sources: Sequence[str] | None = 
     # Work that an earlier refusal kept is out of date now, and a later shar-commit must not bring it back.
     if request.fields:
         parts.remove(os.path.join(work.home, KEPT, state_of(request)["field"]))
+    return dropped
 
 
 def _check_nothing_erased(target: SharSource, request: Request, anew: bool) -> None:
@@ -71,7 +73,8 @@ def _check_nothing_erased(target: SharSource, request: Request, anew: bool) -> N
 
 def state_of(request: Request) -> dict[str, Any]:
     """Only the shift and the rate of the timing come from the user. The parts of one run must agree in their states."""
-    return {"field": "+".join(request.fields)[:200], "request": request._asdict() | {"timing": request.timing[:2]}}
+    asked = {name: value for name, value in request._asdict().items() if name != "computed"}
+    return {"field": "+".join(request.fields)[:200], "request": asked | {"timing": request.timing[:2]}}
 
 
 def all_fields(of_parts: Iterable[Mapping[str, str]]) -> dict[str, str]:
@@ -86,7 +89,7 @@ def all_fields(of_parts: Iterable[Mapping[str, str]]) -> dict[str, str]:
 
 def _request_of(state: dict[str, Any], mode: str | None) -> Request:
     request = Request(**state["request"])
-    return request._replace(mode=mode or request.mode, timing=Timing(*request.timing))
+    return request._replace(mode=mode or request.mode, timing=Timing(*request.timing), computed="function" in state)
 
 
 class _Group(NamedTuple):

@@ -21,7 +21,7 @@ from kaldi_shar.errors import (
 )
 from kaldi_shar.model import manifests
 from kaldi_shar.specifier import Location, split_locations, unescape
-from kaldi_shar.streams import disk, journal
+from kaldi_shar.streams import disk, journal, locks
 from kaldi_shar.streams.files import File, identity, load, open_file
 from kaldi_shar.streams.lines import numbered_lines
 from kaldi_shar.streams.names import is_url
@@ -34,6 +34,7 @@ PRIVATE = "cuts/kaldi_shar"  # Lhotse takes any other entry of the folder for a 
 INDEX, JOURNAL, PARTS, KEPT, WORK = (f"{PRIVATE}/{name}" for name in ("index", "journal", "parts", "kept", "work"))
 TABLES = f"{PRIVATE}/tables"  # The side tables.
 RUNS = f"{PRIVATE}/runs"  # Which numbered shards each SharWriter wrote.
+COMPUTED = "map-"  # Starts the names of the work and the parts of shar-map.
 STATE = "state"  # In a part or in kept work: what is needed to publish it later.
 STAGED = journal.STAGED
 read_state = journal.read_state
@@ -255,9 +256,15 @@ def pending(folder: str, place: str) -> list[str]:
 def advice_on_pending(folder: str) -> str | None:
     if pending(folder, PARTS) or pending(folder, KEPT):
         return f"it has work that is not yet published; run: shar-commit {folder}"
-    if "pack" in pending(folder, WORK):
-        return "its packing has not finished; run the same shar-pack again with --resume"
-    return "a writer has not finished; wait for it, or run it again" if pending(folder, WORK) else None
+    work = pending(folder, WORK)
+    if any(locks.is_claimed(os.path.join(folder, WORK, name, journal.OWNER)) for name in work):
+        return "a writer has not finished; wait for it"
+    discard = f"or drop its work with: shar-commit --discard {folder}"
+    if any(name.startswith("pack") for name in work):
+        return f"its packing has not finished; run the same shar-pack or shar-copy again with --resume, {discard}"
+    if any(name.startswith(COMPUTED) for name in work):
+        return f"a shar-map has not finished; run it again with --resume, {discard}"
+    return f"a writer has not finished; run it again, {discard}" if work else None
 
 
 def _no_shards(folder: str, shards: Mapping[str, Any]) -> KaldiSharError:

@@ -17,6 +17,7 @@ from kaldi_shar.errors import MissingKeyError, UsageError
 from kaldi_shar.formats.shar import layout, publish, shards
 from kaldi_shar.formats.shar.index import scan_keys
 from kaldi_shar.formats.shar.layout import INDEX, STAGED, ShardFile
+from kaldi_shar.formats.shar.new_audio import NewAudio
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
@@ -50,6 +51,7 @@ class Request(NamedTuple):
     mode: str | None = None
     timing: Timing = Timing()
     permissive: bool = False
+    computed: bool = False  # Whether a function made the values from the set's own, and so means to change them.
 
 
 def unknown_key(name: str, key: str, request: Request) -> MissingKeyError:
@@ -125,7 +127,7 @@ class _Change:
         record = staged.fields.get(field) or staged.value(field)
         if record is None or (field == SUPERVISIONS and not record.data):
             return
-        if self._offsets[position] >= 0:
+        if self.has_value(position):
             raise repeated_key()._at(place(f"the parts of the field {field}", staged.key))
         self.new_type = self.new_type or type_in_words(record)
         note = record.data
@@ -140,18 +142,34 @@ class _Change:
         span = self._spool.add(jsontext.dumps(note))
         self._offsets[position], self._sizes[position] = span.offset, span.size
 
+    def has_value(self, position: int) -> bool:
+        return self._offsets[position] >= 0
+
+    def _note(self, position: int) -> Any:
+        return jsontext.loads(self._spool.file.read(self._offsets[position], self._sizes[position]))
+
+    def _span(self, file: int, *where: Any) -> Span:
+        return Span(self._files.fetch(self._paths[file], open_file), *where)
+
+    def audio(self, position: int) -> Record | None:
+        """The new value of a field of audio, if the item has one."""
+        if not self.has_value(position):
+            return None
+        where, _, info, _ = self._note(position)
+        return Record("", "audio", self._span(*where), "the new audio", info=AudioInfo(*info))
+
     def touches(self, start: int, stop: int) -> bool:
         return self.mode != "update" or max(self._offsets[start:stop], default=-1) >= 0
 
     def apply(self, position: int, old: Item, editor: CutEditor, list_in_cuts: bool) -> Encoded | None:
         """What the field's shard gets for this item. The editor has the item's new line, which this may change."""
         field, cut = self.field, editor.cut
-        if self._offsets[position] < 0:
+        if not self.has_value(position):
             if self.mode == "update":
                 return self._keep(old)
             self._drop(old, editor)
             return None
-        entry = jsontext.loads(self._spool.file.read(self._offsets[position], self._sizes[position]))
+        entry = self._note(position)
         if self.storage == "tar":
             value = self._payload(entry, old, editor)
             entry = value.manifest
@@ -165,15 +183,13 @@ class _Change:
         return value
 
     def _payload(self, note: list[Any], old: Item, editor: CutEditor) -> Encoded:
-        (file, *where), extension, info, (shift, rate, snipped_frames) = note
-        known = Timing(shift or None, rate or None, snipped_frames)
+        where, extension, info, (shift, rate, snipped_frames, feature_type) = note
+        known = Timing(shift or None, rate or None, snipped_frames, feature_type or None)
         manifest = editor.describe(self.field, AudioInfo(*info) if self.new_type == "audio" else tuple(info), known)
         if self.field in old.manifests and old.fields[self.field].encoding != "audio" and "floats" in self.new_type:
             self._old.add(old.manifests[self.field], editor.cut)
             self._new.add(manifest, editor.cut)
-        return Encoded(
-            old.key, extension, (Span(self._files.fetch(self._paths[file], open_file), *where),), manifest=manifest
-        )
+        return Encoded(old.key, extension, (self._span(*where),), manifest=manifest)
 
     def _keep(self, old: Item) -> Encoded | None:
         record = old.fields.get(self.field)
@@ -206,8 +222,8 @@ class _Change:
 
 def _known_timing(staged: Timing | None, snipped_frames: int) -> Timing:
     """The timing of a staged value, without its rate if that was only a default, so that the set's own is used."""
-    shift, rate, _ = staged or Timing()
-    return Timing(shift, None if shift and rate == timing.rate_for(shift) else rate, snipped_frames)
+    shift, rate, _, feature_type = staged or Timing()
+    return Timing(shift, None if shift and rate == timing.rate_for(shift) else rate, snipped_frames, feature_type)
 
 
 def note_snipped_frames(path: str, count: int) -> None:
@@ -246,8 +262,11 @@ def holds_only(target: SharSource, fields: Mapping[str, str]) -> bool:
 
 def merge(
     work: publish.Work, sources: Sequence[str], request: Request, target: SharSource, spent: Sequence[str]
-) -> None:
-    """Align the items staged in `sources` with the cuts of `target`, and publish them. Call it under the lock."""
+) -> int:
+    """Align the items staged in `sources` with the cuts of `target`, and publish them. Call it under the lock.
+
+    Returns the number of items that `p` left out.
+    """
     positions, sizes = keys = scan_keys(target.layout.cuts)
     spool, skips = Spool(work.path), Skips(request.permissive, target.name)
     order = in_attaching_order(request.fields)
@@ -258,13 +277,23 @@ def merge(
             continue
         for change in changes:
             change.add(positions[staged.key], staged, snipped_frames)
+    dropped = skips.count
     skips.report()
     for change in changes:
         check_same_type(target, change.field, change.new_type, change.mode)
 
+    audio = _new_audio(changes, request, target)
+    false = [field for field in audio.dropped if field in target.layout.fields and field not in order] if audio else []
+    emptied = [field for field in false if audio and audio.is_emptied(field) and not request.base]
+    # These are written again, with the values that still hold.
+    thinned = {field: target.layout.fields[field][0].storage for field in false if field not in emptied}
+    update = request._replace(fields=thinned, mode="update")
+    changes += [_Change(field, update, target, len(positions), spool) for field in thinned]
+    work.fields = {*order, *false}
+
     merged = os.path.join(work.path, "merged")
     os.makedirs(merged, exist_ok=True)
-    moves, refitted = _write_shards(merged, changes, target, sizes, request.timing)
+    moves, refitted = _write_shards(merged, changes, target, sizes, request.timing, audio)
     for change in changes:
         change.check_nothing_lost(target.name)
     cuts = {shard.name: shard for shard in target.layout.cuts}
@@ -274,9 +303,38 @@ def merge(
     here = layout.list_shards(work.home)
     tags = {shard.tag for shard in cuts.values()}
     new_tags = {(found[0], found[1].tag) for name in moves if (found := layout.shard_file(name))}
-    old = [f.name for field in order for f in here.get(field, ()) if (field, f.tag) in new_tags or f.tag not in tags]
+    old = [
+        file.name
+        for field in (*order, *false)
+        for file in here.get(field, ())
+        if (field, file.tag) in new_tags or file.tag not in tags or field in emptied
+    ]
     work.publish(moves, old, spent)
+    for field, count in audio.dropped.items() if audio else ():
+        if field not in order:
+            log.warn(f"Dropped {field} from {count} item(s), since their new audio makes it false; compute it anew.")
     _report_refit(refitted, request, work.folder)
+    return dropped
+
+
+def _new_audio(changes: Sequence[_Change], request: Request, target: SharSource) -> NewAudio | None:
+    """What replacing the recordings would do, if the write replaces any. It raises if that cannot be what is meant."""
+    change = next((change for change in changes if change.field == "recording"), None)
+    if change is None or "recording" not in target.layout.fields:
+        return None
+    audio = NewAudio(target, change.audio, {"recording", *(one.field for one in changes if one.mode == "replace")})
+    if audio.retimed and request.base:
+        raise UsageError(
+            f"{target.name}: {audio.retimed} new recording(s) are not as long as their cuts, which an added folder "
+            "leaves alone; write into the set itself or a copy of it, or store the audio under another name"
+        )
+    lost = [field for field in audio.dropped if field not in request.fields]
+    if (audio.retimed or lost) and not (request.mode or request.computed):
+        what = f"make {', '.join(lost)} false" if lost else f"change the length of {audio.retimed} cut(s)"
+        raise Refusal(
+            f"{target.name}: the new audio would {what}; say mode=update if that is meant, or name another field="
+        )
+    return audio
 
 
 def _report_refit(count: int, request: Request, folder: str) -> None:
@@ -294,10 +352,13 @@ def _report_refit(count: int, request: Request, folder: str) -> None:
 
 
 def _changed_item(
-    item: Item, position: int, changes: list[_Change], given: Timing, listed: bool, name: str
+    item: Item, position: int, changes: list[_Change], given: Timing, listed: bool, name: str, audio: NewAudio | None
 ) -> EncodedItem:
     stored = {}
     try:
+        if audio:
+            gets_supervisions = any(one.field == SUPERVISIONS and one.has_value(position) for one in changes)
+            item = audio.without_false_values(position, item, gets_supervisions)
         editor = CutEditor(jsontext.loads(jsontext.dumps(item.cut)), item.manifests, given)
         for change in changes:
             value = change.apply(position, item, editor, listed)
@@ -309,13 +370,15 @@ def _changed_item(
 
 
 def _write_shards(
-    path: str, changes: list[_Change], target: SharSource, sizes: list[int], given: Timing
+    path: str, changes: list[_Change], target: SharSource, sizes: list[int], given: Timing, audio: NewAudio | None
 ) -> tuple[dict[str, str], int]:
     """The staged files by name, and how many cuts got another duration."""
     folders, all_cuts, fields = target.layout
     storages = {change.field: change.storage for change in changes if change.storage != "supervision"}
     # A field that is replaced whole is not read, so that writing it again also mends a damaged one.
-    needed = {*MAIN_FIELDS, *storages} - {change.field for change in changes if change.mode == "replace"}
+    needed = {*(fields if audio else MAIN_FIELDS), *storages} - {
+        change.field for change in changes if change.mode == "replace"
+    }
     all_here = all(field in fields and fields[field][0].path.startswith(folders[-1] + "/") for field in storages)
     moves: dict[str, str] = {}
     refitted = start = 0
@@ -329,12 +392,12 @@ def _write_shards(
         ) as writer:
             for position, item in enumerate(good_items(target.read_shard(shard, needed), target.skips), first):
                 # Lhotse 2.0 can read uncompressed cuts lazily, and then sees only the fields that they list.
-                new = _changed_item(item, position, changes, given, ending == "jsonl", target.name)
+                new = _changed_item(item, position, changes, given, ending == "jsonl", target.name, audio)
                 writer.write(new)
                 if new.cut != item.cut:
                     edited = True
                     before, after = ((one or {}).get("duration") for one in (item.cut, new.cut))
-                    refitted += bool(before) and after != before
+                    refitted += bool(before) and after != before and not (audio and audio.is_changed(position))
         names = [name for field, name in writer.names.items() if edited or field != "cuts"]
         moves.update((name, os.path.join(path, name + STAGED)) for name in names)
     return moves, refitted

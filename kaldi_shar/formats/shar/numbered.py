@@ -14,10 +14,10 @@ from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import open_output
-from kaldi_shar.support.closing import Closing, Kept
+from kaldi_shar.support.closing import Kept, Publishing
 
 
-class NumberedShards(Closing):
+class NumberedShards(Publishing):
     """Shards that take the place of those with the same names, and leave the rest of a set alone."""
 
     def __init__(self, folder: str, fields: dict[str, str], size: int, cuts: bool, first: int, suffix: str) -> None:

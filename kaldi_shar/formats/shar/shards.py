@@ -14,7 +14,7 @@ from kaldi_shar.formats.shar.layout import STAGED, staged_layout
 from kaldi_shar.formats.shar.lookup import zipped_lines
 from kaldi_shar.model import timing
 from kaldi_shar.model.item import EncodedItem
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import Manifest, has_kaldi_frames
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
 from kaldi_shar.support import log
@@ -39,7 +39,7 @@ def tag_of(number: int) -> str:
 
 def _warn_of_surplus(cut: Manifest, features: Manifest) -> None:
     """Audio fixes the length of a cut, so it cannot grow to take in a few more frames."""
-    if features.get("type") == "kaldi" and 0 < cut.get("duration", 0) < features["duration"]:
+    if has_kaldi_frames(features) and 0 < cut.get("duration", 0) < features["duration"]:
         surplus = features["num_frames"] - timing.frames_in(cut["duration"], features)
         if 0 < surplus <= timing.FRAME_SLACK:
             log.warn_once(

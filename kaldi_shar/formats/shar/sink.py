@@ -31,16 +31,16 @@ def _encode(codecs: Codecs, given: Timing, keep_outside: bool, item: Item) -> En
     encoded = export(with_cut(item, given), under_both_names(codecs, item), keep_outside)
     features = encoded.fields.get("features")
     if features and features.manifest and (given.frame_shift or given.sampling_rate):
-        _warn_if_unused(given, features.manifest)
+        _check_agrees(given, features.manifest)
     return encoded
 
 
-def _warn_if_unused(given: Timing, features: Manifest) -> None:
+def _check_agrees(given: Timing, features: Manifest) -> None:
     shift, rate = features["frame_shift"], features["sampling_rate"]
     if abs((given.frame_shift or shift) - shift) * rate >= 1 or given.sampling_rate not in (None, rate):
-        log.warn_once(
-            f"The features keep the frame shift and the rate that their source gives them, {shift:g} s at {rate} Hz. "
-            "To change those, write the features with copy-feats."
+        raise UsageError(
+            f"the source gives these features a frame shift of {shift:g} s at {rate} Hz, which a copy keeps; "
+            "drop frame-shift= and sampling-rate=, or change those by writing the features with copy-feats"
         )
 
 

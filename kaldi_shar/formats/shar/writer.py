@@ -92,7 +92,14 @@ def try_first(target: SharSource, request: merge.Request, staged: EncodedItem) -
     for field, item in staged.fields.items():
         merge.check_same_type(target, field, merge.type_in_words(_record(item)), request.mode)
         others = set(MAIN_FIELDS) - ({field} if request.mode == "replace" else set())
-        if item.manifest and len(staged.fields) == 1 and (old := target.find(staged.key, others)) and old.cut:
+        replaces_audio = field == "recording" and field in target.layout.fields  # The cut then follows the audio.
+        if (
+            item.manifest
+            and len(staged.fields) == 1
+            and not replaces_audio
+            and (old := target.find(staged.key, others))
+            and old.cut
+        ):
             with suppress(LookupError, TypeError):  # The merge reports a malformed cut.
                 CutEditor(old.cut, old.manifests, request.timing).describe(field, _info(item), item.timing)
 
@@ -105,6 +112,7 @@ class FieldsWriter(SampleSink):
         self._folder, self._request = request_for(spec)
         self._skips = Skips(spec.permissive, spec.source)
         self._seen: set[str] = set()
+        self.dropped = 0  # After `close`, the items that `p` left out because the set lacks their keys.
         self._snipped_frames = 0
         self._script: ScriptOutput | None = None
         self._work = publish.Work(self._folder)
@@ -199,6 +207,7 @@ class FieldsWriter(SampleSink):
                 self._work.leave_part(self._spec.job, commit.state_of(self._request))
             else:
                 self._publish()
+            self.dropped += self._skips.count
             self._skips.report()
         except BaseException:
             self.abort()
@@ -208,7 +217,7 @@ class FieldsWriter(SampleSink):
     def _publish(self) -> None:
         try:
             with publish.locked(self._work.home):
-                commit.publish_items(self._work, self._request)
+                self.dropped = commit.publish_items(self._work, self._request)
                 if self._script:
                     self._write_script(self._script)
         except merge.Refusal as refusal:
@@ -282,6 +291,7 @@ class FieldSink(TableSink):
 
     def commit(self) -> None:
         self._writer.close()
+        self.dropped = self._writer.dropped
 
     def keep(self) -> Kept | None:
         return self._writer.keep()

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Generator, Iterable, Iterator
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import cast
 
-from kaldi_shar.codecs.record import MemberRecord, Record, place
-from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError, StreamError, ValueTypeError
+from kaldi_shar.codecs.record import Label, MemberRecord, Record, place
+from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError, StreamError, UsageError, ValueTypeError
 from kaldi_shar.formats.tar import naming
+from kaldi_shar.formats.tar.dots import Dots, unclear
 from kaldi_shar.formats.tar.index import Index, repeated_member
 from kaldi_shar.formats.tar.shards import Shard, StreamedShard
 from kaldi_shar.model.item import Item
@@ -26,22 +28,57 @@ from kaldi_shar.support.skips import Skips
 
 Feed = Generator[tuple[int, Item], None, None]
 _SEARCHES_BEFORE_INDEX = 8
+_MEMBERS_AHEAD, _BYTES_AHEAD = 256, 1 << 26
 _SMALL_SHARD = 1 << 15  # Members. The samples of a larger shard are not all held at once, unless they are scattered.
 
 
+class _LookAhead:
+    """The members of a stream, of which the next ones can be named before their turn."""
+
+    def __init__(self, members: Iterable[archive.Member]) -> None:
+        self._members = iter(members)
+        self._waiting: deque[archive.Member] = deque()
+        self._fault: KaldiSharError | None = None  # One that was met ahead, and is raised in its turn.
+
+    def __iter__(self) -> Iterator[archive.Member]:
+        for member in self._members:
+            yield member
+            while self._waiting:
+                yield self._waiting.popleft()
+        if self._fault:
+            raise self._fault
+
+    def names(self, earlier: Iterable[str], current: str) -> Iterator[str]:
+        """The names around the current member. Nothing is read ahead until they are iterated."""
+        size = sum(len(payload) for _, payload in self._waiting)
+        try:
+            while len(self._waiting) < _MEMBERS_AHEAD and size < _BYTES_AHEAD and (member := next(self._members, None)):
+                self._waiting.append(member)
+                size += len(member[1])
+        except KaldiSharError as fault:
+            self._fault = fault
+        yield from (*earlier, current, *(name for name, _ in self._waiting))
+
+
+def _member_names(key: str | None, fields: Mapping[str, Record]) -> Iterator[str]:
+    return (f"{naming.member_stem(key or '', 'first')}.{record.suffix}" for record in fields.values())
+
+
 class Column:
-    """The samples of one run of tars. Under `p`, a damaged sample is counted once, and gets no position."""
+    """The samples of one run of tars. Under `p`, a damaged sample is counted once, and gets no position.
+
+    With no `split`, the members' names decide which dot ends a key.
+    """
 
     def __init__(
-        self, name: str, shards: list[Shard], prefix: str, split: str, member_fn: MemberFn | None, skips: Skips
+        self, name: str, shards: list[Shard], prefix: str, split: str | None, member_fn: MemberFn | None, skips: Skips
     ) -> None:
         self.name = name
         self.shards = shards
         self.seekable = all(shard.seekable for shard in shards)
         self.scattered = member_fn is not None  # A sample's members may be anywhere in the source.
-        self._split = naming.splitter(prefix, split, member_fn)
-        self.doubts_split = split == "first" and not member_fn  # Whether to look out for keys with dots in them.
-        self._suffixes: set[str] = set()
+        self._prefix, self._split = prefix, naming.splitter(prefix, split or "first", member_fn)
+        self.dots = None if split or member_fn else Dots()
         self._skips = skips
         self._told: set[str] = set()
         self._index: Index | None = None
@@ -60,26 +97,32 @@ class Column:
         if not self._skips.permissive or self._is_first_mention(str(error)):
             self._skips.add(error)
 
-    def _runs(self, shard: Shard, members: Iterable[archive.Member], ours: bool = False) -> Iterator[Item]:
-        """Each run of adjacent members with one key. One that a fault cuts off may be half, so it is left out."""
-        split, origin = self._split, shard.name
+    def _runs(
+        self, shard: Shard, members: Iterable[archive.Member], ours: bool = False, names: Sequence[str] = ()
+    ) -> Iterator[Item]:
+        """Each run of adjacent members with one key. One that a fault cuts off may be half, so it is left out.
+
+        `names` are those of all the members, if they are known ahead.
+        """
+        split, origin, dots = self._split, shard.name, self.dots
         key, is_intact = None, False
         fields: dict[str, Record] = {}
         strays, example = 0, ""
-        suffixes = self._suffixes
-        for name, payload in members:
+        upcoming = _LookAhead(members)
+        for name, payload in upcoming if dots and not names else members:
             found = split(name)
             if found is None:
                 if not self.scattered and not naming.is_hidden(name):
                     strays, example = strays + 1, example or name
                 continue
+            if dots and found[1][1] not in dots.fields:
+                neighbours = names or upcoming.names(_member_names(key, fields), name)
+                found = self._with_whole_key(dots, found, neighbours, key, origin, ours)
             if found[0] != key:
                 if is_intact:
                     yield Item(cast(str, key), fields, by_member=True)
                 key, fields, is_intact = found[0], {}, True
             label = found[1]
-            if label[1] not in suffixes and not ours and self.doubts_split:
-                self._note_suffix(origin, name, found[0], label[1])
             record = MemberRecord(found[0], label, payload, origin)
             if fields.setdefault(label[0], record) is not record:
                 is_intact = False
@@ -89,14 +132,27 @@ class Column:
         if strays and self._is_first_mention(origin):
             log.warn(f"{origin}: left out {strays} member(s) with no extension to name a field, such as {example}")
 
-    def _note_suffix(self, origin: str, name: str, key: str, suffix: str) -> None:
-        self._suffixes.add(suffix)
-        if naming.hides_part_of_key(suffix, self._suffixes):
-            self.doubts_split = False
-            log.warn(
-                f"{origin}: {name} is read as the field {suffix} of the key {key}; "
-                "give split=last if the keys have dots in them, or split=first if this is right"
-            )
+    def _with_whole_key(
+        self,
+        dots: Dots,
+        member: tuple[str, Label],
+        neighbours: Iterable[str],
+        last: str | None,
+        origin: str,
+        ours: bool,
+    ) -> tuple[str, Label]:
+        """The key and the label of a member that was split at its first dot. `last` is the key before it."""
+        head, (_, suffix, _) = member
+        try:
+            if not dots.is_settled(suffix):
+                dots.learn(((key, label[1]) for key, label in filter(None, map(self._split, neighbours))), ours)
+            field = dots.field_in(suffix)
+            key = head + archive.unescape_key(f".{suffix}"[: -len(field) - 1])
+            if dots.in_keys and last and (key.startswith(f"{last}.") or last.startswith(f"{key}.")):
+                raise unclear(f"{head}.{suffix}")
+        except UsageError as error:
+            raise error._at(origin) from None
+        return key, naming.label_of(self._prefix, field)
 
     def _regrouped(self, runs: Iterable[Item]) -> Iterable[Item]:
         samples: dict[str, Item] = {}
@@ -112,7 +168,7 @@ class Column:
 
     def _listed(self, shard: Shard, file: File, listing: Listing) -> Iterable[Item]:
         def runs() -> Iterator[Item]:
-            return self._runs(shard, archive.listed_members(file, [listing]), ours=bool(listing.crcs))
+            return self._runs(shard, archive.listed_members(file, [listing]), bool(listing.crcs), listing.names)
 
         if len(listing.names) > _SMALL_SHARD:
             seen = Seen()
@@ -130,8 +186,9 @@ class Column:
                 sizes.append(len(span))
         except DataError as error:
             self._lost_rest(error)
-            last = next(filter(None, map(self._split, reversed(names))), ("",))[0]
-            return (s for s in self._listed(shard, file, Listing(names, offsets, sizes, None)) if s.key != last)
+            listing = Listing(names, offsets, sizes, None)
+            last = deque(self._runs(shard, archive.listed_members(file, [listing]), names=names), maxlen=1)
+            return (sample for sample in self._listed(shard, file, listing) if not last or sample.key != last[0].key)
         return self._listed(shard, file, Listing(names, offsets, sizes, None))
 
     def _lost_rest(self, error: KaldiSharError) -> None:

@@ -125,7 +125,7 @@ class TarColumnSink(StagedSink):
         spec = Specifier(self._spec.source, "tar", escape(self._folder) + "/", split=self._spec.split)
         return join.open_source([Location(spec.name)], spec, Skips(False, self._folder), Reading())
 
-    def commit(self, receipts: Sequence[Receipt]) -> None:
+    def commit(self, receipts: Sequence[Receipt]) -> int | None:
         old, updating = self._old_column(), self._spec.mode == "update"
         written = set()
         for key, new in _staged(receipts):
@@ -138,7 +138,7 @@ class TarColumnSink(StagedSink):
         if not written:
             log.warn(f"No field was computed, so {self._folder} is unchanged.")
             self.abort()
-            return
+            return None
         for item in good_items(old.read(), old.skips) if old else ():
             if item.key not in written:
                 if not updating:
@@ -149,6 +149,7 @@ class TarColumnSink(StagedSink):
                 self._target.put(item.key, _members_of(item))
         self._target.close()
         self._transaction.close()
+        return sum(receipt.items for receipt in receipts) - self._target.dropped
 
     def abort(self, keep_work: bool = False) -> None:
         super().abort(keep_work)

@@ -169,8 +169,8 @@ class Join(Source):
                 examples = log.examples(shown, count)
                 log.warn(f"{column.name} has {count} key(s) that {self.primary.name} lacks, left out: {examples}")
         for name in owners.wanted or ():
-            if owners and not self._reported and not any(closeness(name, field) for field in owners):
-                log.warn(f"{self.primary.name} has no field {name}; its fields are {', '.join(owners)}")
+            if owners and not any(closeness(name, field) for field in owners):
+                raise UsageError(f"{self.primary.name} has no field {name}; choose from {', '.join(owners)}")
         self._reported = True
 
     def _looked_up(self, sample: Item, fields: Fields) -> Item | None:
@@ -235,15 +235,16 @@ def open_columns(
     sources: Sequence[Location], spec: Specifier, skips: Skips, member_fn: MemberFn | None = None
 ) -> tuple[list[Column], str]:
     """The columns of a join and its `missing` policy. Options in the specifier win over a saved join's."""
-    columns, missing = [], spec.missing
+    columns: list[Column] = []
+    missing, given_split = spec.missing, spec.given.get("split")
     for name, prefix in sources:
         if not saved.is_saved_join(name):
-            columns.append(Column(name or "-", find_shards(name), prefix, spec.split, member_fn, skips))
-            columns[-1].doubts_split &= "split" not in spec.given
+            shards = find_shards(name, is_column=bool(columns))
+            columns.append(Column(name or "-", shards, prefix, given_split, member_fn, skips))
             continue
         join = saved.load(name)
         missing = missing if "missing" in spec.given else join.missing
-        split = spec.split if "split" in spec.given else join.split
+        split = given_split or join.split
         function = member_fn or (naming.member_pattern(join.member_pattern) if join.member_pattern else None)
         columns += [Column(s.name, shards, prefix + s.prefix, split, function, skips) for s, shards in join.sources]
     return columns, missing

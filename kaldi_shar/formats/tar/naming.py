@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from functools import lru_cache, partial
 from typing import Any
 
@@ -16,12 +16,11 @@ from kaldi_shar.streams.tar.archive import unescape_key
 Splitter = Callable[[str], "tuple[str, Label] | None"]
 _META = "__meta__"
 _ESCAPED_META = "%5F_meta__/"
-_MOST_SUFFIXES = 64
 _SUFFIX = re.compile(r"[^\x00-\x20/.\ud800-\udfff]+(\.[^\x00-\x20/.\ud800-\udfff]+)*")
 
 
 @lru_cache(4096)
-def _label(prefix: str, suffix: str, field: str | None = None) -> Label:
+def label_of(prefix: str, suffix: str, field: str | None = None) -> Label:
     stem, dot, extension = suffix.rpartition(".")
     suffix = stem + dot + extension.lower()
     return prefix + (field or suffix), suffix, encoding_of(suffix)
@@ -55,7 +54,7 @@ def splitter(prefix: str, split: str, member_fn: MemberFn | None) -> Splitter:
         if "%" in key:
             key = "_" + key[3:] if key.startswith(_ESCAPED_META) else key
             key = unescape_key(key)
-        return key, _label(prefix, name[dot + 1 :])
+        return key, label_of(prefix, name[dot + 1 :])
 
     def by_function(name: str) -> tuple[str, Label] | None:
         name = _relative(name)
@@ -65,23 +64,9 @@ def splitter(prefix: str, split: str, member_fn: MemberFn | None) -> Splitter:
         if not (isinstance(found, tuple | list) and len(found) == 2 and all(isinstance(s, str) and s for s in found)):
             raise ValueTypeError(f"member_fn gave {found!r} for {name}; return (key, field) as two str, or None")
         pieces = name.rpartition("/")[2].split(".")[1:] or [found[1]]
-        return found[0], _label(prefix, ".".join(pieces[-2 if pieces[-1].lower() == "gz" else -1 :]), found[1])
+        return found[0], label_of(prefix, ".".join(pieces[-2 if pieces[-1].lower() == "gz" else -1 :]), found[1])
 
     return by_function if member_fn else by_dot
-
-
-def hides_part_of_key(suffix: str, met: Collection[str]) -> bool:
-    """Whether a member's suffix looks like the end of a dotted key, as `9-u1.wav` in `sp0.9-u1.wav` does.
-
-    The signs are a leading digit, audio and text under one name, and ever more suffixes. `met` has those so far.
-    """
-    middle, _, extension = suffix.removesuffix(".gz").rpartition(".")
-    if not middle:
-        return False
-    if middle[0].isdigit():
-        return not middle.isdigit() or encoding_of(extension) in ("audio", "text")  # Pictures are often numbered.
-    encodings = {encoding_of(other) for other in met if other.rpartition(".")[0] == middle}
-    return {"audio", "text"} <= encodings or len(met) > _MOST_SUFFIXES
 
 
 def _by_pattern(pattern: re.Pattern[str], name: str) -> tuple[str, str] | None:

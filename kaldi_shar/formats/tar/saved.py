@@ -31,7 +31,7 @@ _REMEDY = "run tar-prepare again"
 class SavedJoin(NamedTuple):
     sources: Sequence[tuple[Location, list[Shard]]]
     missing: str
-    split: str
+    split: str | None
     member_pattern: str | None
 
 
@@ -140,7 +140,7 @@ def _is_valid(content: dict[str, Any]) -> bool:
     try:
         return bool(
             content["missing"] in MISSING_POLICIES
-            and content["split"] in ("first", "last")
+            and content["split"] in ("first", "last", None)
             and isinstance(content["member_pattern"], str | None)
             and content["sources"]
             and all(b"\0" not in os.fsencode(s["source"]) and isinstance(s["name"], str) for s in content["sources"])
@@ -185,13 +185,13 @@ def load(name: str) -> SavedJoin:
         index = open_file(_index_path(path))
     except StreamError:
         index = None  # The shards are scanned instead.
-    sources = []
+    sources: list[tuple[Location, list[Shard]]] = []
     for source in content["sources"]:
         entries, located = source["shards"], _located(source["source"], folder)
         if is_url(unescape(located)):  # Not every server can list a folder.
             shards = [Shard(e["path"] if is_url(e["path"]) else os.path.join(folder, e["path"])) for e in entries]
         else:
-            shards = find_shards(located)
+            shards = find_shards(located, is_column=bool(sources))
         now, then = [os.path.basename(s.name) for s in shards], [os.path.basename(e["path"]) for e in entries]
         if now != then:
             differing = ", ".join(sorted(set(now) ^ set(then))[:3])

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -19,9 +19,14 @@ from kaldi_shar.streams.files import File, identity, open_file
 from kaldi_shar.streams.lines import numbered_lines
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader, open_command, open_input, open_path
+from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.tar.footer import Listing
 
 NUMBER = re.compile(r"%(0[1-9][0-9]?)?d")
+FOLDER_PATTERN = "shard-%06d.tar"
+_SERIES = re.compile(
+    r"(?P<start>.*?)(?P<number>[0-9]{1,9})(-of-(?P<total>[0-9]{1,9})(-[0-9a-f]+)?)?(?P<ending>[^0-9]*(bz2)?)"
+)
 _MOST_NAMES = 1_000_000
 _Entries = Callable[[str], "dict[str, str] | None"]
 
@@ -74,7 +79,10 @@ def _command(command: str) -> StreamedShard:
 
 
 def is_shard_name(name: str) -> bool:
-    return name.lower().endswith((".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2", ".tbz"))
+    """Also those of zstd, which we cannot read, so that a folder that has one is an error and not a shorter set."""
+    return name.lower().endswith(
+        (".tar", ".tar.gz", ".tgz", ".tar.xz", ".txz", ".tar.bz2", ".tbz2", ".tbz", ".tar.zst", ".tzst")
+    )
 
 
 def natural(name: str) -> tuple[list[str | int], str]:
@@ -122,11 +130,44 @@ def _is_folder(path: str) -> bool:
 def _numbered_names(path: str, entries: _Entries) -> list[str]:
     parent, pattern = os.path.split(path)
     number_of = numbered(pattern)
-    names = {number: name for name in _listed(parent, entries) if (number := number_of(name)) is not None}
-    for number in sorted(names)[:-1]:
-        if number + 1 not in names:
-            raise DataError(f"{path} lacks the shard numbered {number + 1}; restore it, or name the others with braces")
-    return list(names.values())
+    return [name for name in _listed(parent, entries) if number_of(name) is not None]
+
+
+def _first_missing(numbers: Collection[str], total: str | None, is_pattern: bool) -> int | None:
+    """The lowest number that a series of shards lacks. `total` is the count that their names state, if they do.
+
+    Numbers that have no leading zero and do not start at 0 or 1 are just names, as in train-100.tar and train-360.tar.
+    """
+    present = set(map(int, numbers))
+    if not (total or is_pattern or min(present) < 2 or any(number.startswith("0") for number in numbers)):
+        return None
+    first = 0 if total and int(total) not in present else min(*present, 1)
+    count = int(total) if total else max(present) + 1 - first
+    return next((number for number in range(first, first + count) if number not in present), None)
+
+
+def check_none_lost(parent: str, names: Iterable[str], is_pattern: bool = False) -> None:
+    """Refuse the shards of a folder if their numbers show that one has gone."""
+    series: dict[tuple[str, str | None, str], list[str]] = {}
+    for match in filter(None, map(_SERIES.fullmatch, names)):
+        series.setdefault((match["start"], match["total"], match["ending"]), []).append(match["number"])
+    for (start, total, ending), numbers in series.items():
+        if (missing := _first_missing(numbers, total, is_pattern)) is not None:
+            raise _lost(parent, f"{start}{missing:0{min(map(len, numbers))}}{f'-of-{total}' if total else ''}{ending}")
+
+
+def _lost(parent: str, name: str) -> DataError:
+    pattern = os.path.join(parent, "*" + os.path.splitext(name)[1])
+    return DataError(f"{parent or '.'} lacks the shard {name}; restore it, or read those that are there as '{pattern}'")
+
+
+def _check_first_is_there(parent: str, names: Collection[str], entries: _Entries) -> None:
+    """Other tools may count from 1, but a folder that we wrote starts at 0."""
+    first, second = FOLDER_PATTERN % 0, FOLDER_PATTERN % 1
+    if second in names and first not in names:
+        file = open_file(_listed(parent, entries)[second])
+        if not archive.is_zipped(file) and archive.footer_of(file):
+            raise _lost(parent, first)
 
 
 def _globbed_paths(name: str, entries: _Entries) -> list[str]:
@@ -146,7 +187,7 @@ def _globbed_paths(name: str, entries: _Entries) -> list[str]:
     return paths
 
 
-def _matching(name: str, entries: _Entries) -> list[str]:
+def _matching(name: str, entries: _Entries, is_column: bool) -> list[str]:
     """The paths that a name with no braces left stands for: a folder's shards, a %d or glob pattern's, or itself."""
     path = unescape(name)
     # Escaped characters and the query of a URL are not wildcards.
@@ -163,6 +204,9 @@ def _matching(name: str, entries: _Entries) -> list[str]:
         return [path]
     if not names:
         raise MissingFileError(f"there are no tar shards in {path}; check the path, or wait for their writer to end")
+    check_none_lost(parent, names, is_pattern=parent != path)
+    if not is_column:
+        _check_first_is_there(parent, names, entries)
     return [os.path.join(parent, entry) for entry in sorted(names, key=natural)]
 
 
@@ -205,14 +249,15 @@ def _paths_in_list(path: str) -> list[str]:
     return paths
 
 
-def _snapshot(name: str) -> list[Shard]:
+def _snapshot(name: str, is_column: bool) -> list[Shard]:
     entries = cache(folder.entries)
     if is_shard_list(unescape(name)):
         return [_shard(path, entries) for path in _paths_in_list(unescape(name))]
-    return [_shard(path, entries) for item in _expand_braces(name) for path in _matching(item, entries)]
+    return [_shard(path, entries) for item in _expand_braces(name) for path in _matching(item, entries, is_column)]
 
 
-def find_shards(name: str) -> list[Shard]:
+def find_shards(name: str, is_column: bool = False) -> list[Shard]:
+    """`is_column` says that the shards are joined to a base, whose names they may have taken."""
     if name in ("", "-"):
         return [StreamedShard("standard input", lambda: open_input("-"))]
     if name.startswith("|"):
@@ -221,9 +266,9 @@ def find_shards(name: str) -> list[Shard]:
         return [_command(command) for command in _expand_braces(name.removeprefix("pipe:"))]
     if name.endswith("|") and not name.endswith("\\|"):
         return [_command(name[:-1])]
-    shards = _snapshot(name)
+    shards = _snapshot(name, is_column)
     while len(shards) > 1 and shards[0].status:  # List until two listings agree, in case a writer is publishing.
-        before, shards = shards, _snapshot(name)
+        before, shards = shards, _snapshot(name, is_column)
         if _identities(before) == _identities(shards):
             break
     return shards

@@ -12,7 +12,7 @@ from kaldi_shar.codecs.policy import Codecs, check_fits, codecs_of, table_form
 from kaldi_shar.codecs.record import Encoded, Record, Timing
 from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.codecs.wave import PendingRecord
-from kaldi_shar.errors import DataError, KaldiSharError, UsageError
+from kaldi_shar.errors import DataError, ExistsError, KaldiSharError, UsageError
 from kaldi_shar.formats.tar.writer import TarTarget, open_target
 from kaldi_shar.model.common_names import CUT_MEMBER, member_name, members_of, under_both_names, with_cut
 from kaldi_shar.model.export import export
@@ -23,6 +23,7 @@ from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.table import TableSink
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.files import load
+from kaldi_shar.support import log
 from kaldi_shar.support.closing import Kept
 
 
@@ -86,6 +87,10 @@ class TarSink(Sink):
             raise UsageError(f"{spec.source}: codec={spec.codec} is for one table; use copy-feats or wav-copy")
         self._spec, self._codecs = spec, writing.codecs
         self._target = open_target(spec)
+        if spec.mode != "replace" and (old := sorted(self._target.earlier_tars())):
+            self._target.abort()
+            held = log.examples(old, len(old))
+            raise ExistsError(f"{spec.source} already has {held}; replace that with --overwrite, or write elsewhere")
 
     def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
         codecs = self._codecs
@@ -97,8 +102,9 @@ class TarSink(Sink):
     def part(self, number: int) -> PartWriter:
         return _Samples(self._target)
 
-    def commit(self, receipts: Sequence[Receipt]) -> None:
+    def commit(self, receipts: Sequence[Receipt]) -> int:
         self._target.close()
+        return sum(receipt.items for receipt in receipts) - self._target.dropped
 
     def abort(self, keep_work: bool = False) -> None:
         self._target.abort()
@@ -126,6 +132,7 @@ class MemberSink(TableSink):
 
     def commit(self) -> None:
         self._target.close()
+        self.dropped = self._target.dropped
 
     def keep(self) -> Kept | None:
         return self._target.keep()

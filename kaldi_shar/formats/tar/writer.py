@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 
 from kaldi_shar.codecs.members import family
 from kaldi_shar.codecs.record import Encoded, place
@@ -14,7 +14,7 @@ from kaldi_shar.formats.scp import ScriptOutput
 from kaldi_shar.formats.tar import folder, naming
 from kaldi_shar.formats.tar.column import Column
 from kaldi_shar.formats.tar.join import open_columns
-from kaldi_shar.formats.tar.shards import NUMBER, is_shard_name, natural, numbered
+from kaldi_shar.formats.tar.shards import FOLDER_PATTERN, NUMBER, check_none_lost, is_shard_name, natural, numbered
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, escape, split_locations, unescape
@@ -29,11 +29,22 @@ from kaldi_shar.streams.tar import archive, headers
 from kaldi_shar.streams.tar.archive import TarWriter
 from kaldi_shar.streams.zipped import Zipped, compression_named, unzipped
 from kaldi_shar.support import log, settings
-from kaldi_shar.support.closing import Closing, Kept, recoverable
+from kaldi_shar.support.closing import Kept, Publishing, recoverable
 from kaldi_shar.support.skips import Skips
 
 Members = Mapping[str, Encoded]  # By suffix.
-_FOLDER_PATTERN = "shard-%06d.tar"
+_OTHER_COMPRESSORS = {
+    "zst": "zstd",
+    "zstd": "zstd",
+    "tzst": "zstd",
+    "lz4": "lz4",
+    "lz": "lzip",
+    "lzma": "lzma",
+    "lzo": "lzop",
+    "br": "brotli",
+    "z": "compress",
+    "zip": "zip",
+}
 
 
 def _own_fields(path: str, split: str) -> set[str] | None:
@@ -54,10 +65,28 @@ def _own_fields(path: str, split: str) -> set[str] | None:
     return {family(label[0]) for label in labels}
 
 
-class TarTarget(Closing):
+def _check_ending(name: str) -> None:
+    if program := _OTHER_COMPRESSORS.get(name.lower().rpartition(".")[2]) if "." in name else None:
+        raise UsageError(
+            f"{name} would have to be compressed with {program}, which we do not do; end its name in .tar, .tar.gz, "
+            f".tar.xz or .tar.bz2, or write to a pipe, as in 'tar:| {program} >FILE'"
+        )
+
+
+def _numbers_stay_whole(names: Sequence[str]) -> bool:
+    """Whether readers would take new shards of these names for a whole folder."""
+    try:
+        check_none_lost("", names)
+    except DataError:
+        return False
+    return FOLDER_PATTERN % 1 not in names[:1]
+
+
+class TarTarget(Publishing):
     """Writes one tar. `put` refuses a bad sample with a recoverable error, and `close` publishes."""
 
     folder: str | None = None  # Where numbered shards go.
+    dropped = 0  # The samples that `p` has left out because the base lacks their keys.
 
     def __init__(self, spec: Specifier, name: str) -> None:
         self._spec = spec
@@ -87,6 +116,7 @@ class TarTarget(Closing):
             path, target = "", output.open_output(name)
         else:
             path = self._file = unescape(name)
+            _check_ending(path)
             target = output.create(path, in_place=self._spec.flush, sync=True)
         self._outputs.append(target)
         if self._spec.scp is not None and not target.has_offsets:
@@ -97,12 +127,18 @@ class TarTarget(Closing):
     def _begin(self, path: str, target: Output) -> Output:
         compression = compression_named(path)
         self._tar = TarWriter(Zipped(target, compression) if compression else target)
-        if not self._path and path.lower().endswith(".zst"):
-            log.warn(f"{path} will be a plain tar; end its name in .tar.gz, or write to a pipe, as in 'tar:| zstd >F'")
         self._path = os.fsencode(path)
         if self._spec.scp is not None and compression:
             raise UsageError(f"{self._spec.source}: an scp cannot point into the compressed {path}; write a plain tar")
         return self._tar.output
+
+    def earlier_tars(self) -> Collection[str]:
+        """The names of the files that closing would replace or delete."""
+        if is_url(self._file):
+            parent, name = os.path.split(self._file)
+            return [name] if name in (folder.entries(parent, writing=True) or ()) else []
+        is_there = self._outputs[0].atomic and os.path.isfile(self._file) and os.path.getsize(self._file)
+        return [os.path.basename(self._file)] if is_there else []
 
     def keep_shards(self, sizes: Sequence[int]) -> None:
         """Give the new shards the names of the old ones in the `folder`, and these sizes."""
@@ -193,7 +229,8 @@ class _FolderTarget(TarTarget):
             number_of = numbered(self._pattern)
             ours = lambda name: number_of(name) is not None  # noqa: E731
         else:
-            self.folder, self._pattern = path, _FOLDER_PATTERN
+            self.folder, self._pattern = path, FOLDER_PATTERN
+        _check_ending(self._pattern)
         if NUMBER.search(self.folder) and not is_url(path) and not os.path.isdir(self.folder):
             raise UsageError(f"{self._spec.source}: the number goes in the shard's name, as in out/shard-%06d.tar")
         replacement = folder.RemoteReplacement if is_url(path) else folder.Replacement
@@ -222,12 +259,14 @@ class _FolderTarget(TarTarget):
         if others:
             raise self._refusal(f"other files ({log.examples(sorted(others), len(others))})")
 
+    def earlier_tars(self) -> Collection[str]:
+        return self._replacement.old
+
     def keep_shards(self, sizes: Sequence[int]) -> None:
         old = sorted(self._replacement.old, key=natural)
-        if self._pattern_is_given:  # Readers take a missing number for a lost shard, so no gap may stay.
-            sizes = sorted(sizes, key=lambda size: not size)
-        names = old if len(old) == len(sizes) else [None] * len(sizes)
-        self._kept = [(name, size) for name, size in zip(names, sizes, strict=True) if size]
+        sizes = sorted(sizes, key=lambda size: not size)  # Readers take a missing number for a lost shard.
+        keeps_names = len(old) == len(sizes) and _numbers_stay_whole(old[: sum(map(bool, sizes))])
+        self._kept = [(old[at] if keeps_names else None, size) for at, size in enumerate(sizes) if size]
 
     def _refusal(self, held: str) -> ExistsError:
         remedy = "choose another place, or add mode=replace to replace the tars there"
@@ -312,6 +351,7 @@ class _ColumnTarget(_FolderTarget):
         if position is None:
             error = MissingKeyError(f"{self._base} lacks this key; leave it out, or drop it with the p option")
             self._skips.add(error._at(place(self._spec.source, key)))
+            self.dropped += 1
         elif self._first[position] >= 0:
             raise repeated_key()
 

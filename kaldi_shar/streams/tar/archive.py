@@ -83,8 +83,8 @@ def _pass_special(reader: Reader, header: Header) -> None:
         remedy = "make the tar with --hard-dereference and without --sparse"
         raise DataError(f"the member {name} is a hard link or a sparse file; {remedy}")
     if header.type == _SYMLINK:
-        log.warn(f"{reader.name}: {name} is a symlink with no data; make the tar with --dereference")
-    elif header.type != _FOLDER:
+        raise DataError(f"the member {name} is a symlink, which has no data; make the tar with --dereference")
+    if header.type != _FOLDER:
         reader.skip(header.size + -header.size % BLOCK)
 
 

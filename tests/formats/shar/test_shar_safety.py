@@ -171,7 +171,7 @@ def test_shards_that_do_not_pair_up():
     assert same(read("Matrix", "shar:out/"), matrices(6, 1))
     for name in ("features.000002.tar", "cuts.000002.jsonl.gz"):
         os.unlink(f"out/{name}")
-    with pytest.warns(ks.KaldiSharWarning, match="has lost cuts.000002"):
+    with pytest.raises(ValueError, match=r"has lost cuts\.000002"):
         read("Matrix", "shar:out/")
 
 

@@ -65,10 +65,8 @@ def test_dotted_keys_are_not_cut_in_silence(keys):
     sound("a.wav")
     members = {"txt": b"hi", "wav": Path("a.wav").read_bytes()}
     save_tar("w.tar", {f"{key}.{extension}": data for key in keys for extension, data in members.items()})
-    assert "split=last" in call("shar-copy", "tar:w.tar", "shar:out").stderr
-    with pytest.warns(ks.KaldiSharWarning, match="split=last"):
-        list(ks.SampleReader("tar:w.tar"))
-    assert "split=last" in call("wav-to-duration", "tar:w.tar", "ark:/dev/null", check=False).stderr
+    call("shar-copy", "tar:w.tar", "shar:out")
+    assert ks.SampleReader("shar:out").keys() == list(dict(ks.SequentialWaveReader("tar:w.tar"))) == keys
     assert ks.SampleReader("tar,split=last:w.tar").keys() == keys
     assert ks.SampleReader("tar,split=first:w.tar").keys() == [key.partition(".")[0] for key in keys]
 

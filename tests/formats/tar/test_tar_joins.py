@@ -12,7 +12,7 @@ import tools
 from tars import keys, make_tar, read, texts, write
 
 import kaldi_shar as kaldi
-from kaldi_shar import KaldiSharError, KaldiSharWarning
+from kaldi_shar import KaldiSharError
 from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.decoding import Decoder
 from kaldi_shar.formats.tar import column, join
@@ -105,8 +105,9 @@ def test_one_field_from_two_sources_needs_a_name():
     with pytest.raises(KaldiSharError, match=r"txt comes from both a and b.*NAME=SOURCE"):
         read("tar:a,b")
     assert read("tar:a,v2=b") == [{"__key__": "k0", "txt": "w0", "v2.txt": "new0"}]
-    with pytest.warns(KaldiSharWarning, match="no field jpg; its fields are txt, v2.txt"):
-        assert read("tar:a,v2=b", fields=["v2", "jpg"]) == [{"__key__": "k0", "v2.txt": "new0"}]
+    assert read("tar:a,v2=b", fields=["v2"]) == [{"__key__": "k0", "v2.txt": "new0"}]
+    with pytest.raises(KaldiSharError, match=r"no field jpg; choose from txt, v2\.txt"):
+        read("tar:a,v2=b", fields=["v2", "jpg"])
 
 
 def by_folder(name):

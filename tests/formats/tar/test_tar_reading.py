@@ -100,7 +100,7 @@ def test_every_form_of_name():
     os.remove("z/s-004.tgz")
     for name, message in {
         "z/s-{000..011}.tgz": "cannot read z/s-004.tgz",
-        "z/s-%03d.tgz": "lacks the shard numbered 4",
+        "z/s-%03d.tgz": "lacks the shard s-004.tgz",
         "z/*.zip": "no tar matches",
         ".": "no tar shards",
         "z/README": "not a tar",
@@ -181,9 +181,9 @@ def test_which_field_a_table_reads():
 
 def test_a_table_never_changes_field_midway():
     make_tar("a.tar", {"a.x.npy": npy(np.ones((1, 1), "f")), "b.features.npy": npy(np.zeros((1, 1), "f"))})
-    assert [key for key, _ in kaldi.SequentialMatrixReader("tar:a.tar")] == ["b"]
+    assert [key for key, _ in kaldi.SequentialMatrixReader("tar,split=first:a.tar")] == ["b"]
     with pytest.raises(KaldiSharError, match="several fields"):
-        list(kaldi.SequentialMatrixReader("tar:cat a.tar |"))
+        list(kaldi.SequentialMatrixReader("tar,split=first:cat a.tar |"))
 
 
 def test_sorted_order_and_jobs():

@@ -1,0 +1,1 @@
+"""Disjoint key lists that cover a set: the work of shar-split."""
