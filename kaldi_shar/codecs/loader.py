@@ -135,7 +135,7 @@ class Loader:
     def _check_member(self, key: str, file: File, member: str, ranged: bool, where: str) -> None:
         from kaldi_shar.codecs.member_keys import MemberKeys
 
-        self._member_keys = self._member_keys or MemberKeys()
+        self._member_keys = self._member_keys or MemberKeys(self.script)
         self._member_keys.check(key, file, member, ranged, where)
 
     def is_local(self, rxfilename: str) -> bool:

@@ -1,8 +1,8 @@
 """Whether the key of an scp line belongs to the tar member that its offset points at.
 
 When a set is rewritten with items of equal size, old offsets still meet members, but those of other utterances. A key
-that differs from the member's proves nothing by itself, since recipes rename keys. It is an error only if the set
-has that key on another item.
+that differs from the member's proves nothing by itself, since recipes rename keys. It is an error if the set has that
+key on another item, or if the shard was written after the script, which then cannot have been made from it.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.files import File, Recent, open_file
 from kaldi_shar.streams.lines import numbered_lines
+from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import from_file
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.zipped import unzipped
@@ -29,7 +30,8 @@ _REMEDY = "if the shards were rewritten, make the scp again"
 class MemberKeys:
     """Checks the lines of one script. It reads names from the set only once a key differs from its member's."""
 
-    def __init__(self) -> None:
+    def __init__(self, script: ListPin | None) -> None:
+        self._script = script
         self._of_shard = Recent(16)
         self._of_set = Recent(4)
         self._warned = False
@@ -48,6 +50,11 @@ class MemberKeys:
         in_set = self._of_set.fetch(_pattern_of(file.name), lambda _: _names_in_set(file))
         if key in in_shard or key in in_set:
             raise DataError(f"this offset holds {member}, and {key} is another item of the same set; {_REMEDY}")
+        if self._script and file.modified > self._script.written:
+            raise DataError(
+                f"this offset holds {member}, and the shard is newer than the script; {_REMEDY}. "
+                f"If they were only copied, and the keys were renamed on purpose, run: touch {self._script.path}"
+            )
         suspect = not ranged or any(key[: part.start()] in in_set for part in _SEPARATOR.finditer(key))
         if suspect and not self._warned:
             self._warned = True

@@ -78,7 +78,7 @@ class ScriptSource(ListedSource):
             for number, key, rxfilename in script_lines(reader, skips):
                 self.add(key, b"%d %s" % (number, os.fsencode(rxfilename)))
         self.finish()
-        self._loader = Loader(reading.kind or UNKNOWN)
+        self._loader = Loader(reading.kind or UNKNOWN, script=self.list_pins[0])
         self._field = _OneField(spec, reading, self._readable())
         self.schema = self._field.schema
 
@@ -176,7 +176,7 @@ def _check_records(records: Iterable[Record], deep: bool, faults: Faults) -> Rep
 
 
 def _check_lines(deep: bool, name: str, lines: list[ScriptLine]) -> Report:
-    faults, loader = Faults(), Loader(UNKNOWN, sequential=True)
+    faults, loader = Faults(), Loader(UNKNOWN, sequential=True, script=ListPin(name))
 
     def records() -> Iterator[Record]:
         for number, key, rxfilename in lines:

@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import os
 from pathlib import Path
 
 import numpy as np
@@ -43,6 +44,24 @@ def test_renamed_keys_are_read(target):
     for doubtful in ([f"a {places[0]}", f"b {places[1]}"], [f"u.0-000-100 {places[5]}[0:3]"]):
         (warning,) = warnings_of(*doubtful)
         assert "s, line 1" in warning and "if the keys were renamed" in warning
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_script_that_is_older_than_its_shards_gives_no_other_data(target):
+    Path("data").mkdir()
+    Path("data/feats.scp").write_text(f"gone {write(target)[0]}\n")
+    os.utime("data/feats.scp", (1, 1))
+    commands = [
+        ("copy-feats", "scp:data/feats.scp", "ark:out"),
+        ("shar-copy", "scp:data/feats.scp", "tar:copy.tar"),
+        ("shar-copy", "kaldi:data", "shar:copy/"),
+    ]
+    for command in commands:
+        error = error_of(*command, runner=call)
+        assert "key gone" in error and "the shard is newer than the script" in error
+    Path(error.rpartition("run: touch ")[2].strip()).touch()
+    for command in commands:
+        call(*command)
 
 
 def test_supervisions_name_their_cut():

@@ -64,7 +64,7 @@ class KaldiSource(Source):
         self._last_recording = LastRecording()
         self._warned_of_frames = False
         self._dir = DataDir(folder, skips)
-        self.list_pins = self._dir.pins
+        self.list_pins = list(self._dir.pins.values())
         self._stated_shift = frame_shift or self._dir.frame_shift()
         self._frame_shift = self._stated_shift or timing.DEFAULT_SHIFT
         if "wav.scp" in self._dir.files and "recording" not in reading.exclude:
@@ -73,7 +73,7 @@ class KaldiSource(Source):
         self._choose_labels()
         if not self._scripts.keys() & manifests.MAIN_FIELDS:
             raise UsageError(f"with neither the audio nor the features of {folder}, no cut has a length; keep one")
-        self._loaders = {name: Loader(kind) for name, kind in self._scripts.values()}
+        self._loaders = {name: Loader(kind, script=self._dir.pins[name]) for name, kind in self._scripts.values()}
         self.schema = {**dict.fromkeys(self._scripts, "payload"), **dict.fromkeys(self._custom, "json")}
         self.left_out = sorted({*self._dir.left_out(), *({"wav.scp"} & set(self._dir.files) - self._loaders.keys())})
         self._other_files = [name for name in self._dir.columns if not name.endswith(".scp")]

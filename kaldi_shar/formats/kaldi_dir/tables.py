@@ -49,7 +49,7 @@ class DataDir:
 
     def __init__(self, folder: str, skips: Skips) -> None:
         self.folder, self.files = folder, files_in(folder)
-        self.pins = [ListPin(self.path(name)) for name in self.files if name.endswith(".scp")]
+        self.pins = {name: ListPin(self.path(name)) for name in self.files if name.endswith(".scp")}
         self._skips = skips
         if not {"wav.scp", "feats.scp"} & set(self.files):
             is_set = any(name.startswith("cuts.") for name in self.files)

@@ -12,6 +12,7 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats.shar import commit, layout, merge, parts, publish, shards, writer
+from kaldi_shar.formats.shar.field_change import Request
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
@@ -26,7 +27,7 @@ _KEYS_TRIED = 100
 
 
 class _Encoder:
-    def __init__(self, request: merge.Request, codecs: Codecs, target: SharSource | None) -> None:
+    def __init__(self, request: Request, codecs: Codecs, target: SharSource | None) -> None:
         self._request, self._codecs, self._target = request, codecs, target
         self._tried: set[str] = set()
 
@@ -146,7 +147,7 @@ class SharColumnSink(StagedSink):
             os.unlink(path)
         shutil.rmtree(os.path.join(self._work.path, "merged"), ignore_errors=True)
 
-    def _leave_part(self, job: tuple[int, int], request: merge.Request) -> None:
+    def _leave_part(self, job: tuple[int, int], request: Request) -> None:
         old = layout.read_state(f"{self._work.home}/{layout.PARTS}/{parts.part_name(self._label, job)}/{layout.STATE}")
         waiting = old["request"]["fields"] if old else {}
         if waiting and request.fields and waiting.keys().isdisjoint(request.fields):

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 from kaldi_shar.codecs.record import Timing
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.formats.shar import layout, merge, parts, publish, scripts, shards
+from kaldi_shar.formats.shar.field_change import Request
 from kaldi_shar.formats.shar.layout import COMPUTED, KEPT, PARTS, STATE, WORK
-from kaldi_shar.formats.shar.merge import Request
 from kaldi_shar.formats.shar.publish import Work
 from kaldi_shar.formats.shar.runs import publish_run
 from kaldi_shar.formats.shar.source import SharSource

@@ -22,6 +22,7 @@ from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.formats.scp import ScriptOutput
 from kaldi_shar.formats.shar import commit, layout, merge, publish, scripts, shards
+from kaldi_shar.formats.shar.field_change import Refusal, Request, check_same_type, type_in_words
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import manifests
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
@@ -48,7 +49,7 @@ def check_field(field: str, kind: Kind) -> None:
         raise UsageError(f"the field {field} cannot hold {kind.noun}; name another field=")
 
 
-def request_for(spec: Specifier) -> tuple[str, merge.Request]:
+def request_for(spec: Specifier) -> tuple[str, Request]:
     """The folder that a wspecifier writes into, and what it asks for. No field is known yet."""
     chain = layout.folders_of(spec.name)
     if len(chain) > 1:
@@ -56,10 +57,10 @@ def request_for(spec: Specifier) -> tuple[str, merge.Request]:
     *base, folder = chain[0]
     scripts.check_job(spec, folder)
     base = [one if is_url(one) else os.path.abspath(one) for one in base]
-    return folder, merge.Request({}, base, spec.mode, Timing(spec.frame_shift, spec.sampling_rate), spec.permissive)
+    return folder, Request({}, base, spec.mode, Timing(spec.frame_shift, spec.sampling_rate), spec.permissive)
 
 
-def encode_value(request: merge.Request, codecs: Codecs, key: str, field: str, value: Any) -> Encoded:
+def encode_value(request: Request, codecs: Codecs, key: str, field: str, value: Any) -> Encoded:
     """A user's value as the payload of a field."""
     if field != SUPERVISIONS:
         check_field(
@@ -87,10 +88,10 @@ def staged_item(key: str, items: Mapping[str, Encoded], given: Timing) -> Encode
     return EncodedItem(key, stored, editor.cut)
 
 
-def try_first(target: SharSource, request: merge.Request, staged: EncodedItem) -> None:
+def try_first(target: SharSource, request: Request, staged: EncodedItem) -> None:
     """Try the first item against the set. Most mistakes show here, hours before the merge would find them."""
     for field, item in staged.fields.items():
-        merge.check_same_type(target, field, merge.type_in_words(_record(item)), request.mode)
+        check_same_type(target, field, type_in_words(_record(item)), request.mode)
         others = set(MAIN_FIELDS) - ({field} if request.mode == "replace" else set())
         replaces_audio = field == "recording" and field in target.layout.fields  # The cut then follows the audio.
         if (
@@ -220,12 +221,12 @@ class FieldsWriter(SampleSink):
                 self.dropped = commit.publish_items(self._work, self._request)
                 if self._script:
                     self._write_script(self._script)
-        except merge.Refusal as refusal:
+        except Refusal as refusal:
             if is_url(self._folder):
                 raise
             state = commit.state_of(self._request)
             self._work.set_aside(layout.KEPT, state["field"], state)
-            raise merge.Refusal(
+            raise Refusal(
                 f"{refusal}. The work is kept: publish it with shar-commit --mode=update {self._folder} "
                 "or --mode=replace, or drop it with --discard"
             ) from None
