@@ -119,3 +119,9 @@ class Wave:
     def __repr__(self) -> str:
         channels, samples = self.data.shape
         return f"Wave({channels} x {samples} samples, {self.sample_freq} Hz)"
+
+
+class FaintWave(Wave):
+    """Audio that was this faint where it was read. Any other Wave within ±1 is taken to be on the wrong scale."""
+
+    __slots__ = ()

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 
 _AUDIBLE = 10 ** (-70 / 20)  # A level below this, against full scale, is the noise of the last bits.
-_CANCELLED = 0.1  # The share of the energy that a mix must keep.
+_CANCELLED = 0.1  # The share of the power that a mix must keep.
 
 
 class AudioChange(NamedTuple):
@@ -154,9 +154,9 @@ def _mean_of_channels(samples: Samples) -> NDArray[Any]:
 
 
 def _check_sound_is_left(channels: NDArray[Any], total: NDArray[Any]) -> None:
-    """The sum of unrelated channels has the energy of them all. Far less means that they are in opposite phase."""
-    energy = float(np.vdot(channels, channels))
-    if energy > _AUDIBLE**2 * len(channels) and float(np.vdot(total, total)) < _CANCELLED * energy:
+    """The sum of unrelated channels has the power of them all. Far less means that they are in opposite phase."""
+    power = sum(float(channel.var()) for channel in channels.T) if len(total) else 0  # An offset is no sound.
+    if power > _AUDIBLE**2 and float(total.var()) < _CANCELLED * power:
         raise DataError(
             "its channels are in opposite phase, so mixing them cancels the sound; take one, as with channel=0"
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any
 
 from kaldi_shar.codecs import audio, audio_formats, riff
@@ -20,6 +21,7 @@ from kaldi_shar.support.lazy import np
 _LOSSLESS_CODECS = ("flac", "wav")
 _LOSSY_FILES = ("mp3", "mp2", "ogg", "opus", "m4a", "aac", "wma", "webm", "amr")
 _MANIFEST_SLACK = 0.001  # In seconds. Rounded durations and resamplers differ by less.
+_NEARLY_SILENT = 32  # 60 dB below full scale.
 
 
 class DecodedRecord(Record):
@@ -63,7 +65,7 @@ class _Wave(Kind):
         if not isinstance(value, values.Wave):
             raise ValueTypeError(f"audio is a Wave, not a {type(value).__name__}; use Wave(data, sample_freq)")
         _check_axes(*value.data.shape)
-        if _looks_normalized(value.data):
+        if not isinstance(value, values.FaintWave) and _looks_normalized(value.data):
             raise DataError(
                 "the Wave's samples all lie within ±1 or so, which is silence where full scale is 32768; if they came "
                 "from soundfile, torchaudio or Lhotse, write Wave(data * 32768, sample_freq), and if they are meant "
@@ -101,9 +103,10 @@ class _Wave(Kind):
     def value(self, record: Record) -> Any:
         data, rate = self.decode(record)
         wide = data.T.astype(np.float32, order="C")
-        if data.dtype != np.int16:
-            wide *= 32768
-        return values.Wave(wide, rate)
+        if data.dtype == np.int16:
+            return values.Wave(wide, rate)
+        wide *= 32768
+        return (values.FaintWave if _looks_normalized(wide) else values.Wave)(wide, rate)
 
     def describe(self, record: Record) -> AudioInfo:
         """Rate, channels and length, from the manifest or the header where those are exact."""
@@ -172,6 +175,14 @@ def _check_axes(channels: int, samples: int) -> None:
 def _looks_normalized(data: Any) -> bool:
     """Whether all samples lie within ±1, or overshoot a little. Whole numbers there are silence or dither."""
     return bool(data.size and data.max() < 2 and data.min() > -2 and (data != data.round()).any())
+
+
+def as_faint_as(value: object, inputs: Iterable[object]) -> object:
+    """A function's result, marked as a FaintWave if all the audio that it was made from is nearly silent."""
+    if not isinstance(value, values.Wave) or not _looks_normalized(value.data):
+        return value
+    peaks = [np.abs(one.data).max(initial=0) for one in inputs if isinstance(one, values.Wave)]
+    return values.FaintWave(value.data, value.sample_freq) if peaks and 0 < max(peaks) < _NEARLY_SILENT else value
 
 
 def _plain_wave(record: Record, form: Form) -> Encoded | None:

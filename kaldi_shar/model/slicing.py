@@ -75,6 +75,10 @@ def from_shard(cut: Manifest, field: str, manifest: Manifest, record: Record) ->
     by_channel = "num_frames" in manifest and len(shape) == 3
     if not span.start and shape[1 if by_channel else 0] <= most:
         return record
+    seconds = shape[1 if by_channel else 0] * manifest["frame_shift"]
+    if (audio := cut.get("recording")) and seconds > audio["duration"] + (FRAME_SLACK + 1) * manifest["frame_shift"]:
+        fault = f"its frames last {seconds:g} s but its audio {audio['duration']:g} s, so they are of other audio"
+        raise DataError(f"{fault}; compute {field} again")._at(record.place)
     if by_channel:
         return Record(record.key, VALUE, ARRAY.decode(record)[:, span.start : span.stop].copy(), record.origin)
     return rows_of(record, span)

@@ -19,12 +19,12 @@ COMPOSITE = ("MixedCut", "PaddingCut")
 
 
 @contextmanager
-def _lhotse_errors() -> Iterator[None]:
+def _lhotse_errors(remedy: str = "mend its manifest") -> Iterator[None]:
     try:
         yield
     except Exception as error:  # Lhotse raises every kind, AssertionError included.
         reason = str(error).partition("\n")[0][:300]
-        raise DataError(f"Lhotse cannot load this cut ({type(error).__name__}: {reason}); mend its manifest") from None
+        raise DataError(f"Lhotse cannot load this cut ({type(error).__name__}: {reason}); {remedy}") from None
 
 
 def lhotse_cut(line: Manifest, reason: str) -> Any:
@@ -81,7 +81,7 @@ def _custom(line: Manifest) -> dict[str, Any]:
 
 def load(cut: Any, field: str, manifest: Manifest) -> Record:
     is_audio, rate = manifests.type_of(manifest) == "recording", manifest.get("sampling_rate", 0)
-    with _lhotse_errors():
+    with _lhotse_errors(f"mend its manifest, or choose fields without {field}"):
         if field in ("recording", "features"):
             data = np.asarray(cut.load_audio() if is_audio else cut.load_features())
         else:

@@ -16,6 +16,7 @@ MOST_SECONDS = 1e12  # A time beyond this is a mistake, and would overflow as a 
 SAME_TIME = 1e-6
 _USUAL_RATES = (16000, 22050, 44100, 48000)
 _USUAL_SHIFTS = (DEFAULT_SHIFT, 0.02, 0.03, 0.04, 0.0125, 0.005, 0.008, 0.016, 0.025, 0.08)
+_USUAL_HOPS = (256, 512, 1024)  # In samples, as for speech synthesis.
 
 Lengths = Sequence[tuple[int, float]]  # For some items, the frames of an array and the seconds of the item.
 
@@ -57,20 +58,31 @@ def rate_for(frame_shift: float) -> int:
     return next((rate for rate in _USUAL_RATES if is_whole_hop(frame_shift, rate)), _USUAL_RATES[0])
 
 
+def _frames_last(frames: int, seconds: float, shift: float) -> bool:
+    """Snipped edges cost some 30 ms or a few frames, and hops of whole samples drift a little."""
+    slack, drift = 1.5 + 0.03 / shift, 0.003 * frames
+    return -slack - drift <= seconds / shift - frames <= max(slack, FRAME_SLACK) + drift
+
+
 def frames_fit(lengths: Lengths, shift: float) -> bool:
-    """Whether the frames last the seconds. Snipped edges cost some 30 ms, and hops of whole samples drift a little."""
-    return all(abs(frames - seconds / shift) <= 1.5 + 0.03 / shift + 0.003 * frames for frames, seconds in lengths)
+    """Whether the frames last the seconds. Among four items one may be odd, and one more for each further ten."""
+    return sum(not _frames_last(frames, seconds, shift) for frames, seconds in lengths) <= (len(lengths) + 6) // 10
 
 
-def usual_shift_of(lengths: Lengths) -> float | None:
-    """The usual frame shift at which each number of frames lasts its seconds, if there is one."""
-    return next((shift for shift in _USUAL_SHIFTS if frames_fit(lengths, shift)), None)
+def usual_shift_of(lengths: Lengths, rate: int | None = None) -> float | None:
+    """The usual frame shift at which the frames last the seconds, if any. With a rate, that may be a usual hop."""
+    shifts = (*_USUAL_SHIFTS, *(samples / rate for samples in _USUAL_HOPS if rate))
+    return next((shift for shift in shifts if frames_fit(lengths, shift)), None)
+
+
+def frame_rate_of(lengths: Lengths) -> float:
+    """The median of the frames in a second."""
+    return sorted(frames / seconds for frames, seconds in lengths)[len(lengths) // 2]
 
 
 def are_proportional(lengths: Lengths) -> bool:
-    """Whether one frame shift, usual or not, makes each number of frames last its seconds."""
-    frames, seconds = max(lengths)
-    return frames > 0 and seconds > 0 and frames_fit(lengths, seconds / frames)
+    """Whether one frame shift, usual or not, makes the frames last the seconds."""
+    return (rate := frame_rate_of(lengths)) > 0 and frames_fit(lengths, 1 / rate)
 
 
 def warn_of_lost_shift(field: str, frame_shift: float | None, remedy: str) -> None:

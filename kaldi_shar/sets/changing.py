@@ -21,9 +21,9 @@ from kaldi_shar.model.dependence import Change
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, Manifest
 from kaldi_shar.model.side_tables import SideTables, at_another_speed
-from kaldi_shar.sets.dependents import Dependents
+from kaldi_shar.sets.dependents import Dependents, remove_value
 from kaldi_shar.sets.renaming import prefixed
-from kaldi_shar.sets.source import Fields, Source, peek_items
+from kaldi_shar.sets.source import Entries, Fields, Source, peek_items
 from kaldi_shar.sets.views import Mapped
 from kaldi_shar.support import log
 
@@ -88,6 +88,9 @@ class _AudioView(Mapped):
             return None if any(is_wanted_member(name, fields) for name in self._at_risk) else fields
         return {*fields, "recording"} if "recording" in self.schema and self._at_risk.intersection(fields) else fields
 
+    def changed(self, entries: Entries, fields: Fields) -> Entries:
+        return super().changed(self._dependents.judging(entries), fields)
+
     def change(self, item: Item, fields: Fields) -> Item:
         with manifests.checking(item.place):
             item = self._with_cut(item, fields) if item.cut else self._without_cut(item, fields)
@@ -118,9 +121,8 @@ class _AudioView(Mapped):
         if "features" in stale:
             timing.unclip(changed.cut)
         present = {field for field in stale if field in item.fields or manifests.entry(line, field) is not None}
+        present |= {field for field in stale if remove_value(changed.cut, field)}
         self._warn_of_losses(changed, [field for field in present if fields is None or field in fields])
-        for field in stale:
-            manifests.set_entry(changed.cut, field, None)
 
         records = {field: record for field, record in item.fields.items() if field not in stale}
         for field, record in records.items():

@@ -10,6 +10,7 @@ from typing import Any
 
 from kaldi_shar.codecs.decoding import decode_field
 from kaldi_shar.codecs.record import VALUE, Record, place
+from kaldi_shar.codecs.wave import as_faint_as
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.samples import sample_of
@@ -80,7 +81,7 @@ class Computed(View):
                 raise ValueTypeError(
                     f"{name} returned {found} for a batch of {len(items)}; return a list with a dict or None for each"
                 )._at(place(self.name, items[0].key))
-            return [self._item(item.key, values) for item, values in zip(items, returned, strict=True)]
+            return [self._item(item.key, *pair) for item, *pair in zip(items, samples, returned, strict=True)]
         if len(items) == 1:
             return [fault._at(place(self.name, items[0].key))]
         return self._one_by_one(items, fault)
@@ -95,7 +96,7 @@ class Computed(View):
             log.warn(f"{fault}; its samples were done one at a time")
         return results
 
-    def _item(self, key: str, values: Any) -> Item:
+    def _item(self, key: str, sample: Mapping[str, object], values: Any) -> Item:
         values = {} if values is None else values
         if not isinstance(values, Mapping) or not all(isinstance(field, str) for field in values):
             raise ValueTypeError(
@@ -103,7 +104,7 @@ class Computed(View):
                 "return a dict from each new field's name to its value, or None"
             )._at(place(self.name, key))
         fields = {
-            field: Record(key, VALUE, _off_device(value), self.name)
+            field: Record(key, VALUE, as_faint_as(_off_device(value), sample.values()), self.name)
             for field, value in values.items()
             if value is not None and not (field.startswith("__") and field.endswith("__"))
         }

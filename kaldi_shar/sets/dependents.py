@@ -2,67 +2,116 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from itertools import islice
-from typing import cast
 
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.model import manifests
+from kaldi_shar.model.common_names import CUT_MEMBER
 from kaldi_shar.model.dependence import NEVER, Change, by_manifest, by_sizes, has_times
 from kaldi_shar.model.item import Item
+from kaldi_shar.model.manifests import SUPERVISIONS, Manifest
 from kaldi_shar.sets.columns import Row, small_value
-from kaldi_shar.sets.source import Source
+from kaldi_shar.sets.source import Entries, Source
 from kaldi_shar.sets.views import below_selections
 
 _SURVEYED = 32
+_HELD = 8  # The items that are read ahead, with their payloads, to judge a field that is new.
+_KEPT_IN_STEP = ("recording", SUPERVISIONS, f"{SUPERVISIONS}.json", CUT_MEMBER)  # These change with the audio.
+_OF_SUPERVISION = "supervisions.custom."  # Before the name of a value in a supervision's `custom`.
+
+Evidence = int | tuple[int, ...]  # The least Change that makes a value false if that is plain, or else its shape.
 
 
 def _names(item: Item) -> Iterator[str]:
-    """Its fields, and the values in its cut."""
+    """Its fields, and the values in its cut and its supervisions."""
     cut = item.cut or {}
-    names = (*item.fields, *manifests.data_fields(cut), *(cut.get("custom") or ()))
-    return (name for name in dict.fromkeys(names) if name not in ("recording", manifests.SUPERVISIONS))
+    names = [*item.fields, *manifests.data_fields(cut), *(cut.get("custom") or ())]
+    names += [_OF_SUPERVISION + name for one in cut.get(SUPERVISIONS) or () for name in one.get("custom") or ()]
+    return (name for name in dict.fromkeys(names) if name not in _KEPT_IN_STEP)
 
 
-def _evidence(item: Item, name: str) -> int | tuple[int, ...]:
-    """The least Change that makes this value false if that is plain, or else its shape."""
-    if manifest := item.manifest(name):
-        return by_manifest(manifest) or manifests.shape_of(manifest) or NEVER
-    record = item.fields.get(name)
-    if record and isinstance(kind := kind_of(record), Array):
-        return Change.SAMPLES if name.partition(".")[0] == "features" else kind.describe(record).shape or NEVER
-    value = small_value(name, record) if record else manifests.entry(item.cut or {}, name)
-    if has_times(value):
+def _holders(cut: Manifest, name: str) -> list[tuple[Manifest, str]]:
+    """The cut or the supervisions that have a value, each with its name there."""
+    own = name.removeprefix(_OF_SUPERVISION)
+    holders = [cut] if own == name else cut.get(SUPERVISIONS) or []
+    return [(holder, own) for holder in holders if manifests.entry(holder, own) is not None]
+
+
+def remove_value(cut: Manifest, name: str) -> bool:
+    """Take a value that `made_false` has named out of an editable cut. Returns whether it was there."""
+    holders = _holders(cut, name)
+    for holder, own in holders:
+        manifests.set_entry(holder, own, None)
+    return bool(holders)
+
+
+def _of_json(value: object, row: Row) -> Evidence:
+    if not isinstance(value, list | dict):
+        return NEVER
+    if has_times(value, str(row.value("text") or ""), float(row.duration() or 0)):
         return Change.TIMES
     return (len(value),) if isinstance(value, list) else NEVER
 
 
+def _evidence(row: Row, name: str) -> Iterator[tuple[Evidence, float | None]]:
+    """For each value of this name, also the seconds of its supervision if it has one."""
+    item = row.item
+    if manifest := item.manifest(name):
+        yield by_manifest(manifest) or manifests.shape_of(manifest) or NEVER, None
+    elif (record := item.fields.get(name)) is None:
+        for holder, own in _holders(item.cut or {}, name):
+            value, seconds = manifests.entry(holder, own), None if holder is item.cut else holder["duration"]
+            is_manifest = manifests.type_of(value)
+            yield (by_manifest(value) or manifests.shape_of(value)) if is_manifest else _of_json(value, row), seconds
+    elif isinstance(kind := kind_of(record), Array):
+        yield Change.SAMPLES if name.partition(".")[0] == "features" else kind.describe(record).shape or NEVER, None
+    else:
+        yield _of_json(small_value(name, record), row), None
+
+
+def _judged(rows: Iterable[Row]) -> dict[str, int]:
+    """For each value that these items have, the least Change that makes it false."""
+    least: dict[str, int] = {}
+    sizes: dict[str, list[tuple[tuple[int, ...], float]]] = {}
+    for row in rows:
+        for name in _names(row.item):
+            with suppress(*manifests.MALFORMED):  # The fault is told when the real work meets it.
+                for evidence, own_seconds in _evidence(row, name):
+                    if isinstance(evidence, int):
+                        least[name] = min(evidence, least.get(name, NEVER))
+                    elif all(evidence) and (seconds := own_seconds or row.duration()):
+                        sizes.setdefault(name, []).append((evidence, float(seconds)))
+    return least | {name: min(by_sizes(found), least.get(name, NEVER)) for name, found in sizes.items()}
+
+
 class Dependents:
-    """Judges each field from the first items of a set. One that those lack, or one of a stream, is judged by item."""
+    """Judges each field once, from the first items that have it."""
 
     def __init__(self, source: Source) -> None:
-        self._known: dict[str, int] = {}  # For each field, the least Change that makes it false.
+        self._known: dict[str, int] = {}
         if source.seekable:
-            self._survey(below_selections(source))
+            source = below_selections(source)
+            fields = None if source.schema is None else [field for field in source.schema if field != "recording"]
+            entries = islice(source.read(None, fields), _SURVEYED)
+            self._known = _judged(Row(item, source, at) for at, item in entries if isinstance(item, Item))
 
-    def _survey(self, source: Source) -> None:
-        fields = None if source.schema is None else [field for field in source.schema if field != "recording"]
-        sizes: dict[str, list[tuple[tuple[int, ...], float]]] = {}
-        for position, item in islice(source.read(None, fields), _SURVEYED):
-            with suppress(*manifests.MALFORMED):  # The fault is told when the real work meets it.
-                for name in _names(item) if isinstance(item, Item) else ():
-                    self._note(name, Row(cast(Item, item), source, position), sizes)
-        for name, found in sizes.items():
-            self._known[name] = min(by_sizes(found), self._known.get(name, NEVER))
+    def _has_new_field(self, item: Item) -> bool:
+        with suppress(*manifests.MALFORMED):
+            return any(name not in self._known for name in _names(item))
+        return False
 
-    def _note(self, name: str, row: Row, sizes: dict[str, list[tuple[tuple[int, ...], float]]]) -> None:
-        evidence = _evidence(row.item, name)
-        if isinstance(evidence, int):
-            self._known[name] = min(evidence, self._known.get(name, NEVER))
-        elif evidence[0] and (seconds := row.duration()):
-            sizes.setdefault(name, []).append((evidence, float(seconds)))
+    def judging(self, entries: Entries) -> Entries:
+        """The same entries. A few are read ahead at a field that the first items lack, as any is new in a stream."""
+        entries = iter(entries)
+        for entry in entries:
+            held = [entry]
+            if isinstance(entry[1], Item) and self._has_new_field(entry[1]):
+                held += islice(entries, _HELD - 1)
+                self._known = _judged(Row(item) for _, item in held if isinstance(item, Item)) | self._known
+            yield from held
 
     def surveyed(self, change: Change) -> set[str]:
         """The fields of the first items that this change makes false."""
@@ -70,12 +119,5 @@ class Dependents:
 
     def made_false(self, item: Item, change: Change) -> set[str]:
         """The item's values that this change makes false."""
-        return {name for name in _names(item) if (self._known.get(name) or _judged(item, name)) <= change}
-
-
-def _judged(item: Item, name: str) -> int:
-    evidence = _evidence(item, name)
-    if isinstance(evidence, int):
-        return evidence
-    seconds = Row(item).duration()
-    return by_sizes([(evidence, float(seconds))]) if seconds else NEVER
+        known = _judged([Row(item)]) | self._known if self._has_new_field(item) else self._known
+        return {name for name in _names(item) if known.get(name, NEVER) <= change}

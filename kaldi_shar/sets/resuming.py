@@ -62,12 +62,18 @@ def note(work: str, number: int, receipt: Receipt, files_stamp: str) -> None:
     write_file(_receipt_path(work, number), jsontext.dumps(content), sync=True)
 
 
+def noted_version(work: str) -> str | None:
+    """The version of the user's code that did the work."""
+    noted = _read(os.path.join(work, "version"))
+    return noted if isinstance(noted, str) else None
+
+
 def has_other_version(work: str, version: str) -> bool:
     """Whether parts were finished by another version of the user's code."""
-    noted = _read(os.path.join(work, "version"))
+    noted = noted_version(work)
     if noted is None:
         forget(work)  # A run was killed while it cleared the folder.
-    return has_receipts(work) and bool(noted != version)
+    return has_receipts(work) and noted != version
 
 
 def note_version(work: str, version: str) -> None:

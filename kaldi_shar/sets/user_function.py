@@ -14,11 +14,11 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, reduce
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
 from kaldi_shar.errors import KaldiSharError, UsageError, ValueTypeError
+from kaldi_shar.sets.user_sources import sources_of
 
 _PLAIN = (str, bytes, int, float, type(None))
 
@@ -43,13 +43,13 @@ def failure(what: str, error: BaseException) -> FunctionError:
 class UserFunction:
     """A callable, or a class whose one instance in each process is called.
 
-    `reference` is the MODULE:FUNCTION that it was loaded from, by which workers then find it.
+    `reference` is the MODULE:FUNCTION that it was loaded from, by which workers then find it. `file` is that module's.
     """
 
-    def __init__(self, target: Callable[..., Any], reference: str = "") -> None:
+    def __init__(self, target: Callable[..., Any], reference: str = "", file: str = "") -> None:
         if not callable(target):
             raise ValueTypeError(f"{reference or repr(target)} cannot be called; give a function or a class")
-        self._target, self._reference = target, reference
+        self._target, self._reference, self._file = target, reference, file
         self._definition = _definition_of(target)
         self.name: str = self._definition.__name__
 
@@ -91,30 +91,32 @@ class UserFunction:
 
     @property
     def version(self) -> str:
-        """Changes with the function's file, the loaded modules beside that, and plain values that are bound to it."""
+        """Changes with the function's file, the user's modules that it imports, and plain values bound to it."""
         target, definition = self._target, self._definition
-        bound = [*target.args, *target.keywords.values()] if isinstance(target, partial) else []
+        arguments: list[object] = []
+        bound: list[object] = []
+        while isinstance(target, partial):
+            arguments.append(_as_plain([target.args, target.keywords]))
+            target = target.func
+        instance = getattr(target, "__self__", target)
+        if not (inspect.isclass(instance) or inspect.isfunction(instance)):
+            bound += getattr(instance, "__dict__", {}).values()
         bound += getattr(definition, "__defaults__", None) or ()
         with suppress(ValueError):  # A cell may still be empty.
             bound += [cell.cell_contents for cell in getattr(definition, "__closure__", None) or ()]
+        files = [self._file]
+        with suppress(OSError, TypeError):
+            files.append(inspect.getfile(definition))
         code = getattr(definition, "__code__", None)
-        return _digest(
-            [_sources(definition), _plain(bound), code and (code.co_code, code.co_names, _plain(code.co_consts))]
-        )
+        compiled = code and (code.co_code, code.co_names, _plain(code.co_consts))
+        return _digest([sources_of(files), arguments, _plain(bound), compiled])
 
 
-def _sources(definition: Any) -> list[bytes]:
-    """The text of the file that holds a definition, and of the modules that were imported from its folder."""
-    try:
-        own = os.path.abspath(inspect.getfile(definition))
-    except (OSError, TypeError):
-        return []
-    paths = {own}
-    for name, module in list(sys.modules.items()):
-        beside = os.path.join(os.path.dirname(own), *name.split("."))
-        if name.partition(".")[0] != "kaldi_shar" and isinstance(module, ModuleType):
-            paths |= {f"{beside}.py", os.path.join(beside, "__init__.py")} & {vars(module).get("__file__")}
-    return [Path(path).read_bytes() for path in sorted(paths) if os.path.isfile(path)]
+def _as_plain(value: object) -> object:
+    """Lists and dicts, with None for each value in them whose repr may differ from run to run."""
+    if isinstance(value, dict | list | tuple):
+        return list(map(_as_plain, value.items() if isinstance(value, dict) else value))
+    return value if isinstance(value, _PLAIN) else None
 
 
 def _plain(values: Any) -> list[Any]:
@@ -126,9 +128,10 @@ def _digest(value: Any) -> str:
 
 
 def _definition_of(target: Any) -> Any:
-    """The function or the class behind a partial or an instance."""
+    """The function or the class behind a partial, a decorator or an instance."""
     while isinstance(target, partial):
         target = target.func
+    target = inspect.unwrap(target)
     return target if hasattr(target, "__qualname__") else type(target)
 
 
@@ -163,7 +166,8 @@ def load(reference: str) -> UserFunction:
             raise UsageError(f"there is no module {where}; check the name, or give the path of a .py file") from None
         raise failure(f"importing {where}", error) from error
     try:
-        return UserFunction(reduce(getattr, name.split("."), module), reference)  # type: ignore[arg-type]
+        target = reduce(getattr, name.split("."), module)
+        return UserFunction(target, reference, getattr(module, "__file__", None) or "")  # type: ignore[arg-type]
     except AttributeError:
         own = [found for found, value in vars(module).items() if getattr(value, "__module__", "") == module.__name__]
         raise UsageError(f"{where} has no {name}; it defines {', '.join(own) or 'no function'}") from None

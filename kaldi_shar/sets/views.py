@@ -287,7 +287,10 @@ class Mapped(View):
         return item and self.change(item, fields)
 
     def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
-        for position, item in self.whole.read(positions, self.needed(fields)):
+        return self.changed(self.whole.read(positions, self.needed(fields)), fields)
+
+    def changed(self, entries: Entries, fields: Fields) -> Entries:
+        for position, item in entries:
             try:
                 changed = self.change(item, fields) if isinstance(item, Item) else item
             except ITEM_FAULTS as fault:

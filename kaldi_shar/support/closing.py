@@ -51,11 +51,13 @@ class Publishing(Closing):
 
 def keep_unclosed(name: str, work: Publishing) -> None:
     """Nothing tells a program that forgot to close from one that gave up halfway, so the user must decide."""
-    kept = work.keep()
-    advice = "Run the program again, with the writer in a with block"
-    if kept:
-        advice = f"What it wrote is kept in {kept.path}. If that is all of it, publish it with: {kept.command}"
-    _print_error(f"The writer of {name} was never closed, so nothing was published. {advice}")
+    outcome = "its output was given up. Run the program again, with the writer in a with block"
+    if kept := work.keep():
+        outcome = (
+            f"nothing was published. What it wrote is kept in {kept.path}. "
+            f"If that is all of it, publish it with: {kept.command}"
+        )
+    _print_error(f"The writer of {name} was never closed, so {outcome}")
 
 
 def _print_error(text: str) -> None:

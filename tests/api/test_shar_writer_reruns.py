@@ -6,7 +6,7 @@ import re
 import numpy as np
 import pytest
 from corpora import judged_cuts
-from tools import call, shell, snapshot
+from tools import call, error_of, shell, snapshot
 
 import kaldi_shar as ks
 
@@ -39,12 +39,37 @@ def test_each_of_several_writers_can_be_run_again():
     assert ids() == "A0 A1 B0 c0 c1"
 
 
-def test_a_run_that_ends_inside_another_is_refused():
+@pytest.mark.parametrize(("prefix", "count", "offset"), [("A", 3, 0), ("A", 6, 0), ("c", 2, 2)])
+def test_a_run_does_not_write_over_another(prefix, count, offset):
     run("a", 2)
     run("b", 4, shard_offset=1)
-    with pytest.raises(FileExistsError, match="may be of an earlier run"):
-        run("A", 4)
+    with pytest.raises(FileExistsError, match="another writer wrote"):
+        run(prefix, count, shard_offset=offset)
     assert " ".join(ks.SharReader(in_dir="set").keys()) == "a0 a1 b0 b1 b2 b3"
+
+
+def test_a_run_of_no_cuts_does_not_pass_the_earlier_one_off_as_its_own():
+    run("a", 2)
+    run("b", 0, shard_offset=1)
+    with pytest.raises(FileExistsError, match="no cut was written"):
+        run("A", 0)
+
+
+def test_the_record_of_a_run_that_was_removed_deletes_nothing():
+    run("old", 6)
+    shell("rm set/*.*")
+    for number, prefix in enumerate("abc"):
+        run(prefix, 1, shard_size=None, shard_suffix=f".00000{number}")
+    with pytest.raises(FileExistsError, match="may be of an earlier run"):
+        run("A", 1)
+    assert list(ks.SharReader(in_dir="set").keys()) == ["a0", "b0", "c0"]
+
+
+def test_a_set_still_knows_its_shards_after_one_was_repaired():
+    run("u", 6)
+    run("u", 2, shard_size=None, shard_suffix=".000000")
+    shell("rm set/*.000001.*")
+    assert "has lost" in error_of("shar-list", "set", runner=call)
 
 
 def test_where_the_earlier_run_is_not_on_record_the_new_one_waits():

@@ -54,6 +54,9 @@ def test_however_the_program_ends_the_earlier_table_stays(ending):
         ("tar,shard-size=2:out/", "tar:out/"),
         ("tar,shard-size=2:s-%03d.tar", "tar:s-%03d.tar"),
         ("tar,field=x:base/,new/", "tar,field=x:base/,new/"),
+        ("tar,scp,shard-size=2:out/,f.scp", "scp:f.scp"),
+        ("shar,scp:out/,f.scp", "scp:f.scp"),
+        ("shar,scp,job=1/1:out/,f.scp", "scp:f.scp"),
         ("shar:my set/", "shar:my set/"),
         ("shar,job=1/1:jobs/", "shar:jobs/"),
     ],
@@ -62,13 +65,14 @@ def test_the_command_in_the_message_publishes_the_work(target, source, capsys):
     write("Matrix", "tar,shard-size=2:base/", matrices(3))
     write("Matrix", target.replace(",job=1/1", ""), matrices(3))
     writer = ks.MatrixWriter(target)
-    for key, matrix in matrices(3, seed=1).items():
+    new = dict(reversed(matrices(3, seed=1).items())) if "tar,scp" in target else matrices(3, seed=1)
+    for key, matrix in new.items():
         writer[key] = matrix
     del writer
     command = advice(capsys.readouterr().err)
     assert same(read("Matrix", source), matrices(3))
     shell(command)
-    assert same(read("Matrix", source), matrices(3, seed=1))
+    assert same(read("Matrix", source), new)
     assert not [path for path in Path().rglob("*") if "unclosed" in path.name or path.parent.name in ("kept", "parts")]
 
 
@@ -91,6 +95,16 @@ def test_a_plain_shar_commit_does_not_publish_half_a_field(capsys):
     assert "score" not in ks.SampleReader("shar:set/")["u0"]
     shell(command)
     assert ks.SampleReader("shar:set/")["u0"]["score"] == 1
+
+
+def test_the_command_of_one_job_does_not_vouch_for_another(capsys):
+    commands = []
+    for job, (key, matrix) in enumerate(matrices(2).items(), 1):
+        ks.MatrixWriter(f"shar,job={job}/2:set/")[key] = matrix
+        commands.append(advice(capsys.readouterr().err))
+    assert "(2/2), as their writer was never closed" in shell(commands[0], check=False).stderr
+    shell(commands[1])
+    assert same(read("Matrix", "shar:set/"), matrices(2))
 
 
 @pytest.mark.parametrize("include_cuts", [True, False])

@@ -37,6 +37,21 @@ def test_samples_within_one_are_refused(writer, peak):
     assert not Path("out").exists()
 
 
+def test_audio_that_was_read_as_faint_can_be_written_again():
+    soundfile.write("a.wav", TONE / 40000, 16000, "PCM_24")
+    faint = ks.read_wave("a.wav")
+    write("Wave", "shar:set", {"faint": faint, "dither": ks.Wave(TONE.round(), 16000)})
+    assert 0 < faint.data.max() < 1 and read("Wave", "shar:set")["faint"] == faint
+    Path("f.py").write_text(
+        "import kaldi_shar as ks\ndef f(s): return {'half': ks.Wave(s['recording'].data / 2, 16000)}"
+    )
+    call("shar-map", "--num-jobs=1", "f.py:f", "shar:set", "shar:set")
+    assert read("Wave", "shar,field=half:set")["dither"].data.max() == 0.5
+    write("Wave", "shar:quiet", {"a": ks.Wave(100 * TONE, 16000)})
+    Path("g.py").write_text("import kaldi_shar as ks\ndef g(s): return {'x': ks.Wave(s['recording'].normalized(), 1)}")
+    assert "32768" in error_of("shar-map", "--num-jobs=1", "g.py:g", "shar:quiet", "shar:quiet", runner=call)
+
+
 def test_silence_and_dither_are_stored():
     waves = {"silent": ks.Wave(0 * TONE, 8000), "dither": ks.Wave(TONE.round(), 8000)}
     write("Wave", "ark:a.ark", waves)
@@ -79,8 +94,9 @@ def test_others_read_all_the_microphones_of_our_opus():
 @pytest.mark.parametrize(
     ("gains", "cancels"), [((1, -1), True), ((1, -0.9), True), ((1, 0), False), ((1, *[0] * 15), False)]
 )
-def test_a_mix_that_cancels_the_sound_is_an_error(gains, cancels):
-    write("Wave", "ark:a.ark", {"flipped": ks.Wave(np.outer(gains, np.round(9000 * TONE)), 16000)})
+@pytest.mark.parametrize("offset", [0, 9000])
+def test_a_mix_that_cancels_the_sound_is_an_error(gains, cancels, offset):
+    write("Wave", "ark:a.ark", {"flipped": ks.Wave(np.outer(gains, np.round(9000 * TONE)) + offset, 16000)})
     result = call("wav-copy", "ark,channel=mix:a.ark", "shar:out", check=False)
     assert (result.returncode != 0) == ("key flipped" in result.stderr and "channel=0" in result.stderr) == cancels
 

@@ -43,7 +43,13 @@ def test_a_tar_of_ours(number, name):
         ("a-0.tar a-1.tar a-3.tar", "a-2.tar"),
         ("0001.tar 0003.tar", "0002.tar"),
         ("s-004.tar s-005.tar", "s-001.tar"),
-        ("dev-0.tar v2-train-0.tar.gz v2-train-2.tar.gz", "v2-train-1.tar.gz"),
+        ("dev-0.tar v2-train-0.tar.gz v2-train-2.tar.gz", "v2-train-1.tar"),
+        ("t-000000_16k.tar t-000002_16k.tar", "t-000001_16k.tar"),
+        ("clean-100-0.tar clean-100-2.tar clean-360-0.tar", "clean-100-1.tar"),
+        ("t-000003_16k.tar", "t-000001_16k.tar"),
+        ("s-000-v2.mp3.tar s-001-v2.mp3.tar", None),
+        ("s-000.tar s-001.tar.gz s-002.tgz", None),
+        ("data-2024-03-05.tar audio-08k.tar audio-16k.tar spk-019.tar spk-026.tar", None),
         ("t-00000-of-00003.tar t-00001-of-00003.tar", "t-00002-of-00003.tar"),
         ("t-1-of-2.tar t-2-of-2.tar", None),
         ("shard-000001.tar shard-000002.tar", None),
@@ -57,6 +63,15 @@ def test_what_counts_as_a_gap(names, lost):
     if lost:
         assert f"lacks the shard {lost}" in error_of("shar-list", "d", runner=call)
     assert len(keys("tar:d/*" if lost else "tar:d")) == len(names.split())
+
+
+def test_a_pattern_with_other_numbers_in_it():
+    write("Matrix", "tar,shard-size=2:t-%d_16k.tar", matrices(6))
+    assert len(keys("tar:t-%d_16k.tar")) == 6
+    os.unlink("t-1_16k.tar")
+    assert "t-1_16k.tar; restore it, or read those that are there as 't-*_16k.tar'" in error_of(
+        "shar-list", "tar:t-%d_16k.tar", runner=call
+    )
 
 
 def test_a_gap_in_a_joined_column():

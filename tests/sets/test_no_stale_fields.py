@@ -12,9 +12,8 @@ from tools import call, error_of, peer, snapshot
 import kaldi_shar as ks
 
 SECONDS = {"a": 2.0, "b": 1.3, "c": 3.1}
-FOLLOW_SAMPLES = {"mel", "codes", "mfcc"}
-FOLLOW_TIMES = {"ali", "thin", "odd", "labels", "words"}
-STAY = {"xvector", "tokens", "stats", "score"}
+FOLLOW_TIMES = {"ali", "thin", "odd", "labels", "words", "voiced", "asr", "stretches"}
+STAY = {"xvector", "tokens", "stats", "score", "row", "bert", "pairs"}
 
 
 def sample(seconds):
@@ -32,6 +31,13 @@ def sample(seconds):
         "tokens": np.arange(round(30 / seconds)),
         "stats": np.ones((2, 81)),
         "score": 0.5,
+        "voiced": np.ones(round(60 * seconds**1.2), "i4"),
+        "padded": np.ones((2, 3000), "f4"),
+        "asr": {"segments": [{"start": 0.0, "end": 1.2, "text": "hi"}]},
+        "stretches": [["hi", 0.1, 0.5]],
+        "row": np.ones((1, 192), "f4"),
+        "bert": np.ones((round(10 / seconds), 32), "f4"),
+        "pairs": [[0, 1], [1, 1]],
     }
 
 
@@ -76,6 +82,47 @@ def test_a_stream_and_a_reader_of_one_field():
     make()
     assert "makes ali false" in error_of("copy-int-vector", "shar,speed=0.9:set/", "ark:out", runner=call)
     assert "makes mfcc false" in error_of("copy-feats", "shar,field=mfcc,resample=8000:set/", "ark:out", runner=call)
+
+
+def clips(target, values, count=20, seconds=lambda at: 1 + at / 7):
+    with ks.SampleWriter(target) as writer:
+        for at in range(count):
+            writer[f"u{at:02}"] = {"recording": speech(round(16000 * seconds(at))), **values(at, seconds(at))}
+
+
+def left_at_another_speed(source):
+    call("shar-copy", "--speed=1.1", source, "shar:out/")
+    return fields("shar:out/")
+
+
+def test_one_odd_item_does_not_save_a_field():
+    clips("shar:set/", lambda at, seconds: {"ali": np.ones(round(25 * seconds) - 10 * (at == 3), "i4")})
+    assert left_at_another_speed("shar:set/") == [set()] * 20
+
+
+def test_a_stream_and_a_late_field_are_judged_alike_in_every_item():
+    def values(at, seconds):
+        late = {"ivector": np.ones(200, "f4"), "ali": np.ones(round(86 * seconds), "i4")} if at > 34 else {}
+        return {"xvector": np.ones(100, "f4"), **late}
+
+    clips("tar:set.tar", values, 50, lambda at: 1 + at % 7 / 2)
+    assert left_at_another_speed("tar:cat set.tar |") == [{"xvector"}] * 35 + [{"xvector", "ivector"}] * 15
+
+
+def test_clips_of_one_length():
+    sizes = {"xvector": 256, "classes": 527, "ali": 198, "codes": 150, "mask": 32000}
+    clips("shar:set/", lambda *_: {name: np.ones(size, "f4") for name, size in sizes.items()}, 3, lambda _: 2)
+    assert left_at_another_speed("shar:set/") == [{"xvector", "classes"}] * 3
+
+
+def test_values_in_a_supervision_and_places_in_the_text():
+    custom = {"words": [{"start": 0.2, "end": 1.4}], "ali": [1] * 148, "names": [{"start": 0, "end": 3}], "age": 9}
+    supervision = {"start": 0, "duration": 1.5, "text": "Ann is here", "custom": custom}
+    clips("shar:set/", lambda *_: {"supervisions": [supervision]}, 1, lambda _: 1.5)
+    left_at_another_speed("shar:set/")
+    shar_map("trim")
+    for folder in "out", "set":
+        assert cuts_of(folder)[0]["supervisions"][0]["custom"].keys() == {"names", "age"}
 
 
 FUNCTIONS = """
@@ -168,3 +215,20 @@ def test_a_table_of_other_audio_needs_a_mode():
     assert fields("shar:set/") == before
     call("shar-commit", "--mode=update", "set")
     assert fields("shar:set/") == [STAY | FOLLOW_TIMES] * 3
+
+
+def test_features_in_a_folder_that_the_write_did_not_know_are_not_cut_to_fit():
+    clips("shar:set/", lambda *_: {})
+    call("compute-fbank-feats", "shar:set/", "shar:set/,fbank/")
+    shar_map("trim")
+    assert "compute features again" in refusal("copy-feats", "shar:set/,fbank/", "ark:out")
+
+
+def test_a_column_of_tars_cannot_replace_audio_that_other_members_describe():
+    Path("f.py").write_text(FUNCTIONS)
+    clips("tar:base/", lambda _, seconds: {"ali": np.ones(round(100 * seconds), "i4")})
+    clips("tar:plain/", lambda *_: {})
+    command = "shar-map", "--num-jobs=1", "--fields=recording", "f.py:trim"
+    assert "could make ali.npy false" in refusal(*command, "tar:base/", "tar:base/,short/")
+    assert not list(Path("short").glob("*.tar"))
+    call(*command, "tar:plain/", "tar:plain/,short/")

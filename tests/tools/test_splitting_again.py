@@ -67,6 +67,35 @@ def test_a_list_that_is_not_named_keeps_its_speakers_until_overwrite():
     assert split("--overwrite", "train=0.5", "dev=0.5").keys() == {"train", "dev", "notes", "sample"}
 
 
+def test_other_files_of_keys_are_not_taken_for_lists():
+    make(range(10), 2)
+    os.mkdir("lists")
+    Path("lists/long").write_text("s1-0\n")
+    old = split(*SHARES)
+    assert sum(len(old[name]) for name in ("train", "dev", "test")) == 20
+    Path("lists/small").write_text(min(old["test"]))
+    Path("lists/new.txt").write_text("s10-0\n")
+    make(range(11), 2)
+    new = split("train=0.8", "dev=0.2")
+    assert new["test"] == old["test"] and len(new["train"] | new["dev"] | new["test"]) == 22
+    assert not new["test"] & (new["train"] | new["dev"])
+    assert split("--overwrite", "train=0.8", "dev=0.2").keys() == {"train", "dev", "long", "small", "new.txt"}
+
+
+def test_speakers_stay_apart_when_by_is_forgotten():
+    make(range(10), 2)
+    split("--by=speaker", *SHARES)
+    make(range(12), 9)
+    assert are_apart(split(*SHARES), "speaker")
+
+
+def test_the_speakers_of_a_list_that_the_set_lacks_cannot_be_kept_out():
+    make(range(10), 2)
+    split("--by=speaker", *SHARES)
+    call("shar-copy", "--exclude=lists/test", "set", "shar:rest")
+    assert "most keys of the list test" in refusal("--by=speaker", *SHARES, source="rest")
+
+
 def test_keys_that_have_gone_stay_listed_and_take_their_copies_at_other_speeds():
     make(range(10), 1)
     old = split(*SHARES)

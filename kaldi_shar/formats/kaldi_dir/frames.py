@@ -20,9 +20,9 @@ from kaldi_shar.streams.reader import open_path
 _MOST_SNIPPED = 10  # Frames that a long window costs.
 
 
-def shift_from(lengths: Lengths, folder: str) -> float:
+def shift_from(lengths: Lengths, rate: int | None, folder: str) -> float:
     """The frame shift that the lengths of some utterances show, where the directory states none."""
-    if shift := timing.usual_shift_of(lengths):
+    if shift := timing.usual_shift_of(lengths, rate):
         return shift
     are_snipped = all(0 <= seconds / DEFAULT_SHIFT - frames <= _MOST_SNIPPED for frames, seconds in lengths)
     if are_snipped or not timing.are_proportional(lengths):  # Silence was removed, more in some than in others.

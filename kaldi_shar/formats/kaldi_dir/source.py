@@ -272,7 +272,7 @@ class KaldiSource(Source):
         )
         lengths = [(shape[0], seconds)]
         if seconds and shape[0] and not self._stated_shift and not timing.frames_fit(lengths, shift):
-            shift = shift_from(self._first_lengths or lengths, self.name)
+            shift = shift_from(self._first_lengths or lengths, rate, self.name)
         if seconds and not timing.frames_fit(lengths, shift):
             cut["duration"] = seconds  # Features that fit give a cut with no audio its length, and these do not.
         rate = rate or timing.rate_for(shift)
@@ -285,7 +285,8 @@ class KaldiSource(Source):
             self._warned_of_frames = True
             log.warn(
                 f"{record.place}: there are {shape[0]} frames where the audio has {expected}. Such features are kept "
-                "whole, as is right once silence has been removed, but Lhotse cannot batch them."
+                "whole, as is right once silence has been removed, but Lhotse cannot batch them. "
+                f"If their shift is not {shift:g} s, write it into the file frame_shift."
             )
         manifests.set_entry(cut, "features", manifest)
 

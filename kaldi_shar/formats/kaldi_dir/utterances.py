@@ -88,6 +88,8 @@ def add_utterances(files: KaldiFiles, item: Item, cut: Manifest, prefixed: bool,
             key = f"{speaker}-{key}"
         if several and files.get("utt2spk", key) is not None:
             key = f"{key}-{token(item.key)}"  # A supervision that runs through several cuts.
+        if speaker is None:  # It becomes a speaker of its own.
+            remarks.names.checked("speaker", f"{key} (an utterance with no speaker)", key)
         files.add("utt2spk", key, speaker or key)
         whole = start <= _WHOLE_WITHIN and duration - end <= _WHOLE_WITHIN
         utterances.append(Utterance(key, speaker or key, supervision, None if whole else (start, end)))

@@ -15,6 +15,7 @@ from kaldi_shar.formats.shar.layout import COMPUTED, KEPT, PARTS, STATE, WORK
 from kaldi_shar.formats.shar.publish import Work
 from kaldi_shar.formats.shar.runs import publish_run
 from kaldi_shar.formats.shar.source import SharSource
+from kaldi_shar.sets.resuming import noted_version
 from kaldi_shar.streams.transaction import remove_if_dead
 from kaldi_shar.support import log
 
@@ -172,6 +173,11 @@ def _check_whole(folder: str, group: _Group) -> None:
 def _check_current(folder: str, group: _Group) -> None:
     """Refuse work that would undo a later write, or that a later run was meant to replace."""
     reasons = [parts.why_outdated(path, state) for path, state in zip(group.paths, group.states, strict=True)]
+    if len(set(map(noted_version, group.paths)) - {None}) > 1:
+        raise UsageError(
+            f"{folder}: the function changed between the jobs of {group.label}; run the earlier jobs again, "
+            "or keep their results with --force"
+        )
     if outdated := [state for state, reason in zip(group.states, reasons, strict=True) if reason]:
         jobs = log.examples(("{}/{}".format(*state.get("job", [1, 1])) for state in outdated), len(outdated), 50)
         raise UsageError(

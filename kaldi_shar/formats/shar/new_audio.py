@@ -16,7 +16,8 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISIONS, Manifest
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START
 from kaldi_shar.model.timing import has_own_times
-from kaldi_shar.sets.dependents import Dependents
+from kaldi_shar.sets.dependents import Dependents, remove_value
+from kaldi_shar.sets.source import good_items
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.skips import Skips
 
@@ -72,7 +73,7 @@ class NewAudio:
 
     def _count_dependents(self, source: SharSource) -> None:
         self._dependents = Dependents(source)
-        for position, item in enumerate(source.items()):
+        for position, item in enumerate(good_items(self._dependents.judging(source.read()), source.skips)):
             false = self._made_false(position, item)
             self.dropped.update(false)
             self._left.update(item.fields.keys() - false)
@@ -98,7 +99,7 @@ class NewAudio:
         false, cut = self._made_false(position, item), manifests.editable(item.cut or {})
         timing.unclip(cut)
         for field in false:
-            manifests.set_entry(cut, field, None)
+            remove_value(cut, field)
         stored = {field: manifest for field, manifest in item.manifests.items() if field not in false}
         if self._changes[position] == Change.TIMES and (new := self._new_audio(position)):
             _retime(cut, new.info.seconds, {**manifests.data_fields(cut), **stored}, gets_supervisions)

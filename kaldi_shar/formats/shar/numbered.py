@@ -79,6 +79,8 @@ class NumberedShards(Publishing):
             self.writer.close()
             if self._work and self._count:
                 self._publish(self._work)
+            elif self._work and self._size:
+                runs.check_no_earlier_run(self._work.home, self._fields, self._first)
         finally:
             self.abort()
 

@@ -78,8 +78,10 @@ def changed_fields(path: str) -> set[str]:
         return set()
 
 
-def note_unclosed(path: str) -> None:
+def note_unclosed(path: str) -> str:
+    """Returns the name of the note."""
     _note(path, _UNCLOSED)
+    return _UNCLOSED
 
 
 def note_restart(folder: str, field: str, job: tuple[int, int]) -> None:

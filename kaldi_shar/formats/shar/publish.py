@@ -84,14 +84,15 @@ class Work(transaction.Transaction):
             disk.sync_folder(os.path.dirname(target))
 
     def leave_unclosed(self, name: str, state: Mapping[str, Any], job: tuple[int, int] | None = None) -> Kept | None:
-        """Set aside the work of a writer that was never closed. Only `shar-commit --force` publishes it."""
+        """Set aside the work of a writer that was never closed. The command vouches for it, and for no other work."""
         if is_url(self.home):
             return None
-        parts.note_unclosed(self.path)
+        note = parts.note_unclosed(self.path)
         place, folder = (PARTS, parts.part_name(name, job)) if job else (KEPT, name)
         self.set_aside(place, folder, {**state, "job": job} if job else state)
-        command = shlex.join(["shar-commit", "--force", f"--only={name}", self.home])
-        return Kept(os.path.join(self.home, place, folder), command)
+        path = os.path.join(self.home, place, folder)
+        steps = ["rm", "-f", os.path.join(path, note)], ["shar-commit", f"--only={name}", self.home]
+        return Kept(path, " && ".join(map(shlex.join, steps)))
 
     def start_part(self, job: tuple[int, int], field: str = "cuts") -> None:
         """Withdraw the part that an earlier run of this job left, so that it is not published if this run fails."""

@@ -53,6 +53,13 @@ def _mixed(folder: str, file: ShardFile) -> MixedRuns:
     )
 
 
+def check_no_earlier_run(folder: str, fields: Collection[str], first: int) -> None:
+    """A run of no cuts publishes nothing, so the shards of its earlier run would pass for its result."""
+    starts, present = _recorded_ends(folder), _by_tag(layout.list_shards(folder))
+    if any(field + tag_of(first) in starts and tag_of(first) in present.get(field, ()) for field in fields):
+        raise ExistsError(f"{folder}: no cut was written, so the shards of the earlier run stay; check the input")
+
+
 def _has_same_keys(old: Mapping[str, ShardFile], new: Mapping[str, ShardFile]) -> bool:
     return all(scan_keys([old[tag]]) == scan_keys([file]) for tag, file in new.items() if tag in old)
 
@@ -75,13 +82,28 @@ def _rest_of_earlier_run(folder: str, old: Shards, new: Shards, first: int, ends
     return rest
 
 
+def _check_other_runs(folder: str, old: Shards, new: Shards, first: int, ends: Mapping[str, int]) -> None:
+    """Refuse to write over the cuts of a run that starts at another shard, unless the new shards have them too."""
+    starts = {int(name.rpartition(".")[2]): end for name, end in ends.items() if name.startswith("cuts.")}
+    theirs = {tag_of(at) for start, end in starts.items() if start != first for at in range(start, end)}
+    if shared := sorted(theirs & old.get("cuts", {}).keys() & new.get("cuts", {}).keys()):
+        keys = scan_keys(new["cuts"].values())[0]
+        for file in map(old["cuts"].__getitem__, shared):
+            if any(key not in keys for key in scan_keys([file])[0]):
+                raise MixedRuns(
+                    f"{folder}: the new shards would take the place of {file.name}, whose cuts another writer wrote; "
+                    "give the writers shard numbers that do not overlap, or remove that shard if it is not wanted"
+                )
+
+
 def _check_other_fields(folder: str, old: Shards, new: Shards, gone: Collection[str]) -> None:
     """A field that is not being written must stay with its own cuts. `gone` has the tags of the shards that go."""
     for field in old.keys() - new.keys():
         cuts = {tag: file for tag, file in old.get("cuts", {}).items() if tag in old[field]}
         if not _has_same_keys(cuts, new.get("cuts", {})) or not old[field].keys().isdisjoint(gone):
-            held = "more cuts than these" if field == "cuts" else f"the field {field} for other cuts"
-            raise ExistsError(f"{folder} has {held}; clear the folder, or write elsewhere")
+            if "cuts" not in new:
+                raise ExistsError(f"{folder} has more cuts than these; write the field for all of them")
+            raise ExistsError(f"{folder} has the field {field} for other cuts; clear the folder, or write elsewhere")
 
 
 def _stage_index(work: publish.Work, cuts: Mapping[str, ShardFile]) -> str:
@@ -95,10 +117,11 @@ def _stage_index(work: publish.Work, cuts: Mapping[str, ShardFile]) -> str:
     return publish.stage_index(work, cuts, keys)
 
 
-def _stage_ends(work: publish.Work, ends: Mapping[str, int], new: Shards, first: int) -> str:
-    replaced = {field + tag for field, files in new.items() for tag in files}
-    ends = {start: end for start, end in ends.items() if start not in replaced}
-    ends |= {field + tag_of(first): first + len(files) for field, files in new.items()}
+def _stage_ends(work: publish.Work, ends: Mapping[str, int], new: Shards, first: int | None) -> str:
+    if first is not None:
+        replaced = {field + tag for field, files in new.items() for tag in files}
+        ends = {start: end for start, end in ends.items() if start not in replaced}
+        ends |= {field + tag_of(first): first + len(files) for field, files in new.items()}
     with staging(work.path)("runs") as output:
         output.write(journal.encode_state(dict(sorted(ends.items()))))
     return output.name
@@ -109,7 +132,11 @@ def publish_run(work: publish.Work, path: str, first: int | None) -> None:
     new, name = _staged(path), name_of(path)
     moves = {file.name.removesuffix(STAGED): file.path for files in new.values() for file in files.values()}
     with work.locked():
-        old, ends = _by_tag(layout.list_shards(work.home)), _recorded_ends(work.home)
+        old, recorded = _by_tag(layout.list_shards(work.home)), _recorded_ends(work.home)
+        present = {field + tag for field, files in old.items() for tag in files}
+        ends = {start: end for start, end in recorded.items() if start in present}  # The others were removed.
+        if first is not None:
+            _check_other_runs(work.folder, old, new, first, ends)
         rest = [] if first is None else _rest_of_earlier_run(work.folder, old, new, first, ends)
         gone = [*rest, *(file for field in new for tag, file in old.get(field, {}).items() if tag in new[field])]
         _check_other_fields(work.folder, old, new, {file.tag for file in rest})
@@ -121,11 +148,13 @@ def publish_run(work: publish.Work, path: str, first: int | None) -> None:
                 raise _mixed(work.folder, others[min(others)])
             if others:
                 publish.check_no_shard_lost(work.home, list(map(ShardFile, cuts)))
-            if others and first is None:  # One of many writers, each of which would read every key again.
+            is_repair = new["cuts"].keys() <= old.get("cuts", {}).keys() and _has_same_keys(old["cuts"], new["cuts"])
+            # One of many writers, each of which would read every key again.
+            if others and first is None and not (is_repair and os.path.exists(os.path.join(work.home, INDEX))):
                 deletes.append(INDEX)
             else:
                 moves[INDEX] = _stage_index(work, others | cuts)
-        if first is not None and not is_url(work.home):
+        if (first is not None or ends != recorded) and not is_url(work.home):
             moves[RUNS] = _stage_ends(work, ends, new, first)
         work.publish(moves, deletes)
         if not is_url(work.home):

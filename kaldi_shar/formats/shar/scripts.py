@@ -1,4 +1,4 @@
-"""The scp of an array job. It points into the job's part at first, and into the set once shar-commit has run."""
+"""The scp of an array job or of kept work. It points into that at first, and into the set after shar-commit."""
 
 from __future__ import annotations
 
@@ -34,14 +34,20 @@ def add_lines(script: ScriptOutput, items: Iterable[Item], field: str, folder: s
             script.add(key_bytes(item.key), os.fsencode(f"{folder}/{os.path.basename(span.file.name)}"), span.offset)
 
 
-def leave_part(work: Work, job: tuple[int, int], state: Mapping[str, Any], script: ScriptOutput) -> None:
-    """As `Work.leave_part`, for a part of one field that has an scp."""
-    field = state["field"]
-    place = f"{work.folder}/{layout.PARTS}/{parts.part_name(field, job)}"
+def _place(state: Mapping[str, Any]) -> str:
+    """Where work waits in its set."""
+    job, field = state.get("job"), state["field"]
+    return f"{layout.PARTS}/{parts.part_name(field, job)}" if job else f"{layout.KEPT}/{field}"
+
+
+def point_into_work(
+    work: Work, job: tuple[int, int] | None, state: Mapping[str, Any], script: ScriptOutput
+) -> dict[str, Any]:
+    """Fill the scp of one field whose work is about to wait for shar-commit. Returns the state to leave with that."""
+    field, place = state["field"], f"{work.folder}/{_place({**state, 'job': job})}"
     add_lines(script, SharSource(layout.staged_layout(work.path)).items([field]), field, place)
     script.finish()
-    work.leave_part(job, {**state, "scp": {"path": os.path.abspath(script.name), "folder": work.folder}})
-    script.publish()
+    return {**state, "scp": {"path": os.path.abspath(script.name), "folder": work.folder}}
 
 
 def _lines(path: str) -> Iterator[bytes]:
@@ -57,7 +63,7 @@ def update(home: str, states: Iterable[Mapping[str, Any]]) -> None:
             continue
         path, field = state["scp"]["path"], state["field"]
         # A part's state may come from anyone, so only a file that still points into that part is replaced.
-        mark = os.fsencode(f"/{layout.PARTS}/{parts.part_name(field, state['job'])}/")
+        mark = os.fsencode(f"/{_place(state)}/")
         try:
             marks = {mark in line for line in _lines(path)}
         except MissingFileError:

@@ -31,6 +31,7 @@ from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVIS
 from kaldi_shar.sets.sink import SampleSink
 from kaldi_shar.sets.table import TableSink, repeated_key
 from kaldi_shar.specifier import Specifier
+from kaldi_shar.streams import output
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.tar.archive import check_member_key
 from kaldi_shar.support.closing import Kept, recoverable
@@ -203,7 +204,11 @@ class FieldsWriter(SampleSink):
             self._finish_staging()
             self._target = None
             if self._spec.job and self._script:
-                scripts.leave_part(self._work, self._spec.job, commit.state_of(self._request), self._script)
+                state = scripts.point_into_work(
+                    self._work, self._spec.job, commit.state_of(self._request), self._script
+                )
+                self._work.leave_part(self._spec.job, state)
+                self._script.publish()
             elif self._spec.job:
                 self._work.leave_part(self._spec.job, commit.state_of(self._request))
             else:
@@ -242,7 +247,14 @@ class FieldsWriter(SampleSink):
         try:
             self._finish_staging()
             state = commit.state_of(self._request)
-            return self._work.leave_unclosed(state["field"], state, self._spec.job) if state["field"] else None
+            if not state["field"] or is_url(self._folder):
+                return None
+            script, job = self._script, self._spec.job
+            if not (script and script.can_wait):
+                return self._work.leave_unclosed(state["field"], state, job)
+            state = scripts.point_into_work(self._work, job, state, script)
+            kept = self._work.leave_unclosed(state["field"], state, job)
+            return kept and kept._replace(command=f"{output.keep([script]).command} && {kept.command}")
         finally:
             self.abort()
 

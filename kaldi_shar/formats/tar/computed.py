@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Collection, Iterator, Sequence
+from contextlib import closing
+from functools import cached_property, partial
 
 from kaldi_shar.codecs import members
 from kaldi_shar.codecs.policy import Codecs
@@ -13,7 +14,9 @@ from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats.tar import folder, join, naming
 from kaldi_shar.formats.tar.shards import is_shard_name
 from kaldi_shar.formats.tar.writer import Members, open_target
+from kaldi_shar.model.dependence import Change
 from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.sets.dependents import Dependents
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
 from kaldi_shar.sets.source import Fields, Reading, Source, good_items
 from kaldi_shar.specifier import Location, Specifier, escape, split_locations
@@ -29,7 +32,32 @@ from kaldi_shar.support.skips import Skips
 _KEY, _FIELD = "key", "field."  # In a part, a member holds the key, and then one follows for each field.
 
 
-def _encode(codecs: Codecs, split: str, item: Item) -> EncodedItem:
+class _Base:
+    """The tars that a column is added to. They are opened only if the column brings a recording."""
+
+    def __init__(self, spec: Specifier) -> None:
+        self._spec = spec
+
+    @cached_property
+    def _dependents(self) -> set[str]:
+        spec = self._spec
+        *locations, _ = split_locations(spec.name)[0]
+        if not locations:
+            return set()
+        with closing(join.open_source(locations, spec, Skips(True, spec.name, quiet=True), Reading())) as source:
+            return Dependents(source).surveyed(Change.TIMES)
+
+    def check_audio_may_change(self, fields: Collection[str]) -> None:
+        if stale := sorted(name for name in self._dependents if name.partition(".")[0] not in fields):
+            raise UsageError(
+                f"a new recording could make {', '.join(stale)} false, which a column cannot drop from its base; "
+                "give the audio another name, or copy the tars into a shar: set and replace it there"
+            )
+
+
+def _encode(codecs: Codecs, split: str, base: _Base, item: Item) -> EncodedItem:
+    if "recording" in item.fields:
+        base.check_audio_may_change(item.fields)
     encoded: dict[str, Encoded] = {}
     for field, record in item.fields.items():
         try:
@@ -110,7 +138,7 @@ class TarColumnSink(StagedSink):
     def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
         if len(split_locations(self._spec.name)[0]) == 1 and source.lies_in(self._folder):
             raise UsageError(f"tars cannot gain fields where they lie; write a column, as in tar:{self._folder},NEW/")
-        return partial(_encode, self._codecs, self._spec.split)
+        return partial(_encode, self._codecs, self._spec.split, _Base(self._spec))
 
     def part_sizes(self, source: Source) -> list[int]:
         return source.shard_sizes() or [0]

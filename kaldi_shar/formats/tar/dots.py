@@ -56,8 +56,9 @@ def _meaning(stems: _Stems, ours: bool) -> Literal["fields", "keys"] | None:
     """What the middles of these stems are, none of which extends another member's. None if they do not show it."""
     heads, middles = {stem.head for stem in stems}, {stem.middle for stem in stems}
     could_be_fields = all(_could_name_field(stem.middle, extensions) for stem, extensions in stems.items())
+    are_labelled = not ours and all(_has_audio_with(extensions, "text", "json") for extensions in stems.values())
     if 2 * len(middles) <= len(stems):
-        return "fields" if could_be_fields else None
+        return "fields" if could_be_fields and not are_labelled else None
     ends = {middle[-1] for middle in middles}
     if 2 * len(ends) <= len(stems) and all(map(_WORD.match, ends)) and not could_be_fields:
         return None  # As in sp0.9-u1.features.npy, whose key may end at any dot.
@@ -65,7 +66,8 @@ def _meaning(stems: _Stems, ours: bool) -> Literal["fields", "keys"] | None:
     if len(middles) > _MOST_FIELDS or (split_a_number and (len(stems) > 1 or not ours)):
         return "keys"
     if len(stems) > 1 and not ours:
-        are_labelled = all(_has_audio_with(extensions, "text", "json") for extensions in stems.values())
+        if are_labelled and len(heads) == 1 and all(_WORD.fullmatch(".".join(middle)) for middle in middles):
+            return None  # As in u1.clean and u1.noisy, which may be one sample.
         are_recordings = all(map(_has_audio_with, stems.values(), repeat("audio")))
         if are_labelled or (are_recordings and len(heads) > 1 and len(middles) == len(stems)):
             return "keys"
@@ -123,6 +125,9 @@ class Dots:
 
     def _settle(self, stems: _Stems, ours: bool) -> None:
         meaning = _meaning(stems, ours) if stems else "fields"
+        are_like_the_others = all(extensions <= self.fields for extensions in stems.values())
+        if stems and not ours and are_like_the_others and len({stem.middle for stem in stems}) == len(stems):
+            meaning = "keys"  # As mr.smith.wav is among u1.wav and u2.wav.
         if meaning is None and not ours:
             (head, middle), extensions = next(iter(stems.items()))
             raise unclear(".".join((head, *middle, min(extensions))))

@@ -6,7 +6,7 @@ import glob
 import os
 import re
 import stat
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
@@ -24,9 +24,10 @@ from kaldi_shar.streams.tar.footer import Listing
 
 NUMBER = re.compile(r"%(0[1-9][0-9]?)?d")
 FOLDER_PATTERN = "shard-%06d.tar"
-_SERIES = re.compile(
-    r"(?P<start>.*?)(?P<number>[0-9]{1,9})(-of-(?P<total>[0-9]{1,9})(-[0-9a-f]+)?)?(?P<ending>[^0-9]*(bz2)?)"
-)
+_NUMBERS = re.compile(r"([0-9]+)")
+_TOTAL = re.compile(r"(?<=[0-9])-of-([0-9]{1,9})(-[0-9a-f]+)?")
+_COMPRESSED = re.compile(r"\.(tar\.[a-z0-9]+|t[gxb]z2?|tzst)$", re.IGNORECASE)
+_SURELY_COUNTED = 5  # Digits. With so many, and a leading zero, even one file is of a series.
 _MOST_NAMES = 1_000_000
 _Entries = Callable[[str], "dict[str, str] | None"]
 
@@ -133,32 +134,55 @@ def _numbered_names(path: str, entries: _Entries) -> list[str]:
     return [name for name in _listed(parent, entries) if number_of(name) is not None]
 
 
-def _first_missing(numbers: Collection[str], total: str | None, is_pattern: bool) -> int | None:
-    """The lowest number that a series of shards lacks. `total` is the count that their names state, if they do.
+def _series(names: Iterable[str]) -> Iterator[tuple[str, str, str | None, list[str]]]:
+    """Names that differ in one number: what stands before and after it, the total that they state, and the numbers."""
+    alike: dict[tuple[str | None, ...], list[list[str]]] = {}
+    for name in names:
+        total = _TOTAL.search(name)
+        pieces = _NUMBERS.split(_COMPRESSED.sub(".tar", _TOTAL.sub("", name)))
+        alike.setdefault((total and total[1], *pieces[::2]), []).append(pieces)
+    for (stated, *texts), group in alike.items():
+        places = range(1, 2 * len(texts) - 1, 2)
+        varying = [at for at in places if len({pieces[at] for pieces in group}) > 1]
+        at = varying[-1] if varying else max(reversed(places), key=lambda at: len(group[0][at]), default=0)
+        numbers: dict[tuple[str, str], list[str]] = {}
+        for pieces in group if at else ():
+            numbers.setdefault(("".join(pieces[:at]), "".join(pieces[at + 1 :])), []).append(pieces[at])
+        yield from ((*around, stated, found) for around, found in numbers.items())
 
-    Numbers that have no leading zero and do not start at 0 or 1 are just names, as in train-100.tar and train-360.tar.
-    """
-    present = set(map(int, numbers))
-    if not (total or is_pattern or min(present) < 2 or any(number.startswith("0") for number in numbers)):
-        return None
+
+def _are_counted(numbers: Collection[str]) -> bool:
+    """Whether they count shards. Those of train-100.tar and train-360.tar, or of a date, are just names."""
+    low, high, width = min(map(int, numbers)), max(map(int, numbers)), min(map(len, numbers))
+    are_close = len(numbers) > 1 and high - low < 2 * len(numbers)
+    return low < 2 or (min(numbers).startswith("0") and (width >= _SURELY_COUNTED or (width > 2 and are_close)))
+
+
+def _first_missing(numbers: Iterable[int], total: str | None = None) -> int | None:
+    """The lowest number that a series of shards lacks. `total` is the count that their names state, if they do."""
+    present = set(numbers)
     first = 0 if total and int(total) not in present else min(*present, 1)
     count = int(total) if total else max(present) + 1 - first
     return next((number for number in range(first, first + count) if number not in present), None)
 
 
-def check_none_lost(parent: str, names: Iterable[str], is_pattern: bool = False) -> None:
+def check_none_lost(parent: str, names: Iterable[str]) -> None:
     """Refuse the shards of a folder if their numbers show that one has gone."""
-    series: dict[tuple[str, str | None, str], list[str]] = {}
-    for match in filter(None, map(_SERIES.fullmatch, names)):
-        series.setdefault((match["start"], match["total"], match["ending"]), []).append(match["number"])
-    for (start, total, ending), numbers in series.items():
-        if (missing := _first_missing(numbers, total, is_pattern)) is not None:
-            raise _lost(parent, f"{start}{missing:0{min(map(len, numbers))}}{f'-of-{total}' if total else ''}{ending}")
+    for start, ending, total, numbers in _series(names):
+        if (total or _are_counted(numbers)) and (missing := _first_missing(map(int, numbers), total)) is not None:
+            name = f"{start}{missing:0{min(map(len, numbers))}}{f'-of-{total}' if total else ''}{ending}"
+            raise _lost(parent, name, "*" if is_shard_name(name) else "*" + os.path.splitext(name)[1])
 
 
-def _lost(parent: str, name: str) -> DataError:
-    pattern = os.path.join(parent, "*" + os.path.splitext(name)[1])
-    return DataError(f"{parent or '.'} lacks the shard {name}; restore it, or read those that are there as '{pattern}'")
+def _check_pattern_is_whole(path: str, names: Iterable[str]) -> None:
+    parent, pattern = os.path.split(path)
+    if (missing := _first_missing(number or 0 for number in map(numbered(pattern), names))) is not None:
+        raise _lost(parent, NUMBER.sub(lambda match: match[0] % missing, pattern, count=1), NUMBER.sub("*", pattern))
+
+
+def _lost(parent: str, name: str, others: str) -> DataError:
+    remedy = f"restore it, or read those that are there as '{os.path.join(parent, others)}'"
+    return DataError(f"{parent or '.'} lacks the shard {name}; {remedy}")
 
 
 def _check_first_is_there(parent: str, names: Collection[str], entries: _Entries) -> None:
@@ -167,7 +191,7 @@ def _check_first_is_there(parent: str, names: Collection[str], entries: _Entries
     if second in names and first not in names:
         file = open_file(_listed(parent, entries)[second])
         if not archive.is_zipped(file) and archive.footer_of(file):
-            raise _lost(parent, first)
+            raise _lost(parent, first, NUMBER.sub("*", FOLDER_PATTERN))
 
 
 def _globbed_paths(name: str, entries: _Entries) -> list[str]:
@@ -204,7 +228,10 @@ def _matching(name: str, entries: _Entries, is_column: bool) -> list[str]:
         return [path]
     if not names:
         raise MissingFileError(f"there are no tar shards in {path}; check the path, or wait for their writer to end")
-    check_none_lost(parent, names, is_pattern=parent != path)
+    if parent == path:
+        check_none_lost(parent, names)
+    else:
+        _check_pattern_is_whole(path, names)
     if not is_column:
         _check_first_is_there(parent, names, entries)
     return [os.path.join(parent, entry) for entry in sorted(names, key=natural)]

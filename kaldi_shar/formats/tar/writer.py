@@ -319,7 +319,8 @@ class _FolderTarget(TarTarget):
         finally:
             self.abort()
         spec, split = self._spec, f"tar,split={self._spec.split}"
-        source, target = f"{split}:{escape(path)}/*", f"{split},shard-size={spec.shard_size}:{spec.name}"
+        source, target = f"{split}:{escape(path)}/*", f"{split},shard-size={spec.shard_size}"
+        target += f",scp:{spec.name},{spec.scp}" if spec.scp else f":{spec.name}"
         return Kept(
             path, f"cd {shlex.quote(self._start)} && {shlex.join(['shar-copy', '--overwrite', source, target])}"
         )

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from array import array
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kaldi_shar.codecs.tokens import check_token
 from kaldi_shar.model.timing import MOST_SECONDS
@@ -26,9 +26,12 @@ def key_label(key: str) -> str:
     return _SPEED_PREFIX.sub("", f"key {key}")
 
 
-def _labels_of(row: Row, by: str) -> Labels:
-    values = row.speakers() if by == "speaker" else [getter(by)(row)]
+def _labels(values: Iterable[object]) -> Labels:
     return tuple(_SPEED_PREFIX.sub("", f"value {value}") for value in values if value not in (None, ""))
+
+
+def _labels_of(row: Row, by: str) -> Labels:
+    return _labels(row.speakers() if by == "speaker" else [getter(by)(row)])
 
 
 class Items:
@@ -62,6 +65,13 @@ class Items:
         for name, count in unlabelled.items():
             if count:
                 log.warn(f"{count} items have no {name}, so each of them is placed by itself")
+
+    def speakers_of(self, position: int) -> Labels:
+        return _labels(self.speakers[position])
+
+    def group_by_speaker(self) -> None:
+        """In place of by key, as if `by` had named the speaker."""
+        self.labels = {"speaker": [self.speakers_of(at) or own for at, own in enumerate(self.labels["key"])]}
 
     def _facts(self, row: Row) -> tuple[float, tuple[str, ...], dict[str, Labels]]:
         check_token(row.item.key, "key")  # A list could not name it.

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
@@ -21,6 +22,7 @@ from kaldi_shar.tools.split.placing import place
 from kaldi_shar.tools.split.shares import UNUSED, Share
 
 Lists = Mapping[str, Sequence[str]]  # The keys of each list.
+_FEWEST_REPEATS = 8
 
 
 def _keys_in(path: str, may_have_more: bool) -> list[str]:
@@ -38,17 +40,22 @@ def _keys_in(path: str, may_have_more: bool) -> list[str]:
 def _earlier_lists(folder: str, named: Collection[str], items: Items) -> dict[str, list[str]]:
     """The lists of an earlier split, also those that are not `named` now, such as a test set that is to stay as it is.
 
-    Any other file counts as one if it has just keys, some of them of this set and none of them in another list.
+    Beside a named list, another file counts as one if it has the same extension and just keys, some of them of this
+    set and none of them in a longer list.
     """
     files = {name: path for name, path in (entries(folder) or {}).items() if is_url(path) or os.path.isfile(path)}
     lists = {name: _keys_in(files[name], may_have_more=True) for name in named if name in files}
-    taken = {key for keys in lists.values() for key in keys}
+    extensions = {os.path.splitext(name)[1] for name in lists}
+    others = {}
     for name in sorted(files.keys() - lists.keys()):
-        with suppress(DataError):
-            keys = _keys_in(files[name], may_have_more=False)
-            if taken.isdisjoint(keys) and any(items.keys.get(key) is not None for key in keys):
-                lists[name] = keys
-                taken.update(keys)
+        if os.path.splitext(name)[1] in extensions:
+            with suppress(DataError):
+                others[name] = _keys_in(files[name], may_have_more=False)
+    taken = {key for keys in lists.values() for key in keys}
+    for name, keys in sorted(others.items(), key=lambda other: -len(other[1])):
+        if taken.isdisjoint(keys) and any(items.keys.get(key) is not None for key in keys):
+            lists[name] = keys
+            taken.update(keys)
     return lists
 
 
@@ -65,7 +72,7 @@ def _positions(lists: Lists, items: Items) -> tuple[dict[int, str], dict[str, st
     return earlier, absent
 
 
-def _check_absent(spec: Specifier, absent: Mapping[str, str], present: int, by: Sequence[str]) -> None:
+def _check_absent(spec: Specifier, absent: Mapping[str, str], earlier: Mapping[int, str], by: Sequence[str]) -> None:
     """Keys that the set no longer has stay in their lists. This refuses the cases in which that would be wrong."""
     remedy = "start afresh with --overwrite, or choose another folder"
     if absent and (spec.where or spec.keys or spec.field):
@@ -76,13 +83,20 @@ def _check_absent(spec: Specifier, absent: Mapping[str, str], present: int, by: 
                 f"the list {absent[left_out]} has {left_out}, which the filter now leaves out; "
                 f"filter when you read the lists, {remedy}"
             )
-    if by and len(absent) > present:
+    mostly_absent = Counter(absent.values()) - Counter(earlier.values())
+    if by and (key := next((key for key, name in absent.items() if name in mostly_absent and name != UNUSED), None)):
         raise UsageError(
-            f"{spec.source} lacks most keys of the lists, such as {next(iter(absent))}, so it cannot tell their "
+            f"{spec.source} lacks most keys of the list {absent[key]}, such as {key}, so it cannot tell their "
             f"{by[0]}; split the old and the new items together, {remedy}"
         )
     if absent:
         log.info(f"{len(absent)} listed keys are not in the set, and stay where they are.")
+
+
+def _keep_speakers_apart(earlier: Mapping[int, str], items: Items) -> bool:
+    """Whether the lists have no speaker in common, and enough items of the same speakers for that to be no chance."""
+    pairs = Counter((label, name) for at, name in earlier.items() if name != UNUSED for label in items.speakers_of(at))
+    return len({label for label, _ in pairs}) == len(pairs) and pairs.total() - len(pairs) >= _FEWEST_REPEATS
 
 
 def _with_other_speeds(earlier: Mapping[int, str], absent: Mapping[str, str], items: Items) -> dict[int, str]:
@@ -123,7 +137,10 @@ def write_lists(
             raise DataError(f"{name} has no items to split; check it")
         old = _earlier_lists(change.home, [*named, UNUSED], items)
         earlier, absent = _positions({} if overwrite else old, items)
-        _check_absent(spec, absent, len(earlier), by)
+        if not by and _keep_speakers_apart(earlier, items):
+            log.info("No speaker is in two of the folder's lists, so they stay apart as with --by=speaker.")
+            items.group_by_speaker()
+        _check_absent(spec, absent, earlier, by)
         members: dict[str, list[int]] = {name: [] for name in named}
         for position, list_name in enumerate(place(items, _with_other_speeds(earlier, absent, items), shares, seed)):
             members.setdefault(list_name, []).append(position)
@@ -134,7 +151,7 @@ def write_lists(
                 for key in chain(map(items.keys.__getitem__, positions), kept):
                     output.write(key_bytes(key) + b"\n")
         # The old lists go first, so that not even a kill leaves one of them beside a new one.
-        gone = sorted(old) if overwrite and old.keys() & {*named, UNUSED} else []
+        gone = sorted(old) if overwrite else []
         change.publish(members, gone)
     if earlier:
         log.info(f"{len(earlier)} keys stay in the lists that they were in; --overwrite starts afresh.")

@@ -52,6 +52,18 @@ def test_an_unusual_shift_must_be_stated(line):
     assert features("frame_shift") == {185 / 16000}
 
 
+@pytest.mark.parametrize(("frames", "shift"), [([173, 259, 130], 256 / 22050), ([47, 72, 35], 0.04)])
+def test_the_shifts_of_synthesis_and_of_a_subsampling_encoder(frames, shift):
+    make(frames, "wav.scp", rate=22050)
+    call("shar-pack", "data", "out")
+    assert list(features("frame_shift")) == [pytest.approx(shift)]
+
+
+def test_an_utterance_with_no_speaker_does_not_join_the_speaker_of_its_name():
+    set_of("speaker", "b", None)
+    assert "b (an utterance with no speaker)" in error_of("shar-unpack", "set", "data", runner=call)
+
+
 def test_features_without_their_silence_keep_the_true_duration():
     make([100, 280, 40])
     call("shar-pack", "data", "out")

@@ -23,6 +23,7 @@ READABLE = {
     "features alone": ("sp0.9-a sp0.9-b", "npy"),
     "plain keys first": ("a b sp0.9-a sp0.9-b", "wav json"),
     "names of people": ("john.smith mary.jones", "wav"),
+    "one name among plain keys": ("a b mr.smith c", "wav"),
     "numbered pieces": ("talk.001 talk.002", "wav txt"),
     "several dots": ("a.b.c1 a.b.c2", "mp3 json"),
     "dots in keys and fields": ("sp0.9-a sp0.9-b", "wav txt features.npy json.gz"),
@@ -61,6 +62,8 @@ def test_members_that_lie_apart_and_dots_that_start_in_a_later_shard():
     [
         names("a.1 a.2 b.1 b.2", "wav"),
         names("a.src a.tgt b.src b.tgt", "wav txt"),
+        names("spk1.utt1 spk1.utt2 spk2.utt1 spk2.utt2", "wav json"),
+        names("u1.clean u1.noisy", "wav json"),
         names("a a.1", "wav txt"),
         names("sp0.9-a sp0.9-b", "features.npy"),
         names("john.smith mary.jones", "npy"),
