@@ -226,6 +226,10 @@ class ScriptOutput(Output):
             self._inner.finish()
         self._inner.publish()
 
+    @property
+    def can_wait(self) -> bool:
+        return self._inner.can_wait
+
     def set_aside(self) -> tuple[str, str] | None:
         return self._inner.set_aside()
 

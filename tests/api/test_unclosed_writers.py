@@ -55,8 +55,8 @@ def test_however_the_program_ends_the_earlier_table_stays(ending):
         ("tar,shard-size=2:s-%03d.tar", "tar:s-%03d.tar"),
         ("tar,field=x:base/,new/", "tar,field=x:base/,new/"),
         ("tar,scp,shard-size=2:out/,f.scp", "scp:f.scp"),
-        ("shar,scp:out/,f.scp", "scp:f.scp"),
-        ("shar,scp,job=1/1:out/,f.scp", "scp:f.scp"),
+        ("shar,scp,mode=replace:out/,f.scp", "scp:f.scp"),
+        ("shar,scp,mode=replace,job=1/1:out/,f.scp", "scp:f.scp"),
         ("shar:my set/", "shar:my set/"),
         ("shar,job=1/1:jobs/", "shar:jobs/"),
     ],
@@ -65,7 +65,7 @@ def test_the_command_in_the_message_publishes_the_work(target, source, capsys):
     write("Matrix", "tar,shard-size=2:base/", matrices(3))
     write("Matrix", target.replace(",job=1/1", ""), matrices(3))
     writer = ks.MatrixWriter(target)
-    new = dict(reversed(matrices(3, seed=1).items())) if "tar,scp" in target else matrices(3, seed=1)
+    new = matrices(4 if "scp" in target else 3, seed=1)  # The earlier scp must not do for them.
     for key, matrix in new.items():
         writer[key] = matrix
     del writer

@@ -222,6 +222,7 @@ def test_features_in_a_folder_that_the_write_did_not_know_are_not_cut_to_fit():
     call("compute-fbank-feats", "shar:set/", "shar:set/,fbank/")
     shar_map("trim")
     assert "compute features again" in refusal("copy-feats", "shar:set/,fbank/", "ark:out")
+    assert b"of other audio" in call("shar-verify", "shar:set/,fbank/", check=False).stdout
 
 
 def test_a_column_of_tars_cannot_replace_audio_that_other_members_describe():

@@ -46,7 +46,6 @@ def point_into_work(
     """Fill the scp of one field whose work is about to wait for shar-commit. Returns the state to leave with that."""
     field, place = state["field"], f"{work.folder}/{_place({**state, 'job': job})}"
     add_lines(script, SharSource(layout.staged_layout(work.path)).items([field]), field, place)
-    script.finish()
     return {**state, "scp": {"path": os.path.abspath(script.name), "folder": work.folder}}
 
 

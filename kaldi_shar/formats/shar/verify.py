@@ -35,8 +35,8 @@ def _check_value(item: Item, field: str, deep: bool) -> None:
         return
     record = item.fields[field]
     record.data = load(record.data)
+    item.value(field)
     if record.encoding == "audio":
-        item.value(field)
         if deep:
             WAVE.decode(record)
     elif record.encoding in ARRAY_ENCODINGS:

@@ -207,6 +207,7 @@ class FieldsWriter(SampleSink):
                 state = scripts.point_into_work(
                     self._work, self._spec.job, commit.state_of(self._request), self._script
                 )
+                self._script.finish()
                 self._work.leave_part(self._spec.job, state)
                 self._script.publish()
             elif self._spec.job:
