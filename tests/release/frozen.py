@@ -14,11 +14,12 @@ import kaldi_shar as ks
 
 HERE = Path(__file__).parent
 FIXTURES = HERE.parent / "fixtures/release-0.1.0"
+STORED_0_2_0 = HERE.parent / "fixtures/release-0.2.0.tar.gz"
 
 
-def unpack():
+def unpack(path=FIXTURES / "stored.tar.gz"):
     """Put the stored files into the working directory."""
-    with tarfile.open(FIXTURES / "stored.tar.gz") as tar:
+    with tarfile.open(path) as tar:
         tar.extraction_filter = getattr(tarfile, "data_filter", None)
         tar.extractall()
 

@@ -1,13 +1,19 @@
-"""The recipe, the programs and the stored files of release 0.1.0 give what they gave then. See freeze.py."""
+"""The recipe, the programs and the stored files of release 0.1.0 give what they gave then. See freeze.py.
+
+So do the stored files of release 0.2.0.
+"""
 
 import json
 import re
 import shlex
+from pathlib import Path
 
 import frozen
 import program
 import pytest
 from tools import ROOT, call, peer, shell
+
+import kaldi_shar as ks
 
 NUMBER = re.compile(r"(-?\d+(?:\.\d+)?(?:e[-+]\d+)?)")
 
@@ -85,6 +91,23 @@ def test_the_training_program(name):
     import training_program
 
     assert_as_released(frozen.run_part(getattr(training_program, name)), name)
+
+
+@pytest.mark.parametrize("container", ["shar", "tar", "nemo", "parquet", "audio"])
+def test_what_0_2_0_stored(container):
+    if container == "parquet":
+        peer("pyarrow")
+    frozen.unpack(frozen.STORED_0_2_0)
+    stored = json.loads(Path("samples.json").read_text())
+    expected = {source: samples for source, samples in stored.items() if source.startswith(container)}
+    assert expected
+    assert_agrees({source: frozen.plain(list(ks.SampleReader(source))) for source in expected}, expected, container)
+
+
+def test_the_parts_that_0_2_0_left_waiting():
+    frozen.unpack(frozen.STORED_0_2_0)
+    call("shar-commit", "waiting")
+    assert [sample["words"] for sample in ks.SampleReader("shar:waiting")] == [1, 2, 1, 1]
 
 
 def test_the_scheduler_option(cluster):
