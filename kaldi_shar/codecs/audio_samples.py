@@ -124,9 +124,7 @@ def narrowest(samples: Samples) -> tuple[NDArray[Any], int]:
         scaled = data * np.float32(2**31)
         wide = scaled.astype(np.int32, order="C")
         if (wide == scaled).all() and not (used := int(np.bitwise_or.reduce(wide, axis=None))) & 0xFF:
-            return (
-                (wide, 24)
-                if used & 0xFFFF or isinstance(samples, FloatSamples)
-                else ((wide >> 16).astype(np.int16), 16)
-            )
+            if used & 0xFFFF or isinstance(samples, FloatSamples):
+                return wide, 24
+            return (wide >> 16).astype(np.int16), 16
     return data, 32

@@ -32,7 +32,7 @@ def _import_av(what: str) -> Any:
 
 
 def decode(data: bytes, extension: str, what: str) -> Samples | None:
-    """The first audio stream, or None if it has no samples. `what` describes the file, should PyAV be missing."""
+    """The one audio stream, or None if it has no samples. `what` describes the file, should PyAV be missing."""
     # PyAV discards what a signal's handler raises while it handles an exception of its own, as at each file's end.
     return keeping_interrupts(lambda: _decode(data, extension, what))
 

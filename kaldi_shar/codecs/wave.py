@@ -177,7 +177,7 @@ def _looks_normalized(data: Any) -> bool:
     return bool(data.size and data.max() < 2 and data.min() > -2 and (data != data.round()).any())
 
 
-def as_faint_as(value: object, inputs: Iterable[object]) -> object:
+def marked_if_faint(value: object, inputs: Iterable[object]) -> object:
     """A function's result, marked as a FaintWave if all the audio that it was made from is nearly silent."""
     if not isinstance(value, values.Wave) or not _looks_normalized(value.data):
         return value

@@ -28,11 +28,11 @@ class Change(IntEnum):
     TIMES = 2  # The sounds move, as at another speed. Alignments are then false too.
 
 
-NEVER = len(Change)  # In place of the least Change that makes a value false, for a value that none does.
+NEVER = len(Change)  # Above every Change. It stands for a value that no change to the audio makes false.
 
 
 def by_manifest(manifest: Manifest) -> int | None:
-    """The least Change that makes a field false, if its manifest records that it has frames or is audio."""
+    """The least Change that makes a field false. None for a plain array, whose manifest does not tell."""
     kind = manifests.type_of(manifest)
     if kind == "temporal":
         return Change.SAMPLES if len(manifests.shape_of(manifest)) > 1 else Change.TIMES

@@ -58,15 +58,15 @@ def rate_for(frame_shift: float) -> int:
     return next((rate for rate in _USUAL_RATES if is_whole_hop(frame_shift, rate)), _USUAL_RATES[0])
 
 
-def _frames_last(frames: int, seconds: float, shift: float) -> bool:
+def _frames_fit_one(frames: int, seconds: float, shift: float) -> bool:
     """Snipped edges cost some 30 ms or a few frames, and hops of whole samples drift a little."""
     slack, drift = 1.5 + 0.03 / shift, 0.003 * frames
     return -slack - drift <= seconds / shift - frames <= max(slack, FRAME_SLACK) + drift
 
 
 def frames_fit(lengths: Lengths, shift: float) -> bool:
-    """Whether the frames last the seconds. Among four items one may be odd, and one more for each further ten."""
-    return sum(not _frames_last(frames, seconds, shift) for frames, seconds in lengths) <= (len(lengths) + 6) // 10
+    """Whether this shift makes the frames as long as their items. One in 4 to 13 may be off, two in 14 to 23, etc."""
+    return sum(not _frames_fit_one(frames, seconds, shift) for frames, seconds in lengths) <= (len(lengths) + 6) // 10
 
 
 def usual_shift_of(lengths: Lengths, rate: int | None = None) -> float | None:

@@ -10,7 +10,7 @@ from typing import Any
 
 from kaldi_shar.codecs.decoding import decode_field
 from kaldi_shar.codecs.record import VALUE, Record, place
-from kaldi_shar.codecs.wave import as_faint_as
+from kaldi_shar.codecs.wave import marked_if_faint
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.samples import sample_of
@@ -104,7 +104,7 @@ class Computed(View):
                 "return a dict from each new field's name to its value, or None"
             )._at(place(self.name, key))
         fields = {
-            field: Record(key, VALUE, as_faint_as(_off_device(value), sample.values()), self.name)
+            field: Record(key, VALUE, marked_if_faint(_off_device(value), sample.values()), self.name)
             for field, value in values.items()
             if value is not None and not (field.startswith("__") and field.endswith("__"))
         }

@@ -119,5 +119,6 @@ class Dependents:
 
     def made_false(self, item: Item, change: Change) -> set[str]:
         """The item's values that this change makes false."""
-        known = _judged([Row(item)]) | self._known if self._has_new_field(item) else self._known
-        return {name for name in _names(item) if known.get(name, NEVER) <= change}
+        names = set(_names(item))
+        known = self._known if names <= self._known.keys() else _judged([Row(item)]) | self._known
+        return {name for name in names if known.get(name, NEVER) <= change}

@@ -99,13 +99,14 @@ def map_set(
     try:
         source = Computed(_open_source(spec, fields, target.job), function, fields, batch_size)
         if sink.work:
-            if resuming.has_other_version(sink.work, function.version) and not keep_finished:
+            version = function.version
+            if resuming.has_other_version(sink.work, version) and not keep_finished:
                 raise UsageError(
                     f"{function.name} has changed since the work began, and the finished shards hold its earlier "
                     "results; compute all again without --resume, or keep them with --keep-finished "
                     "(keep_finished=True)"
                 )
-            resuming.note_version(sink.work, function.version)
+            resuming.note_version(sink.work, version)
     except BaseException:
         sink.abort(keep_work=resuming.has_receipts(sink.work))
         raise

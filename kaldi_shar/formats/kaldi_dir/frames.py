@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from contextlib import suppress
+from functools import lru_cache
 
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.arrays import MATRIX
@@ -12,7 +13,7 @@ from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.model import timing
-from kaldi_shar.model.timing import DEFAULT_SHIFT, Lengths
+from kaldi_shar.model.timing import DEFAULT_SHIFT
 from kaldi_shar.sets.listed import file_of
 from kaldi_shar.streams.lines import numbered_lines
 from kaldi_shar.streams.reader import open_path
@@ -20,7 +21,8 @@ from kaldi_shar.streams.reader import open_path
 _MOST_SNIPPED = 10  # Frames that a long window costs.
 
 
-def shift_from(lengths: Lengths, rate: int | None, folder: str) -> float:
+@lru_cache(8)  # Each utterance of a directory asks with the same lengths.
+def shift_from(lengths: tuple[tuple[int, float], ...], rate: int | None, folder: str) -> float:
     """The frame shift that the lengths of some utterances show, where the directory states none."""
     if shift := timing.usual_shift_of(lengths, rate):
         return shift

@@ -190,9 +190,9 @@ class KaldiSink(Sink, PartWriter):
         elif self._keeps_lines:
             listing.segment_the_rest(files)
         write_side_tables(files, self._true_tables(speakers, "feats.scp" in counts), self._keeps_lines)
-        if remarks.has_two_genders:
+        if remarks.speaker_with_two_genders:
             files.drop("spk2gender")
-            remarks.left_out.add(f"genders, since {remarks.has_two_genders} has two")
+            remarks.left_out.add(f"genders, since {remarks.speaker_with_two_genders} has two")
         self._mend_gaps(len(speakers))
         shifts = payloads.shifts
         if shifts and min(shifts) > 0.99 * max(shifts):  # Whole-sample hops differ a little by rate.

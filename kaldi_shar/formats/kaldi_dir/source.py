@@ -161,7 +161,7 @@ class KaldiSource(Source):
         values = self._values(position, wanted)
         if fields is not None and LINES in fields:
             return self._as_lines(key, position, values, wanted)
-        segment = self._segment(position)
+        segment = _segment_in(key, values)
         records = {}
         for field in wanted:
             if rxfilename := values.get(self._scripts[field][0]):
@@ -194,10 +194,6 @@ class KaldiSource(Source):
                 values[name] = value
         record = Record(key, VALUE, Lines(key, values, self._stated_shift), self.name)
         return Item(key, {LINES: record}, origin=self.name)
-
-    def _segment(self, position: int) -> Segment | None:
-        times = self._dir.columns["segments"].value(position) if "segments" in self._dir.columns else None
-        return parse_segment([key_text(self._dir.key(position)), *key_text(times).split(" ")]) if times else None
 
     def _stated_duration(self, position: int, segment: Segment | None) -> float:
         """As segments, utt2dur or reco2dur give it. 0 if they do not."""
@@ -245,24 +241,23 @@ class KaldiSource(Source):
         whole = header.seconds if header and not segment else 0
         return whole or self._stated_duration(position, segment), header and header.rate
 
-    def _lengths(self, position: int) -> Iterator[tuple[int, float]]:
-        """An utterance's frames and seconds, if both can be had."""
-        key, segment, values = (
-            key_text(self._dir.key(position)),
-            self._segment(position),
-            self._values(position, self._scripts),
-        )
+    def _frames_and_seconds(self, position: int) -> tuple[int, float]:
+        """Those of an utterance. There are 0 frames unless both can be had."""
+        key, values = key_text(self._dir.key(position)), self._values(position, self._scripts)
+        segment = _segment_in(key, values)
         with suppress(KaldiSharError):
             seconds = self._about_unread_audio(position, segment)[0]
             if not seconds and "wav.scp" in values:
                 seconds = self._audio(key, os.fsdecode(values["wav.scp"]), segment).info.seconds
             if seconds and "feats.scp" in values:
                 features = self._record(key, "features", os.fsdecode(values["feats.scp"]), segment)
-                yield arrays.MATRIX.describe(features).shape[0], seconds
+                return arrays.MATRIX.describe(features).shape[0], seconds
+        return 0, 0
 
     @cached_property
-    def _first_lengths(self) -> list[tuple[int, float]]:
-        return [pair for position in range(min(self.count(), _SURVEYED)) for pair in self._lengths(position) if pair[0]]
+    def _first_lengths(self) -> tuple[tuple[int, float], ...]:
+        lengths = map(self._frames_and_seconds, range(min(self.count(), _SURVEYED)))
+        return tuple((frames, seconds) for frames, seconds in lengths if frames)
 
     def _attach_features(self, editor: CutEditor, record: Record, position: int, segment: Segment | None) -> None:
         cut, shape, shift = editor.cut, arrays.MATRIX.describe(record).shape, self._frame_shift
@@ -270,7 +265,7 @@ class KaldiSource(Source):
         seconds, rate = (
             (cut["duration"], audio["sampling_rate"]) if audio else self._about_unread_audio(position, segment)
         )
-        lengths = [(shape[0], seconds)]
+        lengths = ((shape[0], seconds),)
         if seconds and shape[0] and not self._stated_shift and not timing.frames_fit(lengths, shift):
             shift = shift_from(self._first_lengths or lengths, rate, self.name)
         if seconds and not timing.frames_fit(lengths, shift):
@@ -355,6 +350,10 @@ def _is_cheap_to_cut(rxfilename: bytes) -> bool:
     """Whether any piece of a recording can be read without decoding the rest."""
     path, offset = file_of(rxfilename)
     return not path.endswith(".tar") and is_plain_wave(path, offset)  # A tar's checksum covers a whole member.
+
+
+def _segment_in(key: str, values: dict[str, bytes]) -> Segment | None:
+    return parse_segment([key, *key_text(values["segments"]).split(" ")]) if "segments" in values else None
 
 
 def _kind_of_first(column: KeyedFile) -> Kind:

@@ -38,8 +38,8 @@ class Remarks:
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.left_out: set[str] = set()
-        self.first_keys: dict[str, str] = {}  # For each fault that Kaldi would find in the text.
-        self.has_two_genders = ""  # The first speaker whose utterances disagree about that.
+        self.refused_texts: dict[str, str] = {}  # Each fault that Kaldi would find, and the first key that has it.
+        self.speaker_with_two_genders = ""  # The first one, if there are several.
         self.names = TidiedNames()
 
     def token(self, kind: str, name: Any) -> str:
@@ -49,7 +49,7 @@ class Remarks:
     def report(self) -> None:
         for remark, times in self.counts.items():
             log.warn(f"{times} {remark}.")
-        for fault, key in islice(self.first_keys.items(), _MOST_FAULTS):
+        for fault, key in islice(self.refused_texts.items(), _MOST_FAULTS):
             log.warn(f"Kaldi will refuse the text of {key}: {fault}.")
         if self.left_out:
             log.warn(f"Left out: {', '.join(sorted(self.left_out))}.")
@@ -123,7 +123,7 @@ def add_labels(files: KaldiFiles, cut: Manifest, utterance: Utterance, remarks: 
         if value is not None:
             files.add(file, key, _SPACE.sub(" ", str(value)).strip(" "))
     for fault in text_faults(_SPACE.sub(" ", str(labels["text"] or ""))):
-        remarks.first_keys.setdefault(fault, key)
+        remarks.refused_texts.setdefault(fault, key)
     if supervision.get("alignment"):
         remarks.left_out.add("the alignments of supervisions")
     _add_gender(files, speaker, supervision, remarks)
@@ -134,6 +134,6 @@ def _add_gender(files: KaldiFiles, speaker: str, supervision: Manifest, remarks:
     if gender and (known := files.get("spk2gender", speaker)) is None:
         files.add("spk2gender", speaker, gender)
     elif gender and known != gender.encode():
-        remarks.has_two_genders = remarks.has_two_genders or speaker
+        remarks.speaker_with_two_genders = remarks.speaker_with_two_genders or speaker
     elif supervision.get("gender") and not gender:
         remarks.left_out.add("genders other than m and f")

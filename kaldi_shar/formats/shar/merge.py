@@ -93,13 +93,14 @@ def merge(
         check_same_type(target, change.field, change.new_type, change.mode)
 
     audio = _new_audio(changes, request, target)
-    false = [field for field in audio.dropped if field in target.layout.fields and field not in order] if audio else []
-    emptied = [field for field in false if audio and audio.is_emptied(field) and not request.base]
+    stale = {field: count for field, count in audio.dropped.items() if field not in order} if audio else {}
+    stale_stored = [field for field in stale if field in target.layout.fields]
+    emptied = [field for field in stale_stored if audio and audio.is_emptied(field) and not request.base]
     # These are written again, with the values that still hold.
-    thinned = {field: target.layout.fields[field][0].storage for field in false if field not in emptied}
+    thinned = {field: target.layout.fields[field][0].storage for field in stale_stored if field not in emptied}
     update = request._replace(fields=thinned, mode="update")
     changes += [FieldChange(field, update, target, len(positions), spool) for field in thinned]
-    work.fields = {*order, *false}
+    work.fields = {*order, *stale_stored}
 
     merged = os.path.join(work.path, "merged")
     os.makedirs(merged, exist_ok=True)
@@ -115,14 +116,13 @@ def merge(
     new_tags = {(found[0], found[1].tag) for name in moves if (found := layout.shard_file(name))}
     old = [
         file.name
-        for field in (*order, *false)
+        for field in (*order, *stale_stored)
         for file in here.get(field, ())
         if (field, file.tag) in new_tags or file.tag not in tags or field in emptied
     ]
     work.publish(moves, old, spent)
-    for field, count in audio.dropped.items() if audio else ():
-        if field not in order:
-            log.warn(f"Dropped {field} from {count} item(s), since their new audio makes it false; compute it anew.")
+    for field, count in stale.items():
+        log.warn(f"Dropped {field} from {count} item(s), since their new audio makes it false; compute it anew.")
     _report_refit(refitted, request, work.folder)
     return dropped
 
@@ -192,9 +192,8 @@ def _write_shards(
     folders, all_cuts, fields = target.layout
     storages = {change.field: change.storage for change in changes if change.storage != "supervision"}
     # A field that is replaced whole is not read, so that writing it again also mends a damaged one.
-    needed = {*(fields if audio else MAIN_FIELDS), *storages} - {
-        change.field for change in changes if change.mode == "replace"
-    }
+    replaced = {change.field for change in changes if change.mode == "replace"}
+    needed = {*(fields if audio else MAIN_FIELDS), *storages} - replaced
     all_here = all(field in fields and fields[field][0].path.startswith(folders[-1] + "/") for field in storages)
     moves: dict[str, str] = {}
     refitted = start = 0

@@ -93,7 +93,7 @@ class NewAudio:
         return bool(self._changes[position])
 
     def without_false_values(self, position: int, item: Item, gets_supervisions: bool) -> Item:
-        """The item as its new recording should find it."""
+        """The old item without what its new recording makes false, and with the new duration."""
         if not self._changes[position]:
             return item
         false, cut = self._made_false(position, item), manifests.editable(item.cut or {})

@@ -23,12 +23,17 @@ from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 CHANGED = "changed"  # Lists the fields that others have published since the work began, one on each line.
 _RESTARTED = "restarted"  # The part's job was started again, and has not left a new part.
 _SUPERSEDED = "superseded"  # Another part of its run was made again, with other values for the same keys.
-_UNCLOSED = "unclosed"  # Its writer was dropped without being closed, so items may be missing.
+UNCLOSED = "unclosed"  # Its writer was dropped without being closed, so items may be missing.
 _REPEATED = "repeated"  # The part was made again with no sign of a new run, so it may belong to either.
 
 
 def part_name(field: str, job: tuple[int, int]) -> str:
     return f"{field}.{job[0]}-of-{job[1]}"
+
+
+def waiting_place(name: str, job: tuple[int, int] | None) -> tuple[str, str]:
+    """The folder of a set in which work waits for shar-commit, and its name there."""
+    return (PARTS, part_name(name, job)) if job else (KEPT, name)
 
 
 def fields_of(name: str) -> list[str]:
@@ -78,10 +83,8 @@ def changed_fields(path: str) -> set[str]:
         return set()
 
 
-def note_unclosed(path: str) -> str:
-    """Returns the name of the note."""
-    _note(path, _UNCLOSED)
-    return _UNCLOSED
+def note_unclosed(path: str) -> None:
+    _note(path, UNCLOSED)
 
 
 def note_restart(folder: str, field: str, job: tuple[int, int]) -> None:
@@ -97,7 +100,7 @@ def note_rerun(folder: str, field: str, job: tuple[int, int], new: str) -> None:
     that is run again because it failed has no earlier part, or one with fewer keys.
     """
     old = os.path.join(folder, PARTS, part_name(field, job))
-    if not _has_note(old, STATE) or _has_note(old, _SUPERSEDED) or _has_note(old, _UNCLOSED):
+    if not _has_note(old, STATE) or _has_note(old, _SUPERSEDED) or _has_note(old, UNCLOSED):
         return
     run = [os.path.join(folder, PARTS, part_name(field, (part, job[1]))) for part in range(1, job[1] + 1)]
     if all(_has_note(path, STATE) for path in run) and _has_other_values(old, new):
@@ -134,7 +137,7 @@ def _has_same_lines(old: str, new: str, name: str) -> bool:
 
 def why_outdated(path: str, state: Mapping[str, Any]) -> str | None:
     """Why a part or kept work should not be published, in words that follow "as"."""
-    if _has_note(path, _UNCLOSED):
+    if _has_note(path, UNCLOSED):
         return "their writer was never closed, so items may be missing"
     if _has_note(path, _RESTARTED):
         return "their jobs were started again and have not finished"

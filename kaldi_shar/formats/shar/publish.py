@@ -84,14 +84,17 @@ class Work(transaction.Transaction):
             disk.sync_folder(os.path.dirname(target))
 
     def leave_unclosed(self, name: str, state: Mapping[str, Any], job: tuple[int, int] | None = None) -> Kept | None:
-        """Set aside the work of a writer that was never closed. The command vouches for it, and for no other work."""
+        """Set aside the work of a writer that was never closed, with a note that keeps shar-commit from taking it.
+
+        The command removes that one note, so the unclosed parts of other jobs still wait.
+        """
         if is_url(self.home):
             return None
-        note = parts.note_unclosed(self.path)
-        place, folder = (PARTS, parts.part_name(name, job)) if job else (KEPT, name)
+        parts.note_unclosed(self.path)
+        place, folder = parts.waiting_place(name, job)
         self.set_aside(place, folder, {**state, "job": job} if job else state)
         path = os.path.join(self.home, place, folder)
-        steps = ["rm", "-f", os.path.join(path, note)], ["shar-commit", f"--only={name}", self.home]
+        steps = ["rm", "-f", os.path.join(path, parts.UNCLOSED)], ["shar-commit", f"--only={name}", self.home]
         return Kept(path, " && ".join(map(shlex.join, steps)))
 
     def start_part(self, job: tuple[int, int], field: str = "cuts") -> None:

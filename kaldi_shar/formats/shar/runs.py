@@ -46,6 +46,12 @@ def _recorded_ends(folder: str) -> dict[str, int]:
     return {start: end for start, end in (state or {}).items() if start != "version" and isinstance(end, int)}
 
 
+def _still_there(ends: Mapping[str, int], shards: Shards) -> dict[str, int]:
+    """The recorded runs whose first shard has not been removed."""
+    present = {field + tag for field, files in shards.items() for tag in files}
+    return {start: end for start, end in ends.items() if start in present}
+
+
 def _mixed(folder: str, file: ShardFile) -> MixedRuns:
     return MixedRuns(
         f"{folder} has {file.name}, which may be of an earlier run and would stay among the new shards; "
@@ -55,8 +61,8 @@ def _mixed(folder: str, file: ShardFile) -> MixedRuns:
 
 def check_no_earlier_run(folder: str, fields: Collection[str], first: int) -> None:
     """A run of no cuts publishes nothing, so the shards of its earlier run would pass for its result."""
-    starts, present = _recorded_ends(folder), _by_tag(layout.list_shards(folder))
-    if any(field + tag_of(first) in starts and tag_of(first) in present.get(field, ()) for field in fields):
+    ends = _still_there(_recorded_ends(folder), _by_tag(layout.list_shards(folder)))
+    if any(field + tag_of(first) in ends for field in fields):
         raise ExistsError(f"{folder}: no cut was written, so the shards of the earlier run stay; check the input")
 
 
@@ -106,6 +112,11 @@ def _check_other_fields(folder: str, old: Shards, new: Shards, gone: Collection[
             raise ExistsError(f"{folder} has the field {field} for other cuts; clear the folder, or write elsewhere")
 
 
+def _repairs_indexed_set(folder: str, old: Mapping[str, ShardFile], new: Mapping[str, ShardFile]) -> bool:
+    """Whether the new cuts only replace shards of the same keys, in a set whose index should then stay."""
+    return new.keys() <= old.keys() and os.path.exists(os.path.join(folder, INDEX)) and _has_same_keys(old, new)
+
+
 def _stage_index(work: publish.Work, cuts: Mapping[str, ShardFile]) -> str:
     cuts = dict(sorted(cuts.items()))
     try:
@@ -133,11 +144,10 @@ def publish_run(work: publish.Work, path: str, first: int | None) -> None:
     moves = {file.name.removesuffix(STAGED): file.path for files in new.values() for file in files.values()}
     with work.locked():
         old, recorded = _by_tag(layout.list_shards(work.home)), _recorded_ends(work.home)
-        present = {field + tag for field, files in old.items() for tag in files}
-        ends = {start: end for start, end in recorded.items() if start in present}  # The others were removed.
+        ends, rest = _still_there(recorded, old), []
         if first is not None:
             _check_other_runs(work.folder, old, new, first, ends)
-        rest = [] if first is None else _rest_of_earlier_run(work.folder, old, new, first, ends)
+            rest = _rest_of_earlier_run(work.folder, old, new, first, ends)
         gone = [*rest, *(file for field in new for tag, file in old.get(field, {}).items() if tag in new[field])]
         _check_other_fields(work.folder, old, new, {file.tag for file in rest})
         deletes = [file.name for file in gone]
@@ -148,9 +158,8 @@ def publish_run(work: publish.Work, path: str, first: int | None) -> None:
                 raise _mixed(work.folder, others[min(others)])
             if others:
                 publish.check_no_shard_lost(work.home, list(map(ShardFile, cuts)))
-            is_repair = new["cuts"].keys() <= old.get("cuts", {}).keys() and _has_same_keys(old["cuts"], new["cuts"])
-            # One of many writers, each of which would read every key again.
-            if others and first is None and not (is_repair and os.path.exists(os.path.join(work.home, INDEX))):
+            # This may be one of many writers, and for a new index each of them would read every key again.
+            if others and first is None and not _repairs_indexed_set(work.home, old["cuts"], new["cuts"]):
                 deletes.append(INDEX)
             else:
                 moves[INDEX] = _stage_index(work, others | cuts)

@@ -34,17 +34,12 @@ def add_lines(script: ScriptOutput, items: Iterable[Item], field: str, folder: s
             script.add(key_bytes(item.key), os.fsencode(f"{folder}/{os.path.basename(span.file.name)}"), span.offset)
 
 
-def _place(state: Mapping[str, Any]) -> str:
-    """Where work waits in its set."""
-    job, field = state.get("job"), state["field"]
-    return f"{layout.PARTS}/{parts.part_name(field, job)}" if job else f"{layout.KEPT}/{field}"
-
-
 def point_into_work(
     work: Work, job: tuple[int, int] | None, state: Mapping[str, Any], script: ScriptOutput
 ) -> dict[str, Any]:
     """Fill the scp of one field whose work is about to wait for shar-commit. Returns the state to leave with that."""
-    field, place = state["field"], f"{work.folder}/{_place({**state, 'job': job})}"
+    field = state["field"]
+    place = "/".join((work.folder, *parts.waiting_place(field, job)))
     add_lines(script, SharSource(layout.staged_layout(work.path)).items([field]), field, place)
     return {**state, "scp": {"path": os.path.abspath(script.name), "folder": work.folder}}
 
@@ -62,7 +57,7 @@ def update(home: str, states: Iterable[Mapping[str, Any]]) -> None:
             continue
         path, field = state["scp"]["path"], state["field"]
         # A part's state may come from anyone, so only a file that still points into that part is replaced.
-        mark = os.fsencode(f"/{_place(state)}/")
+        mark = os.fsencode("/{}/{}/".format(*parts.waiting_place(field, state.get("job"))))
         try:
             marks = {mark in line for line in _lines(path)}
         except MissingFileError:

@@ -53,7 +53,7 @@ def _could_name_field(middle: tuple[str, ...], extensions: set[str]) -> bool:
 
 
 def _meaning(stems: _Stems, ours: bool) -> Literal["fields", "keys"] | None:
-    """What the middles of these stems are, none of which extends another member's. None if they do not show it."""
+    """Whether the pieces between the dots of these names belong to fields or to keys. None if that is unclear."""
     heads, middles = {stem.head for stem in stems}, {stem.middle for stem in stems}
     could_be_fields = all(_could_name_field(stem.middle, extensions) for stem, extensions in stems.items())
     are_labelled = not ours and all(_has_audio_with(extensions, "text", "json") for extensions in stems.values())

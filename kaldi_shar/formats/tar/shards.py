@@ -91,6 +91,10 @@ def natural(name: str) -> tuple[list[str | int], str]:
     return [int(piece) if at % 2 else piece for at, piece in enumerate(re.split("([0-9]+)", name))], name
 
 
+def name_with_number(pattern: str, number: int) -> str:
+    return NUMBER.sub(lambda match: match[0] % number, pattern, count=1)
+
+
 def numbered(pattern: str) -> Callable[[str], int | None]:
     """A function that gives the number in a name that `pattern` would write, and None for any other name."""
     before, width, after = NUMBER.split(pattern, maxsplit=1)
@@ -177,7 +181,7 @@ def check_none_lost(parent: str, names: Iterable[str]) -> None:
 def _check_pattern_is_whole(path: str, names: Iterable[str]) -> None:
     parent, pattern = os.path.split(path)
     if (missing := _first_missing(number or 0 for number in map(numbered(pattern), names))) is not None:
-        raise _lost(parent, NUMBER.sub(lambda match: match[0] % missing, pattern, count=1), NUMBER.sub("*", pattern))
+        raise _lost(parent, name_with_number(pattern, missing), NUMBER.sub("*", pattern))
 
 
 def _lost(parent: str, name: str, others: str) -> DataError:

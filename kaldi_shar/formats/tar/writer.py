@@ -14,7 +14,15 @@ from kaldi_shar.formats.scp import ScriptOutput
 from kaldi_shar.formats.tar import folder, naming
 from kaldi_shar.formats.tar.column import Column
 from kaldi_shar.formats.tar.join import open_columns
-from kaldi_shar.formats.tar.shards import FOLDER_PATTERN, NUMBER, check_none_lost, is_shard_name, natural, numbered
+from kaldi_shar.formats.tar.shards import (
+    FOLDER_PATTERN,
+    NUMBER,
+    check_none_lost,
+    is_shard_name,
+    name_with_number,
+    natural,
+    numbered,
+)
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, escape, split_locations, unescape
@@ -224,8 +232,7 @@ class _FolderTarget(TarTarget):
         path = unescape(name)
         self.folder, self._pattern = os.path.split(path)
         ours: Callable[[str], bool] | None = None
-        self._pattern_is_given = bool(NUMBER.search(self._pattern)) and not os.path.isdir(path)
-        if self._pattern_is_given:
+        if NUMBER.search(self._pattern) and not os.path.isdir(path):
             number_of = numbered(self._pattern)
             ours = lambda name: number_of(name) is not None  # noqa: E731
         else:
@@ -282,7 +289,7 @@ class _FolderTarget(TarTarget):
 
     def _next_shard(self, name: str | None = None) -> None:
         self._end_shard()
-        name = name or NUMBER.sub(lambda match: match[0] % self._shards, self._pattern, count=1)
+        name = name or name_with_number(self._pattern, self._shards)
         self._begin(os.path.join(self.folder, name), self._replacement.create(name))
         self._shards += 1
 

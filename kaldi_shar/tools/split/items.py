@@ -70,7 +70,7 @@ class Items:
         return _labels(self.speakers[position])
 
     def group_by_speaker(self) -> None:
-        """In place of by key, as if `by` had named the speaker."""
+        """Tie the items by their speakers instead of their keys, as --by=speaker would have."""
         self.labels = {"speaker": [self.speakers_of(at) or own for at, own in enumerate(self.labels["key"])]}
 
     def _facts(self, row: Row) -> tuple[float, tuple[str, ...], dict[str, Labels]]:

@@ -22,7 +22,7 @@ from kaldi_shar.tools.split.placing import place
 from kaldi_shar.tools.split.shares import UNUSED, Share
 
 Lists = Mapping[str, Sequence[str]]  # The keys of each list.
-_FEWEST_REPEATS = 8
+_FEWEST_REPEATS = 8  # Items beyond the first of each speaker. With fewer, speakers may be apart by chance.
 
 
 def _keys_in(path: str, may_have_more: bool) -> list[str]:
@@ -93,7 +93,7 @@ def _check_absent(spec: Specifier, absent: Mapping[str, str], earlier: Mapping[i
         log.info(f"{len(absent)} listed keys are not in the set, and stay where they are.")
 
 
-def _keep_speakers_apart(earlier: Mapping[int, str], items: Items) -> bool:
+def _were_split_by_speaker(earlier: Mapping[int, str], items: Items) -> bool:
     """Whether the lists have no speaker in common, and enough items of the same speakers for that to be no chance."""
     pairs = Counter((label, name) for at, name in earlier.items() if name != UNUSED for label in items.speakers_of(at))
     return len({label for label, _ in pairs}) == len(pairs) and pairs.total() - len(pairs) >= _FEWEST_REPEATS
@@ -137,7 +137,7 @@ def write_lists(
             raise DataError(f"{name} has no items to split; check it")
         old = _earlier_lists(change.home, [*named, UNUSED], items)
         earlier, absent = _positions({} if overwrite else old, items)
-        if not by and _keep_speakers_apart(earlier, items):
+        if not by and _were_split_by_speaker(earlier, items):
             log.info("No speaker is in two of the folder's lists, so they stay apart as with --by=speaker.")
             items.group_by_speaker()
         _check_absent(spec, absent, earlier, by)

@@ -126,10 +126,8 @@ def place(items: Items, earlier: Earlier, shares: Sequence[Share], seed: int) ->
     kinds = sorted(items.labels)
     every = [tuple(f"{by} {label}" for by in kinds for label in items.labels[by][at]) for at in range(len(names))]
     every_list = {f"{by} {label}": name for by in kinds for label, name in lists[by].items()}
-    together, fractions = (
-        _by_groups(every, every_list, items, earlier, shares, seed),
-        fractions_of(shares, items.seconds),
-    )
+    together = _by_groups(every, every_list, items, earlier, shares, seed)
+    fractions = fractions_of(shares, items.seconds)
     if fractions.keys() <= set(together) and _miss(together, fractions) <= _miss(names, fractions) + _WORTH_KEEPING_ALL:
         return together
     for by in others:
