@@ -150,6 +150,7 @@ class _AudioView(Mapped):
         records, lost = {}, []
         for field, record in item.fields.items():
             name = _member_stem(item, field)
+            _check_sound_can_change(item, field)
             if _is_audio(record):
                 change = changed.audio.get(name or "recording") if changed else self._change
                 records[field] = _changed_field(item, field, change) if change else record
@@ -158,7 +159,6 @@ class _AudioView(Mapped):
             elif changed and field == CUT_MEMBER:
                 records[field] = _with_value(record, changed.cut)
             else:
-                _check_has_no_sound(item, field)
                 records[field] = record
         self._warn_of_losses(changed, [field for field in lost if fields is None or is_wanted_member(field, fields)])
         if changed and changed.lost_supervisions:
@@ -184,7 +184,7 @@ class _AudioView(Mapped):
         return _with_value(record, f"{self._prefix}{value}") if isinstance(value, str | int) else record
 
 
-def _check_has_no_sound(item: Item, field: str) -> None:
+def _check_sound_can_change(item: Item, field: str) -> None:
     """Refuse a gzipped or video member, whose audio would not change."""
     record = item.fields[field]
     is_zipped = record.suffix.endswith(".gz") and encoding_of(record.suffix.removesuffix(".gz")) == "audio"

@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import islice
 
 from kaldi_shar.codecs.arrays import Array
+from kaldi_shar.codecs.extensions import is_video
 from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.model import manifests
 from kaldi_shar.model.common_names import CUT_MEMBER
@@ -66,6 +67,8 @@ def _evidence(row: Row, name: str) -> Iterator[tuple[Evidence, float | None]]:
             value, seconds = manifests.entry(holder, own), None if holder is item.cut else holder["duration"]
             is_manifest = manifests.type_of(value)
             yield (by_manifest(value) or manifests.shape_of(value)) if is_manifest else _of_json(value, row), seconds
+    elif is_video(record.suffix):
+        yield Change.TIMES, None
     elif isinstance(kind := kind_of(record), Array):
         yield Change.SAMPLES if name.partition(".")[0] == "features" else kind.describe(record).shape or NEVER, None
     else:

@@ -7,6 +7,7 @@ import pytest
 from corpora import judged_cuts
 from sets import cuts_of, write
 from speech import speech
+from tars import make_tar, members_of
 from tools import call, error_of, peer, snapshot
 
 import kaldi_shar as ks
@@ -123,6 +124,16 @@ def test_values_in_a_supervision_and_places_in_the_text():
     shar_map("trim")
     for folder in "out", "set":
         assert cuts_of(folder)[0]["supervisions"][0]["custom"].keys() == {"names", "age"}
+
+
+def test_a_video_follows_the_times_and_its_sound_is_never_dropped():
+    ks.write_wave(speech(16000), "a.wav")
+    make_tar("both.tar", {"a.wav": Path("a.wav").read_bytes(), "a.mp4": b"pictures"})
+    for option, left in ("--speed=2", ["sp2-a.wav"]), ("--resample=8000", ["a.wav", "a.mp4"]):
+        call("shar-copy", "--overwrite", option, "tar:both.tar", "tar:out.tar")
+        assert list(members_of("out.tar")) == left
+    make_tar("video.tar", {"a.mp4": b"pictures and sound", "a.txt": "hi"})
+    assert "the sound in mp4 cannot be changed" in refusal("shar-copy", "--speed=2", "tar:video.tar", "tar:new.tar")
 
 
 FUNCTIONS = """
