@@ -10,7 +10,6 @@ from kaldi_shar.sets import views
 from kaldi_shar.sets.samples import check_fields
 from kaldi_shar.sets.source import Fields, MemberFn, Reading, Source
 from kaldi_shar.specifier import parse_rspecifier
-from kaldi_shar.support import parallel
 
 
 def open_samples(
@@ -31,7 +30,6 @@ def open_samples(
         fields = [spec.field]
     if in_blend:
         common_names, member_fn = True, member_fn if spec.format.has_members else None
-    parallel.keep_freed_memory()
     source = formats.open_source(spec, Reading(member_fn))
     check_fields(source, fields)
     return views.common_names(source) if common_names else source, None if fields is None else tuple(fields)

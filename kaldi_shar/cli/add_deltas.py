@@ -5,7 +5,6 @@ import click
 from kaldi_shar import features
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, nonempty
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.errors import DataError
 
 
@@ -24,4 +23,4 @@ def command(source: str, target: str, delta_order: int, delta_window: int, trunc
         return features.add_deltas(matrix[:, : truncate or None], delta_order, delta_window)
 
     with Loop(may_be_empty=True) as loop:
-        map_matrices(loop, source, target, extend)
+        loop.map_matrices(source, target, extend)

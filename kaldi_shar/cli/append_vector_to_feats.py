@@ -5,7 +5,6 @@ import click
 from kaldi_shar.api.tables import objects
 from kaldi_shar.cli.command import binary_option, kaldi_command
 from kaldi_shar.cli.loop import Loop, are_tables
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.codecs.arrays import MATRIX, VECTOR
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
@@ -32,4 +31,4 @@ def command(source: str, vectors: str, target: str, binary: bool) -> None:
         return
     with Loop("Done {done} utts, errors on {skipped}") as loop:
         vector_of = loop.lookup(vectors, VECTOR, "vector")
-        map_matrices(loop, source, target, lambda key, matrix: _append(matrix, vector_of(key)))
+        loop.map_matrices(source, target, lambda key, matrix: _append(matrix, vector_of(key)))

@@ -6,7 +6,6 @@ import click
 from kaldi_shar import features
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, MATRIX
 from kaldi_shar.codecs.record import KALDI_BINARY, Encoded, Record
 from kaldi_shar.errors import UsageError
@@ -67,4 +66,4 @@ def command(
     what = "mean and variance" if norm_vars else "mean"
     with Loop(f"Applied cepstral {what} normalization to {{done}} utterances, errors on {{skipped}}") as loop:
         stats_of = loop.table_or_file(stats, DOUBLE_MATRIX, "statistics", utt2spk)
-        map_matrices(loop, source, target, normalize)
+        loop.map_matrices(source, target, normalize)

@@ -4,7 +4,6 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, nonempty
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.features.cmvn import sliding_cmvn
 from kaldi_shar.support import log
 
@@ -32,4 +31,4 @@ def command(
     what = "mean and variance" if norm_vars else "mean"
     summary = f"Applied sliding-window cepstral {what} normalization to {{done}} utterances, {{skipped}} had errors."
     with Loop(summary) as loop:
-        map_matrices(loop, source, target, normalize)
+        loop.map_matrices(source, target, normalize)

@@ -6,7 +6,6 @@ import click
 from kaldi_shar import features
 from kaldi_shar.cli.command import binary_option, kaldi_command, option
 from kaldi_shar.cli.loop import Loop, skipping, with_value
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.codecs import numbers
 from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, MATRIX, VECTOR
 from kaldi_shar.codecs.record import VALUE, Form, Record
@@ -79,7 +78,7 @@ def command(source: str, target: str, binary: bool, spk2utt: str, weights: str) 
             totals = by_speaker(loop.records(spk2utt, SPK2UTT), loop.lookup(source, MATRIX, "features"))
             loop.write(target, DOUBLE_MATRIX, totals)
         elif is_specifier(target):
-            map_matrices(loop, source, target, stats_of, DOUBLE_MATRIX)
+            loop.map_matrices(source, target, stats_of, DOUBLE_MATRIX)
         else:
             records, output = loop.records(source), loop.create_file(target)
             total = _total(loop.each(records, lambda one: (one, stats_of(one.key, MATRIX.decode(one)))))

@@ -3,34 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from kaldi_shar.api.tables.encoding import record_putter, write_all
+from kaldi_shar.api.tables.encoding import write_all
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.cli.loop import Loop, are_tables, read_all, with_value
-from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats.ark import ArchiveSink
-from kaldi_shar.formats.scp import Script
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.progress import progress
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs import ints
-    from kaldi_shar.support import background
 else:
-    background = lazy_module("kaldi_shar.support.background")
     ints = lazy_module("kaldi_shar.codecs.ints")
 
 Change = Callable[[Any], Any]
-_WORTH_A_THREAD = 1 << 18  # Bytes.
 
 
 def copy(
@@ -68,11 +62,6 @@ def copy(
         keeps_form = not sink.form.text or kind is ints.INT_VECTOR
         plain = keeps_form and not (change or counter or method or sink.flushes_each)
         archive = sink if plain and isinstance(sink, ArchiveSink) else None
-        if kind is MATRIX and not counter and (change or (archive and _lists_single_matrices(reader))):
-            from kaldi_shar.cli.mapping import Job
-
-            Job(loop, writer, lambda record: (_changed(kind, change, record), None)).write_table(reader)
-            return
         if archive:
             loop.done = _copy_blocks(reader, writer, archive)
             return
@@ -81,35 +70,15 @@ def copy(
                 counter.write(item.key, item.info.shape[0])
 
 
-def _lists_single_matrices(reader: RecordReader) -> bool:
-    """Whether a script's matrices must be fetched one by one, which a second process can share."""
-    return isinstance(reader.table, Script) and not reader.table.starts_in_runs()
-
-
 def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) -> int:
-    """Into an archive, records that need no change go many at a time.
-
-    A thread writes a long run to a file while the next is read. For a short run, that costs more than it saves.
-    """
-    table, count, put = reader.table, 0, record_putter(writer)
-    blocks = table.blocks(long=True) if isinstance(table, Script) and not reader.spec.permissive else reader.blocks()
-    may_lag = sink.output.atomic and not sink.form.text
-    with ExitStack() as stack:
-        thread = None
-        for block in progress(blocks, table.estimate, weight=_count_of):
-            count += _count_of(block)
-            if may_lag and isinstance(block, Run) and block.size() > _WORTH_A_THREAD:
-                thread = thread or stack.enter_context(closing(background.Background()))
-                thread.add(partial(sink.put_run, block))
-                continue
-            if thread:
-                thread.wait()
-            if isinstance(block, Run):
-                sink.put_run(ints.run_as_text(block) if sink.form.text else block)
-            else:
-                put(block)
-        if thread:
-            thread.wait()
+    """Into an archive, records that need no change go many at a time."""
+    count = 0
+    for block in progress(reader.blocks(), reader.table.estimate, weight=_count_of):
+        count += _count_of(block)
+        if isinstance(block, Run):
+            sink.put_run(ints.run_as_text(block) if sink.form.text else block)
+        else:
+            writer.put(writer.kind.convert(block, sink.form))
     return count
 
 

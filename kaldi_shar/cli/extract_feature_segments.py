@@ -4,10 +4,9 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option, was_given
 from kaldi_shar.cli.loop import Loop, skipping
-from kaldi_shar.cli.mapping import Job
 from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.arrays import MATRIX
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.record import VALUE, Record
 from kaldi_shar.features import segments
 from kaldi_shar.support import log
 
@@ -40,18 +39,17 @@ def command(
 
     unwanted = [segments.TooShort] if was_given("min_segment_length") else []
 
-    def cut(line: Record) -> tuple[Record, None]:
+    def cut(line: Record) -> Record:
         with skipping():
             segment = segments.parse_segment(line.data)
         whole = recordings(segment.recording)
         frames = ranges.shape_of(MATRIX, whole)[0]
         with skipping(*unwanted):
             first, last = segments.frame_range(segment, frames, frame_shift, snipped, max_overshoot, min_segment_length)
-        encoding, rows = ranges.rows_payload(MATRIX, whole, first, last)
-        return Record(line.key, encoding, rows, line.origin, line.line, timing=whole.timing), None
+        rows = ranges.take_rows(MATRIX, whole, first, last)
+        return Record(line.key, VALUE, rows, line.origin, line.line, timing=whole.timing)
 
     with Loop() as loop:
         recordings = loop.lookup(source, MATRIX, "features", decode=False)
-        reader = loop.open_text(listing)
-        Job(loop, loop.create(target, MATRIX), cut).write_lines(reader)
+        loop.write(target, MATRIX, loop.each(loop.lines(listing), cut))
     log.info(f"Successfully processed {loop.done} lines out of {loop.done + loop.skipped} in the segments file.")

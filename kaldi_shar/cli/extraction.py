@@ -25,7 +25,8 @@ from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.features.extractor import Extractor, extractor_for
 from kaldi_shar.features.options import NAMES, WINDOW_TYPES, Options, defaults, make_options
 from kaldi_shar.specifier import parse_wspecifier
-from kaldi_shar.support import log, parallel
+from kaldi_shar.support import log
+from kaldi_shar.support.executor import batched_map
 
 _HELP = {
     "preset": "lhotse gives Lhotse's default Fbank: 80 bins up to 400 Hz below the Nyquist frequency, no dither, "
@@ -163,7 +164,7 @@ def extract(
         if writer.sink.flushes_each or options.debug_mel:
             outcomes = (compute(job) for job in jobs)
         else:
-            outcomes = parallel.map_batches(compute, jobs, lambda job: job.audio.size())
+            outcomes = batched_map(compute, jobs, lambda job: job.audio.size())
         with closing(outcomes):
             for _ in write_all(writer, loop.each(outcomes, partial(_features_record, timing, durations))):
                 pass

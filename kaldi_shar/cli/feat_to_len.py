@@ -1,8 +1,7 @@
 import click
 
 from kaldi_shar.cli.command import kaldi_command
-from kaldi_shar.cli.loop import Loop, read_all, with_value
-from kaldi_shar.cli.mapping import Job
+from kaldi_shar.cli.loop import Loop
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.scalars import INT32
@@ -20,12 +19,9 @@ def command(source: str, target: str | None) -> None:
     def length(record: Record) -> int:
         return MATRIX.describe(record).shape[0]
 
-    def length_record(record: Record) -> tuple[Record, None]:
-        return with_value(record, length(record), timed=False), None
-
     with Loop(may_be_empty=True) as loop:
-        reader = loop.open_main(source, MATRIX)
+        records = loop.records(source)
         if target is None:
-            loop.create_file("-").write(b"%d\n" % sum(loop.each(read_all(reader), length)))
+            loop.create_file("-").write(b"%d\n" % sum(loop.each(records, length)))
         else:
-            Job(loop, loop.create(target, INT32), length_record).write_table(reader)
+            loop.derive(records, length, target, INT32)

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 from kaldi_shar.api.tables.encoding import write_records
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.cli.command import Unsuccessful
-from kaldi_shar.codecs.arrays import MATRIX
+from kaldi_shar.codecs.arrays import MATRIX, Floats
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Record
 from kaldi_shar.codecs.tokens import TOKEN
@@ -20,7 +20,7 @@ from kaldi_shar.sets.table import Wanted
 from kaldi_shar.specifier import is_specifier
 from kaldi_shar.streams.lines import key_text, numbered_lines
 from kaldi_shar.streams.output import Output, open_output
-from kaldi_shar.streams.reader import Reader, open_input
+from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress
 
@@ -113,13 +113,10 @@ class Loop:
     def records(self, rspecifier: str, kind: Kind = MATRIX, wanted: Wanted = None) -> Iterable[Record]:
         return read_all(self.open_main(rspecifier, kind), wanted)
 
-    def open_text(self, rxfilename: str) -> Reader:
-        self._why_empty = f"{rxfilename} has no lines; check the input"
-        return self._inputs.enter_context(open_input(rxfilename))
-
     def lines(self, rxfilename: str) -> Iterable[Record]:
         """The `words_record` of each line of a text file."""
-        reader = self.open_text(rxfilename)
+        self._why_empty = f"{rxfilename} has no lines; check the input"
+        reader = self._inputs.enter_context(open_input(rxfilename))
         return progress(words_record(reader.name, line) for line in numbered_lines(reader))
 
     def lookup(
@@ -188,9 +185,13 @@ class Loop:
         """Write the value that the step makes of each record, under the same key."""
         self.write(target, kind, self.each(records, lambda record: with_value(record, step(record), timed=False)))
 
-    def can_fork(self) -> bool:
-        """Whether a forked process could go on with every table that is open."""
-        return all(reader.table.forkable for reader in self._readers)
+    def map_matrices(self, source: str, target: str, step: Callable[[str, Any], Any], kind: Floats = MATRIX) -> None:
+        """Write `step(key, matrix)` for each matrix."""
+
+        def derived(record: Record) -> Record:
+            return with_value(record, step(record.key, MATRIX.decode(record)), timed=kind is MATRIX)
+
+        self.write(target, kind, self.each(self.records(source), derived))
 
 
 def with_value(record: Record, value: Any, timed: bool = True) -> Record:

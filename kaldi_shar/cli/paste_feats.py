@@ -5,7 +5,6 @@ import click
 from kaldi_shar.api.tables import objects
 from kaldi_shar.cli.command import Unsuccessful, binary_option, kaldi_command, option
 from kaldi_shar.cli.loop import Loop, Skip, are_tables, nonempty
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
@@ -45,4 +44,4 @@ def command(first: str, others: tuple[str, ...], target: str, binary: bool, leng
         def paste(key: str, matrix: Any) -> Any:
             return _paste([matrix, *(find(key) for find in finders)], length_tolerance)
 
-        map_matrices(loop, first, target, paste)
+        loop.map_matrices(first, target, paste)

@@ -6,7 +6,6 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.cli.loop import Loop
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
@@ -51,6 +50,6 @@ def command(columns: str, source: str, target: str) -> None:
         raise DataError(f"there is no column {highest} in features of dimension {matrix.shape[1]}; count from 0")
 
     with Loop(may_be_empty=True) as loop:
-        map_matrices(loop, source, target, select)
+        loop.map_matrices(source, target, select)
     if not loop.done:
         log.warn(f"{source} is empty")

@@ -4,7 +4,6 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.cli.loop import Loop, Skip, Unwanted, nonempty
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.codecs.arrays import VECTOR
 
 
@@ -31,4 +30,4 @@ def command(source: str, vad: str, target: str) -> None:
 
     with Loop("Done selecting voiced frames; processed {done} utterances, {skipped} had errors.") as loop:
         decisions = loop.lookup(vad, VECTOR, "decisions")
-        map_matrices(loop, source, target, select)
+        loop.map_matrices(source, target, select)

@@ -15,11 +15,11 @@ from kaldi_shar.cli.set_options import (
 )
 from kaldi_shar.codecs.policy import codecs_of
 from kaldi_shar.formats.tar.naming import member_pattern as member_function
-from kaldi_shar.sets.convert import Workers
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading
 from kaldi_shar.specifier import ARRAY_CODECS, AUDIO_CODECS, parse_rspecifier, parse_wspecifier, with_options
 from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.copy import Choice, copy_set
 
 

@@ -5,9 +5,9 @@ import click
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.set_options import check_one_choice_of_fields, field_names, where_option, worker_options
 from kaldi_shar.sets import user_function
-from kaldi_shar.sets.convert import Workers
 from kaldi_shar.specifier import parse_wspecifier
 from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.looking import specifier_for
 from kaldi_shar.tools.map import map_set
 

@@ -7,11 +7,11 @@ from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.set_options import bits_option, codecs_by_field, source_flags, with_flags, worker_options
 from kaldi_shar.codecs.policy import FIELD_CODECS, Codecs
 from kaldi_shar.errors import UsageError
-from kaldi_shar.sets.convert import Workers
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading
 from kaldi_shar.specifier import AUDIO_CODECS, Specifier, escape, is_specifier, parse_job, parse_rspecifier
 from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.copy import Choice, copy_set
 
 

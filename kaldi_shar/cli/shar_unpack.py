@@ -2,11 +2,11 @@ import click
 
 from kaldi_shar.cli.command import BOOLEAN, kaldi_command, option
 from kaldi_shar.errors import UsageError
-from kaldi_shar.sets.convert import Workers
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading
 from kaldi_shar.specifier import Specifier, escape, is_specifier, parse_rspecifier
 from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.copy import Choice, copy_set
 
 

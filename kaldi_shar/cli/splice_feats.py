@@ -4,7 +4,6 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.errors import DataError
 from kaldi_shar.features.context import spliced_view
 
@@ -26,4 +25,4 @@ def command(source: str, target: str, left_context: int, right_context: int) -> 
         return spliced_view(matrix, left_context, right_context)
 
     with Loop(may_be_empty=True) as loop:
-        map_matrices(loop, source, target, splice)
+        loop.map_matrices(source, target, splice)

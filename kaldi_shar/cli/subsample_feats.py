@@ -2,7 +2,6 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, Skip, with_value
-from kaldi_shar.cli.mapping import Job
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.record import Record, Timing
 from kaldi_shar.errors import UsageError
@@ -23,24 +22,20 @@ def command(source: str, target: str, n: int, offset: int) -> None:
         log.warn("--offset has no effect when frames are repeated")
     read = written = 0
 
-    def count(key: str, frames: tuple[int, int]) -> None:
+    def subsample(record: Record) -> Record:
         nonlocal read, written
-        read, written = read + frames[0], written + frames[1]
-
-    def subsample(record: Record) -> tuple[Record, tuple[int, int]]:
         matrix = MATRIX.decode(record)
         result = matrix[offset::n] if n > 0 else matrix.repeat(-n, axis=0)
+        read, written = read + len(matrix), written + len(result)
         if n > 0 and not len(result):
-            count(record.key, (len(matrix), 0))  # A second process leaves an item that it skips to this one.
             raise Skip(f"none of its {len(matrix)} frames is left with --offset={offset}")
         changed = with_value(record, result)
         known = changed.timing or Timing()
         # Frames that are repeated were subsampled before, so the usual shift is no guess for them.
         if shift := known.frame_shift or (n > 1 and DEFAULT_SHIFT):
             changed.timing = known._replace(frame_shift=round(shift * n if n > 0 else shift / -n, 12))
-        return changed, (len(matrix), len(result))
+        return changed
 
     with Loop("Processed {done} feature matrices; {skipped} with errors.") as loop:
-        reader = loop.open_main(source, MATRIX)
-        Job(loop, loop.create(target, MATRIX), subsample, count).write_table(reader)
+        loop.write(target, MATRIX, loop.each(loop.records(source), subsample))
     log.info(f"Processed {read} input frames and {written} output frames.")

@@ -1,8 +1,9 @@
+from itertools import islice
+
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop
-from kaldi_shar.cli.mapping import Job, unchanged
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.errors import UsageError
 from kaldi_shar.support import log
@@ -29,8 +30,7 @@ def command(source: str, target: str, n: int, include: str, exclude: str) -> Non
         if n < 0:
             log.warn(f"--n={n} keeps nothing; to keep all, use copy-feats")
         with Loop(may_be_empty=True) as loop:
-            reader = loop.open_main(source, MATRIX)
-            Job(loop, loop.create(target, MATRIX), unchanged).write_table(reader, max(n, 0))
+            loop.write(target, MATRIX, islice(loop.records(source), max(n, 0)))
         return
     seen = 0
 

@@ -6,7 +6,6 @@ import click
 from kaldi_shar import features
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, skipping
-from kaldi_shar.cli.mapping import map_matrices
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.features.linear import log_determinant
 from kaldi_shar.support import log
@@ -54,9 +53,11 @@ def command(transforms: str, source: str, target: str, utt2spk: str) -> None:
     def apply(key: str, matrix: Any) -> Any:
         transform = transform_of(key)
         with skipping():
-            return features.transform_feats(matrix, transform)
+            result = features.transform_feats(matrix, transform)
+        volume.add(key, transform, *matrix.shape)
+        return result
 
     with Loop("Applied transform to {done} utterances; {skipped} had errors.") as loop:
         transform_of = loop.table_or_file(transforms, MATRIX, "transform", utt2spk)
-        map_matrices(loop, source, target, apply, tally=lambda key, shape: volume.add(key, transform_of(key), *shape))
+        loop.map_matrices(source, target, apply)
         volume.report()

@@ -14,7 +14,7 @@ from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Encoded, Form, Record
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
-from kaldi_shar.streams.files import File, Payload, Span, head, load, part
+from kaldi_shar.streams.files import Payload, Span, head, load, part
 from kaldi_shar.streams.lines import bare_return
 from kaldi_shar.streams.reader import Reader, cut_short
 from kaldi_shar.support import digits
@@ -47,12 +47,6 @@ def _start_of(payload: Payload) -> bytes:
 def _header_of(data: bytes) -> bytes:
     """The values after a common header are left out, so that the cache of parsed headers finds it again."""
     return data[: _HEADER_SIZES.get(data[2:5], LONGEST_HEADER)]
-
-
-class _FloatSpan(Span):
-    """A binary matrix or vector with values, whose `start` is its header, and whose size is known to be valid."""
-
-    __slots__ = ()
 
 
 class Array(Kind):
@@ -173,20 +167,6 @@ class Floats(Array):
             raise DataError(f"the header of {self.noun} is damaged; restore the file, or check the offset")
         return size, body, ArrayInfo(shape if body else (0,) * self.ndim, dtype)
 
-    def span_at(self, file: File, offset: int, start: bytes) -> Span | None:
-        """The binary object at `offset`, whose first bytes are `start`, if it is valid and has values."""
-        header = _header_of(start)
-        try:
-            size, body, _ = self.parse_header(header)
-        except DataError:
-            return None
-        size += body
-        if not (body and header.startswith(BINARY)) or offset + size > file.size or size > file.longest_record:
-            return None
-        span = _FloatSpan(file, offset, size)
-        span.start = header
-        return span
-
     def header_of(self, payload: Payload) -> bytes:
         """The header of a binary object."""
         start = _start_of(payload)
@@ -243,11 +223,6 @@ class Floats(Array):
         return self.decode(record).view(getattr(values, self._class_name))
 
     def from_record(self, record: Record) -> NDArray[Any]:
-        if self.is_plain_span(record):  # The usual case, in few steps.
-            span = record.data
-            array = np.empty(self.parse_header(span.start)[2].shape, self.dtype)
-            span.read_into(array.data.cast("B"), span.start)
-            return array
         if record.encoding == "json":
             return self._from_lists(jsontext.loads(load(record.data)))
         if record.encoding != "kaldi":
@@ -261,11 +236,6 @@ class Floats(Array):
         else:
             array = npy.read_body(record.data, start[:size], shape, dtype)
         return array if dtype == self.dtype else numbers.narrowed(array, self.dtype)
-
-    def is_plain_span(self, record: Record) -> bool:
-        """Whether the record is an unread binary object of this very type, with values."""
-        data = record.data
-        return isinstance(data, _FloatSpan) and data.start.startswith(self.token)
 
     def adopt(self, array: NDArray[Any]) -> NDArray[Any]:
         if array.ndim == self.ndim and array.dtype == self.dtype:

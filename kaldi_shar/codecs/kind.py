@@ -12,7 +12,7 @@ from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import File, Payload, Span, load
+from kaldi_shar.streams.files import Payload, load
 from kaldi_shar.streams.reader import Reader, cut_short, from_bytes
 from kaldi_shar.support.lazy import lazy_module
 
@@ -72,10 +72,6 @@ class Kind:
 
     def take_run(self, data: bytes, at: int) -> tuple[Run, int] | None:
         """Many records of an archive's bytes at once and where they end, if this kind has a quick way."""
-        return None
-
-    def span_at(self, file: File, offset: int, start: bytes) -> Span | None:
-        """The object at `offset`, if this kind can tell from `start`, its first bytes, where it ends."""
         return None
 
     def run_values(self, run: Run) -> list[Any]:

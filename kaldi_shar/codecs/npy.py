@@ -5,7 +5,6 @@ from __future__ import annotations
 import io
 import math
 import re
-import sys
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,8 +17,6 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 MAGIC = b"\x93NUMPY"
-_USUAL_START = MAGIC + b"\1\0\x76\0"  # Version 1, and a header of 128 bytes in all.
-_NATIVE = ("<f4", "<f8", "<i4", "<i8") if sys.byteorder == "little" else ()
 _STARTS = (MAGIC + b"\1\0", MAGIC + b"\2\0", MAGIC + b"\3\0")
 _SIZE = rb"(?:0|[1-9][0-9]{0,14})"
 _PLAIN = re.compile(
@@ -97,10 +94,6 @@ def read_body(payload: Payload, skipped: bytes, shape: tuple[int, ...], dtype: s
 def decode(payload: Payload) -> NDArray[Any]:
     if len(payload) < 1 << 14:
         payload = load(payload)
-        if len(payload) > 128 and payload[:10] == _USUAL_START:  # A small array, in few steps.
-            _, (shape, name), fortran, size = _parse(bytes(payload[:128]))
-            if size == len(payload) - 128 and name in _NATIVE and not fortran:
-                return np.ndarray(shape, name, payload, 128).copy()
     dtype: Any
     data, (shape, dtype), fortran, _ = read_header(payload)
     if not isinstance(dtype, str):  # A list of fields, in which those with no name are padding.

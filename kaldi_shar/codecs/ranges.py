@@ -71,8 +71,6 @@ def apply_range(kind: Kind, record: Record, text: str) -> Record:
 
 def shape_of(kind: Array, record: Record) -> tuple[int, ...]:
     """The array's shape. If that takes decoding it, `take_rows` does not decode it again."""
-    if plain := _plain_header(kind, record):
-        return plain[1].shape
     if record.encoding in ARRAY_ENCODINGS or _is_binary_floats(kind, record):
         return kind.describe(record).shape
     return tuple(_decoded(kind, record).shape)
@@ -84,37 +82,12 @@ def take_rows(kind: Array, record: Record, first: int, end: int | None) -> NDArr
     Calls share their work if their records hold the same bytes object, or the same span of one open File.
     """
     try:
-        if (plain := _plain_header(kind, record)) and (rows := range(plain[1].shape[0])[first:end]):
-            start, (shape, dtype) = plain
-            body = _row_major(record.data, start, shape[0], rows)
-            return np.ndarray((len(rows), *shape[1:]), dtype, body).copy()
         stored = _stored_rows(kind, record, slice(first, end))
     except KaldiSharError as error:
         raise error._at(record.place) from None
     if stored is None:
         return np.array(_decoded(kind, record)[first:end], order="C")
     return np.asarray(kind.decode(Record(record.key, record.encoding, stored, record.origin, record.line)))
-
-
-def rows_payload(kind: Floats, record: Record, first: int, end: int) -> tuple[str, Any]:
-    """As `take_rows`, as the encoding and the data of a record. Plain rows stay bytes, so a copy needs no numpy."""
-    if not (plain := _plain_header(kind, record)) or not 0 <= first < end <= plain[1].shape[0]:
-        return VALUE, take_rows(kind, record, first, end)
-    start, (shape, _) = plain
-    try:
-        body = _row_major(record.data, start, shape[0], range(first, end))
-    except KaldiSharError as error:
-        raise error._at(record.place) from None
-    return "kaldi", kind.binary_header((end - first, *shape[1:])) + body
-
-
-def _plain_header(kind: Array, record: Record) -> tuple[int, ArrayInfo] | None:
-    """The header's size and what it says, in the usual case: an unread object that needs no conversion."""
-    data = record.data
-    if isinstance(data, Span) and isinstance(kind, Floats) and data.start.startswith(kind.token):
-        size, _, info = kind.parse_header(data.start)
-        return size, info
-    return None
 
 
 def _is_binary_floats(kind: Array, record: Record) -> bool:

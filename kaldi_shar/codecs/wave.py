@@ -13,7 +13,7 @@ from kaldi_shar.codecs.record import VALUE, AudioInfo, Encoded, Form, Record
 from kaldi_shar.codecs.remarks import with_remarks
 from kaldi_shar.errors import DataError, KaldiSharError, MissingExtraError, UsageError, ValueTypeError
 from kaldi_shar.specifier import AUDIO_CODECS
-from kaldi_shar.streams.files import Buffer, Payload, head, load, part
+from kaldi_shar.streams.files import Buffer, Payload, Span, head, load, part
 from kaldi_shar.streams.reader import Reader, cut_short
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
@@ -101,6 +101,14 @@ class _Wave(Kind):
         return samples
 
     def value(self, record: Record) -> Any:
+        if not isinstance(record, DecodedRecord | PendingRecord) and isinstance(
+            file := record.data, Span
+        ):  # The samples are copied below, so the file's bytes need not last.
+            record = Record(record.key, record.encoding, file, record.origin, record.line, record.info)
+            try:
+                record.data = file.read_for_now()
+            except KaldiSharError as error:
+                raise error._at(record.place) from None
         data, rate = self.decode(record)
         wide = data.T.astype(np.float32, order="C")
         if data.dtype == np.int16:

@@ -103,7 +103,7 @@ class Extractor:
         energy = _energy(frames) if self._has_energy and options.raw_energy else None
         if options.preemphasis_coefficient:
             framing.preemphasize(frames, options.preemphasis_coefficient)
-        windowed = np.empty((len(frames), fft_size), np.float32)
+        windowed = framing.work_matrix("other_frames", len(frames), fft_size)
         windowed[:, size:] = 0
         np.multiply(frames, self._window, out=windowed[:, :size])
         if not self._has_energy:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.features.options import Options
 from kaldi_shar.support.lazy import np
+from kaldi_shar.support.scratch import scratch
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -25,8 +26,12 @@ def count_frames(num_samples: int, options: Options) -> int:
     return (num_samples + shift // 2) // shift
 
 
+def work_matrix(purpose: str, rows: int, columns: int) -> NDArray[np.float32]:
+    return np.ndarray((rows, columns), np.float32, scratch(purpose, 4 * rows * columns))
+
+
 def frame_blocks(signal: NDArray[Any] | Resampled, scale: float, options: Options) -> Iterator[NDArray[Any]]:
-    """The frames of `signal * scale`, about a thousand at a time, as the rows of new float32 arrays."""
+    """The frames of `signal * scale`, about a thousand at a time, as float32 rows. Each block overwrites the last."""
     size, shift = options.window_size, options.window_shift
     # The two round differently where the shift is odd and the size is even, as at 44.1 kHz.
     overhang = (size - shift) // 2 if options.preset == "lhotse" else size // 2 - shift // 2
@@ -37,7 +42,9 @@ def frame_blocks(signal: NDArray[Any] | Resampled, scale: float, options: Option
         count = min(step, total - first)
         start = origin + first * shift
         samples = np.multiply(_mirrored(signal, start, start + (count - 1) * shift + size), scale, dtype=np.float32)
-        yield np.ndarray((count, size), np.float32, samples, strides=(4 * shift, 4)).copy()
+        frames = work_matrix("frames", count, size)
+        frames[:] = np.ndarray((count, size), np.float32, samples, strides=(4 * shift, 4))
+        yield frames
 
 
 def _mirrored(signal: NDArray[Any] | Resampled, start: int, stop: int) -> NDArray[Any]:
@@ -84,7 +91,8 @@ class Dither:
 
     def add_to(self, frames: NDArray[Any]) -> None:
         draws = self._bits.random_raw(-(-frames.size // 4)).view(np.uint16)[: frames.size]
-        frames += self._values.take(draws, mode="wrap").reshape(frames.shape)
+        noise = work_matrix("other_frames", *frames.shape)
+        frames += self._values.take(draws.reshape(frames.shape), mode="wrap", out=noise)
 
 
 def remove_dc_offset(frames: NDArray[Any]) -> None:
@@ -94,7 +102,7 @@ def remove_dc_offset(frames: NDArray[Any]) -> None:
 
 def preemphasize(frames: NDArray[Any], coefficient: float) -> None:
     """Take a share of each sample from the next. A frame's first sample stands in for the one before it."""
-    previous = np.empty_like(frames)
+    previous = work_matrix("other_frames", *frames.shape)
     np.multiply(frames.reshape(-1)[:-1], np.float32(coefficient), out=previous.reshape(-1)[1:])
     np.multiply(frames[:, 0], np.float32(coefficient), out=previous[:, 0])
     frames -= previous

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Generator, Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 from kaldi_shar.codecs.kind import Kind
@@ -16,7 +16,7 @@ from kaldi_shar.formats.scp import ScriptOutput
 from kaldi_shar.sets.table import Table, TableSink, Wanted, check_order, repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import File, Payload, Span, load
+from kaldi_shar.streams.files import Payload, Span, load
 from kaldi_shar.streams.output import commit, keep, open_output
 from kaldi_shar.streams.reader import Reader, from_file, open_input
 from kaldi_shar.streams.spool import Spool
@@ -25,10 +25,7 @@ from kaldi_shar.support.closing import Kept
 from kaldi_shar.support.skips import Skips
 
 _KEY = re.compile(rb"(?:\s|\xef\xbb\xbf)*([^\x00-\x20]*)")
-_PLAIN_KEY = re.compile(rb"([!-~]+) (?=\0B)")
 _SMALLEST_RUN = 1 << 11
-_LARGE_RECORD = 1 << 14  # Smaller records are read faster in runs.
-_PEEKED = 256
 _BINARY_STARTS = (b"\0B", b"RIFF")
 # The start of a record that never ends. It makes the reader of a stream fail when its writer has.
 _POISON = b"the-writer-of-this-archive-failed \0B"
@@ -97,25 +94,9 @@ def scan(reader: Reader, kind: Kind, skips: Skips, in_runs: bool = False) -> Ite
             yield offset, Record(key, encoding, data, reader.name, line)
             if line:
                 line += bytes(load(data)).count(b"\n")
-            elif isinstance(data, Span):
-                key = (yield from _large_records(reader, data.file, kind, most)) or key
     except KaldiSharError as error:
         after = f", after key {before[:200]}" if key is None and before else ""
         _give_up(error._at(place(reader.name, key or "", line) + after), skips)
-
-
-def _large_records(reader: Reader, file: File, kind: Kind, most: int) -> Generator[tuple[int, Record], None, str]:
-    """The next records of a local file in few steps, while they are plain and large. Returns the last one's key."""
-    key, offset, peeked = "", reader.tell(), min(_PEEKED, most)
-    while file.descriptor >= 0 and (match := _PLAIN_KEY.match(start := file.read(offset, peeked))):
-        span = kind.span_at(file, offset + match.end(), start[match.end() :])
-        if span is None or span.size < _LARGE_RECORD:
-            break
-        key, end = match[1].decode(), span.offset + span.size
-        reader.seek(end)
-        yield offset, Record(key, "kaldi", span, reader.name)
-        offset = end
-    return key
 
 
 def _skip_space(reader: Reader) -> int:

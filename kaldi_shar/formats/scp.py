@@ -25,7 +25,6 @@ from kaldi_shar.support.skips import Skips
 
 _BATCH_LINES = 4096
 _WORTHWHILE_RUN = 8
-_SMALL_OBJECT = 1 << 14
 
 
 def _index(script: Iterable[ScriptLine], name: str, ordered: bool) -> dict[str, tuple[int, str]]:
@@ -52,7 +51,6 @@ class Script(Table):
         self._count: int | None = None
         self.name = self._reader.name
         self.forkable = self._file is not None
-        self.is_local = self._reader.is_local
 
     def sequential_loader(self) -> Loader:
         return Loader(self._kind, sequential=True, script=self._pin)
@@ -75,8 +73,7 @@ class Script(Table):
         script = (line for line in self.entries() if wanted is None or wanted(line[1]))
         return self._load(self.sequential_loader(), script)
 
-    def blocks(self, long: bool = False) -> Iterator[Record | Run]:
-        """With `long`, large neighbours come together too, which suits a copy and not a reader of values."""
+    def blocks(self) -> Iterator[Record | Run]:
         if not self._file or self._spec.job:
             yield from self.records()
             return
@@ -85,27 +82,15 @@ class Script(Table):
         while batch := list(islice(numbered, _BATCH_LINES)):
             script, at = [line for _, line in batch], 0
             while at < len(batch):
-                run = loader.run(script[at:], long)
+                run = loader.run(script[at:])
                 if run:
                     yield run
                     at += len(run.keys)
-                if run and (len(run.keys) >= _WORTHWHILE_RUN or (long and 2 * run.size() > len(run.data))):
+                if run and len(run.keys) >= _WORTHWHILE_RUN:
                     singly = 1
                 else:
                     yield from self._load(loader, parse_lines(batch[at : at + singly], self.name, self._skips))
                     at, singly = at + singly, min(2 * singly, _BATCH_LINES)
-
-    def starts_in_runs(self) -> bool:
-        """Whether the first line points at an uncompressed object that is small, or that the next one lies behind.
-
-        Nothing is consumed.
-        """
-        first, second, *_ = (self._file.read(self._reader.tell(), 1 << 12) if self._file else b"").split(b"\n") * 2
-        span = self._loader.local_span(os.fsdecode(first.partition(b" ")[2].strip()))
-        if span is None or span.start.startswith(b"\0BCM"):
-            return False
-        behind = span.offset + span.size + len(second.partition(b" ")[0]) + 1
-        return span.size < _SMALL_OBJECT or second.endswith(b":%d" % behind)
 
     def _load(self, loader: Loader, script: Iterable[ScriptLine]) -> Iterator[Record]:
         fetch = loader.record

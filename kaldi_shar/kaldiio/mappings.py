@@ -17,7 +17,6 @@ from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, missing_key
 from kaldi_shar.features.segments import TO_THE_END, Segment, parse_segment
 from kaldi_shar.kaldiio.decoding import DETECTED
-from kaldi_shar.kaldiio.direct import read_directly
 from kaldi_shar.kaldiio.names import FileOrName, open_reader
 from kaldi_shar.specifier import Specifier, parse_rspecifier
 from kaldi_shar.streams import lines
@@ -80,11 +79,6 @@ def script_entries(reader: Reader, separator: str | None) -> Iterator[ScriptLine
     return parse_lines(numbered, reader.name, Skips(False, reader.name))
 
 
-def load_entry(loader: Loader, key: str, rxfilename: str, script: str, line: int) -> Any:
-    value = read_directly(rxfilename, loader.script)
-    return DETECTED.value(loader.record(key, rxfilename, script, line)) if value is None else value
-
-
 def _warn_of_repeats(name: str, repeated: list[str]) -> None:
     if repeated:
         log.warn(f"{name}: {len(repeated)} line(s) repeat a key, such as {repeated[0]}; the last line of each is used")
@@ -115,7 +109,7 @@ class ScriptDict(MutableMapping[str, Any]):
         if key not in self._entries:
             raise missing_key(self._name, key)
         number, target = self._entries[key]
-        return load_entry(self._loader, key, target, self._name, number)
+        return DETECTED.value(self._loader.record(key, target, self._name, number))
 
     def __setitem__(self, key: str, rxfilename: str) -> None:
         self._entries[key] = 0, os.fspath(rxfilename)

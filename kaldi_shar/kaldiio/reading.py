@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import IO, Any
@@ -16,12 +15,10 @@ from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats import ark
 from kaldi_shar.kaldiio import mappings
 from kaldi_shar.kaldiio.decoding import DETECTED
-from kaldi_shar.kaldiio.direct import SMALL_RECORD, large_records, read_directly
 from kaldi_shar.kaldiio.names import FileOrName, binary_side, can_seek, check_endian, for_reading, name_of, open_reader
-from kaldi_shar.specifier import Specifier, is_specifier, parse_rspecifier
+from kaldi_shar.specifier import is_specifier, parse_rspecifier
 from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import Reader
-from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Closing
 from kaldi_shar.support.skips import Skips
 
@@ -85,27 +82,10 @@ def _unread(reader: Reader, run: Run, count: int) -> None:
             reader.position = reader.buffer.rfind(b"\n", 0, reader.position - 1) + 1
 
 
-def _from_archive(reader: Reader) -> KeyedValues:
-    if reader.file and reader.file.descriptor >= 0 and not reader.tell():
-        reader.seek((yield from large_records(reader.file)))
-    yield from _decoded(block for _, block in ark.scan(reader, DETECTED, Skips(False, reader.name), in_runs=True))
-
-
 def _from_script(reader: Reader, separator: str | None) -> KeyedValues:
     loader = Loader(DETECTED, sequential=True, script=ListPin(reader.name))
     for number, key, target in mappings.script_entries(reader, separator):
-        yield key, mappings.load_entry(loader, key, target, reader.name, number)
-
-
-def _lists_large_objects(spec: Specifier) -> bool:
-    """Whether a plain scp starts with files or long records, which gain nothing from being read in runs."""
-    if not mappings.is_plain(spec, "scp") or not os.path.isfile(spec.name):
-        return False
-    with open_reader(spec.name) as reader:
-        offsets = [line.rpartition(b":")[2] for line in reader.peek(1024).splitlines()[:2]]
-    if len(offsets) < 2 or not all(map(bytes.isdigit, offsets)):
-        return True
-    return not 0 < int(offsets[1]) - int(offsets[0]) < SMALL_RECORD
+        yield key, DETECTED.value(loader.record(key, target, reader.name, number))
 
 
 def load_ark(fname: FileOrName, endian: str = "<") -> KeyedValues:
@@ -168,8 +148,7 @@ def load_mat(ark_name: FileOrName, endian: str = "<", fd_dict: dict[str, Any] | 
     check_endian(endian)
     name = name_of(ark_name)
     if name is not None:
-        value = read_directly(name)
-        return DETECTED.value(read_record(name, DETECTED)) if value is None else value
+        return DETECTED.value(read_record(name, DETECTED))
     with _borrowed(binary_side(ark_name)) as reader:
         try:
             return DETECTED.value(Record("", *DETECTED.frame(reader), reader.name))
@@ -184,18 +163,11 @@ class ReadHelper(Closing):
         rspecifier = for_reading(wspecifier)
         self.closed = False
         self._name = wspecifier
-        self._reader: RecordReader | Reader | None = None
+        self._reader: RecordReader | None = None
         spec = parse_rspecifier(rspecifier)
-        parallel.keep_freed_memory()
         if segments is not None:
             table = mappings.open_by_key(rspecifier, audio=True)
             self._pairs = mappings.Segments(table, segments).in_order(Skips(spec.permissive, wspecifier))
-        elif mappings.is_plain(spec, "ark"):
-            self._reader = open_reader(spec.name)
-            self._pairs = _from_archive(self._reader)
-        elif _lists_large_objects(spec):
-            self._reader = open_reader(spec.name)
-            self._pairs = _from_script(self._reader, None)
         else:
             self._reader = mappings.open_table(rspecifier, _record_reader)
             self._pairs = _decoded(self._reader.blocks())

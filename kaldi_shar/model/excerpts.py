@@ -24,21 +24,6 @@ def is_plain_wave(path: str, offset: int = 0) -> bool:
     return bool(layout and layout.plain and not layout.streamed)
 
 
-def whole_wave(path: str) -> Span | None:
-    """A local file that is a 16-bit wave and nothing else, opened in few steps. None for any other, or on a fault."""
-    if not path.endswith(".wav") or not os.path.isfile(path):
-        return None
-    try:
-        file = File(path)
-        span = Span(file, 0, file.size)
-        span.start = file.read(0, 44)
-        layout = audio.wave_layout(span)
-    except KaldiSharError:
-        return None
-    is_whole = layout and layout.plain and not layout.streamed and layout.offset + layout.size == file.size
-    return span if is_whole and file.size <= file.longest_record else None
-
-
 class Excerpts:
     """A 16-bit wave is never decoded: only the bytes of the piece are read."""
 

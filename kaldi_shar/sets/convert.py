@@ -2,15 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import pickle
 import shutil
-import sys
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
 from itertools import chain, islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from kaldi_shar.codecs.record import place
 from kaldi_shar.codecs.remarks import Tally
@@ -21,18 +18,12 @@ from kaldi_shar.sets import resuming, spill
 from kaldi_shar.sets.sink import PartWriter, Receipt, Sink
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Positions, Source, starts_of
 from kaldi_shar.sets.views import unwrapped
-from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers, ordered_map
 from kaldi_shar.support.progress import progress
-from kaldi_shar.support.tasks import run_tasks
 
+_T = TypeVar("_T")
+_R = TypeVar("_R")
 _BATCH = 32  # Items that a task hands back in memory, for a sink that is written in one process.
-
-
-class Workers(NamedTuple):
-    """Where tasks run: in `num_jobs` processes, by default one for each core, or on a Dask scheduler."""
-
-    num_jobs: int | None = None
-    scheduler: str | None = None
 
 
 class _Job(NamedTuple):
@@ -76,38 +67,24 @@ def _has_field(name: str, item: Item, result: Any) -> bool:
     return any(name in (field, field.partition(".")[0]) for field in fields) or item.has(name)
 
 
-_jobs: dict[bytes, _Job] = {}  # Forked workers inherit their job. Other workers unpickle it once.
-
-
-def _run_task(token: bytes, pickled: bytes, function: Callable[[_Job, Any], Any], task: Any) -> tuple[Any, int, Tally]:
+def _run_task(job: _Job, function: Callable[[_Job, _T], _R], task: _T) -> tuple[_R, int, Tally]:
     """The result, the count of faults that the source met on the way, and the remarks on what was encoded."""
-    if token not in _jobs:
-        _jobs.clear()
-        with log.collecting():  # The parent has already told what opening the source has to say.
-            _jobs[token] = pickle.loads(pickled)
-    skips = _jobs[token].source.skips
+    skips, tally = job.source.skips, Tally()
     before = skips.count
-    tally = Tally()
-    result = function(_jobs[token]._replace(tally=tally), task)
+    result = function(job._replace(tally=tally), task)
     skipped, skips.count = skips.count - before, before
     return result, skipped, tally
 
 
 def _run(
-    job: _Job, workers: Workers, function: Callable[[_Job, Any], Any], tasks: Iterable[Any]
-) -> Generator[Any, None, None]:
-    token = os.urandom(16)
-    inherited = (sys.platform == "linux" or workers.num_jobs == 1) and not workers.scheduler
-    _jobs[token] = job
-    try:
-        call = partial(_run_task, token, b"" if inherited else pickle.dumps(job), function)
-        with closing(run_tasks(call, tasks, *workers)) as results:
-            for result, skipped, tally in results:
-                job.source.skips.count += skipped
-                job.tally.merge(tally)
-                yield result
-    finally:
-        _jobs.pop(token, None)
+    job: _Job, workers: Workers, function: Callable[[_Job, _T], _R], tasks: Iterable[_T]
+) -> Generator[_R, None, None]:
+    """Map the function over the tasks, and add what the workers count to the job's own counts."""
+    with closing(ordered_map(partial(_run_task, job, function), tasks, workers)) as results:
+        for result, skipped, tally in results:
+            job.source.skips.count += skipped
+            job.tally.merge(tally)
+            yield result
 
 
 def convert(

@@ -5,16 +5,11 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import cache
-from typing import Any
 
 from kaldi_shar.errors import stream_error
 
-_EXT4 = (0xEF53).to_bytes(4, "little")
-_AMPLE_ROOM = 1 << 32
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
@@ -101,41 +96,3 @@ def sync_folder(path: str) -> None:
             raise
     finally:
         os.close(descriptor)
-
-
-def start_write_back(descriptor: int, offset: int, size: int) -> None:
-    """Ask Linux to start writing a range out now, so that the final sync has little left to wait for."""
-    if call := _linux_call("sync_file_range", "int int64 int64 uint"):
-        call(descriptor, offset, size, 2)  # SYNC_FILE_RANGE_WRITE
-
-
-def reserve(descriptor: int, offset: int, size: int) -> bool:
-    """Take a range's blocks at once, which makes writing to ext4 a third faster. False if it is not done.
-
-    Other file systems gain nothing that we know of, and on a nearly full one the room could be missed. The file's size
-    stays, unlike with `os.posix_fallocate`. Truncate it to that size in the end, to give back what was not used.
-    """
-    describe, call = _linux_call("fstatfs64", "int char_p"), _linux_call("fallocate64", "int int int64 int64")
-    if not (describe and call):
-        return False
-    import ctypes
-
-    facts = ctypes.create_string_buffer(512)  # A struct statfs, which starts with the type.
-    if describe(descriptor, facts) or not facts.raw.startswith(_EXT4):
-        return False
-    room = os.fstatvfs(descriptor)
-    return room.f_bavail * room.f_frsize > _AMPLE_ROOM and call(descriptor, 1, offset, size) == 0  # KEEP_SIZE
-
-
-@cache
-def _linux_call(name: str, argument_types: str) -> Any:
-    if sys.platform != "linux":
-        return None
-    try:
-        import ctypes
-
-        call = getattr(ctypes.CDLL(None), name)
-    except (ImportError, OSError, AttributeError):
-        return None
-    call.argtypes = [getattr(ctypes, f"c_{kind}") for kind in argument_types.split()]
-    return call

@@ -15,6 +15,7 @@ from kaldi_shar.errors import DataError, stream_error
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import settings
 from kaldi_shar.support.checksum import crc32
+from kaldi_shar.support.scratch import scratch
 
 Buffer = bytes | bytearray | memoryview
 MOST_OPEN = 32
@@ -175,6 +176,12 @@ class Span:
         self.check_size()
         data = self.start if len(self.start) == self.size else self.file.read(self.offset, self.size)
         self._check(len(data), crc32(data) if self.crc is not None else 0)
+        return data
+
+    def read_for_now(self) -> memoryview:
+        """As `read`, into memory that this thread's next call overwrites."""
+        self.check_size()
+        self.read_into(data := scratch("payload", self.size), b"")
         return data
 
     def read_into(self, target: memoryview, skipped: bytes) -> None:

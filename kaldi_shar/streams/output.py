@@ -19,8 +19,6 @@ from kaldi_shar.support.closing import Closing, Kept
 _BUFFER = 1 << 18
 _WORTH_OWN_CALL = 1 << 15
 _WRITE_BACK_STEP = 1 << 23
-_RESERVED_STEP = 1 << 24
-_RESERVED_LEAD = 1 << 22  # The first step comes at this size, and each later one this far before it is needed.
 
 
 class Output(Closing):
@@ -71,7 +69,6 @@ class Output(Closing):
         try:
             while left:
                 count = self._write(pieces)
-                self._wrote(count)
                 if not (left := left - count):
                     break
                 while count >= len(pieces[0]):
@@ -83,9 +80,6 @@ class Output(Closing):
 
     def _write(self, pieces: list[memoryview]) -> int:
         return os.writev(self._descriptor, pieces)
-
-    def _wrote(self, count: int) -> None:
-        pass
 
     def _failure(self, error: OSError) -> StreamError:
         return stream_error(error, f"write {self.name}")
@@ -213,24 +207,14 @@ class FileOutput(Output):
         super().__init__(path, descriptor)
         self.has_offsets = (regular and not _is_descriptor(path)) or path == os.devnull
         self._sync = sync and regular
-        self._may_reserve = regular and (sync or self.atomic)  # Or a kill would leave the reserved space taken.
-        self._written = self._started = self._reserved = 0
+        self._written_back = 0
 
-    def _wrote(self, count: int) -> None:
-        self._written += count
-        if self._may_reserve and self._written >= max(_RESERVED_LEAD, self._reserved - _RESERVED_LEAD):
-            start = max(self._reserved, self._written)
-            self._may_reserve = disk.reserve(self._descriptor, start, _RESERVED_STEP)
-            self._reserved = start + _RESERVED_STEP if self._may_reserve else self._reserved
-        if self._sync and self._written - self._started >= _WRITE_BACK_STEP:
-            disk.start_write_back(self._descriptor, self._started, self._written - self._started)
-            self._started = self._written
-
-    def _close(self) -> None:
-        if self._reserved:
-            with suppress(OSError):  # The data is whole even if the unused room stays.
-                os.ftruncate(self._descriptor, self._written)
-        super()._close()
+    def _send(self, data: Buffer = b"") -> None:
+        """A file that is to be synced goes to the disk as it grows, so that the sync has little left to wait for."""
+        super()._send(data)
+        if self._sync and self.size - self._written_back >= _WRITE_BACK_STEP and hasattr(os, "posix_fadvise"):
+            os.posix_fadvise(self._descriptor, self._written_back, 0, os.POSIX_FADV_DONTNEED)
+            self._written_back = self.size
 
     def finish(self) -> None:
         self.flush()

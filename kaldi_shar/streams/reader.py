@@ -46,11 +46,6 @@ class Reader(Closing):
         self._chunk = _FIRST_CHUNK if file else _LARGEST_CHUNK
         self._owner = os.getpid()
 
-    @property
-    def is_local(self) -> bool:
-        """Whether it reads an ordinary file on a disk, so that a forked child can read on by itself."""
-        return self.file is not None and self.file.descriptor >= 0
-
     def close(self) -> None:
         release, self._release, self._receive, self.file = self._release, None, None, None
         if release and self._owner == os.getpid():

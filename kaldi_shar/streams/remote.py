@@ -10,6 +10,7 @@ from urllib.parse import unquote, urljoin
 
 from kaldi_shar.errors import AccessError, KaldiSharError, MissingFileError, UsageError
 from kaldi_shar.streams import disk, download, stores
+from kaldi_shar.support.executor import Workers, ordered_map
 
 _PART = 1 << 25  # S3 takes 10,000 parts, so an object may have 335 GB.
 _LONGEST_PAGE = 1 << 26
@@ -104,8 +105,6 @@ def list_folder(url: str) -> dict[str, int] | None:
 
 
 def _list_page(url: str) -> dict[str, int] | None:
-    from concurrent.futures import ThreadPoolExecutor
-
     links = _links(url)
     if links is None:
         parent = urljoin(url, "..")
@@ -117,9 +116,8 @@ def _list_page(url: str) -> dict[str, int] | None:
             "or add an index.html that links to each file, or name tar shards one by one, as in s-{000..127}.tar"
         )
     files = [link for link in links if not link.endswith("/")]
-    with ThreadPoolExecutor(16) as pool:
-        sizes = pool.map(lambda link: _size_of(url + link), files)
-        return {unquote(link): size for link, size in zip(files, sizes, strict=True) if size is not None}
+    sizes = ordered_map(_size_of, [url + link for link in files], Workers(16, threads=True))
+    return {unquote(link): size for link, size in zip(files, sizes, strict=True) if size is not None}
 
 
 def _size_of(url: str) -> int | None:

@@ -11,7 +11,7 @@ from kaldi_shar.errors import UsageError
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.sets import views
 from kaldi_shar.sets.chain import chained, check_unique
-from kaldi_shar.sets.convert import Workers, convert
+from kaldi_shar.sets.convert import convert
 from kaldi_shar.sets.filtering import deduplicated
 from kaldi_shar.sets.listed import check_files
 from kaldi_shar.sets.samples import check_fields, is_in_cuts
@@ -19,6 +19,7 @@ from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading, Source
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.skips import Skips
 
 # A container may store these fields under other names, so an item that lacks one is no sign of a typing error.

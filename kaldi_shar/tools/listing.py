@@ -13,7 +13,7 @@ from kaldi_shar.sets.columns import NameCheck, Row, fields_for, getter
 from kaldi_shar.sets.filtering import Conditions, FilterCounts
 from kaldi_shar.sets.source import Source
 from kaldi_shar.streams.lines import key_bytes
-from kaldi_shar.support.tasks import run_tasks
+from kaldi_shar.support.executor import Workers, ordered_map
 from kaldi_shar.tools.looking import chosen_items, specifier_for
 
 _BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
@@ -79,7 +79,7 @@ def lines(
         if len(pieces) < 2:
             yield from listing.lines(source, check, totals)
         else:
-            with closing(run_tasks(listing.of_piece, pieces)) as results:
+            with closing(ordered_map(listing.of_piece, pieces, Workers())) as results:
                 for text, counts, skipped in results:
                     totals.add(counts)
                     source.skips.count += skipped

@@ -10,13 +10,14 @@ from kaldi_shar.codecs.policy import codecs_of
 from kaldi_shar.errors import UsageError, ValueTypeError
 from kaldi_shar.sets import resuming, views
 from kaldi_shar.sets.computed import Computed
-from kaldi_shar.sets.convert import Workers, convert
+from kaldi_shar.sets.convert import convert
 from kaldi_shar.sets.samples import check_fields
 from kaldi_shar.sets.sink import Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.user_function import UserFunction
 from kaldi_shar.specifier import Specifier, parse_rspecifier, parse_wspecifier
 from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers
 
 
 def map_samples(

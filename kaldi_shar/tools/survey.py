@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import closing
 from functools import partial
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ from kaldi_shar.streams.files import File, Span
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.streams.tar import archive, footer
 from kaldi_shar.streams.tar.footer import Listing
-from kaldi_shar.support import log, parallel
+from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers, ordered_map
 from kaldi_shar.support.progress import progress
 from kaldi_shar.support.skips import Skips
 
@@ -55,10 +56,7 @@ def scan(sources: Sequence[Location], split: str | None, pattern: str | None, jo
     shards = [shard for survey in surveys for shard in survey.shards]
     owners = [survey for survey in surveys for _ in survey.shards]
     spool = Spool()
-    with ExitStack() as stack:
-        results: Iterator[saved.Description] = map(_describe, shards)
-        if (jobs := min(jobs, len(shards))) > 1:
-            results = parallel.in_order(stack.enter_context(parallel.process_pool(jobs)), _describe, shards, 2 * jobs)
+    with closing(ordered_map(_describe, shards, Workers(jobs))) as results:
         for survey, (size, members) in zip(owners, progress(results, len(shards), "shards"), strict=True):
             survey.scans.append((size, spool.add(members)))
     for survey in surveys:

@@ -15,8 +15,8 @@ from kaldi_shar.sets.samples import sample_of
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, parse_rspecifier
+from kaldi_shar.support.executor import Workers, ordered_map
 from kaldi_shar.support.progress import progress
-from kaldi_shar.support.tasks import run_tasks
 
 
 def _read_everything(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
@@ -34,7 +34,7 @@ def verify(source: str, deep: bool, num_jobs: int | None = None, scheduler: str 
     """Reports on the parts of a path or an rspecifier, in order."""
 
     def run(function: Callable[[Any], Report], tasks: Iterable[Any], total: int | None) -> Iterator[Report]:
-        with closing(run_tasks(function, tasks, num_jobs, scheduler)) as reports:
+        with closing(ordered_map(function, tasks, Workers(num_jobs, scheduler))) as reports:
             yield from progress(reports, total, "shards")
 
     spec, seen = parse_rspecifier(formats.rspecifier_for(source)), Seen()

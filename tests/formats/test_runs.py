@@ -66,7 +66,6 @@ def test_large_neighbours_in_a_script_are_copied_as_kaldi_does():
             runner("copy-feats", "scp:some.scp", "ark,scp:y.ark,y.scp")
             outputs.append((Path("y.ark").read_bytes(), Path("y.scp").read_bytes()))
         assert outputs[0] == outputs[1]
-        assert Path("y.ark").stat().st_blocks * 512 < len(outputs[0][0]) + (1 << 20)  # No reserved room is left over.
     os.truncate("x.ark", Path("x.ark").stat().st_size // 2)
     assert "x.scp, line 65, key u64" in error_of("copy-feats", "scp:x.scp", "ark:y.ark", runner=call)
 
@@ -118,7 +117,7 @@ def test_records_for_lilcom_go_once_they_are_written(monkeypatch):
 @pytest.mark.parametrize("worth, pooled", [(0, True), (1000, False)])
 def test_bg_gives_the_same_with_and_without_its_threads(worth, pooled, monkeypatch):
     monkeypatch.setenv("KALDI_SHAR_THREADS", "2")
-    monkeypatch.setattr("kaldi_shar.support.parallel._WORTH_HANDING_OVER", worth)
+    monkeypatch.setattr("kaldi_shar.support.executor._WORTH_HANDING_OVER", worth)
     items = {f"u{at}": np.full((400, 99), at, np.float32) for at in range(80)}
     write("Matrix", "shar:x/", items)
     flip_last_byte("x/features.000000.tar", "u70")

@@ -3,12 +3,14 @@
 import os
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import pytest
 
 from kaldi_shar.errors import KaldiSharWarning, MissingFileError, StreamError
-from kaldi_shar.support import log, parallel
+from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers, batched_map, ordered_map
 
 
 class TwoArguments(Exception):
@@ -55,8 +57,8 @@ def warn_and_fail(name):
 
 
 def caught_from(function, argument):
-    with pytest.raises(Exception) as caught, parallel.process_pool(1) as submit:
-        submit(function, argument)()
+    with pytest.raises(Exception) as caught:
+        list(ordered_map(function, [argument, argument], Workers(2)))
     return caught.value
 
 
@@ -86,7 +88,7 @@ def test_batches_give_the_results_before_the_error(monkeypatch):
     monkeypatch.setenv("KALDI_SHAR_THREADS", "2")
     results = []
     with pytest.raises(TwoArguments) as caught:
-        results.extend(parallel.map_batches(slow_then_failing, range(12), lambda _: 1 << 20, processes=True))
+        results.extend(batched_map(slow_then_failing, range(12), lambda _: 1 << 20, threads=False))
     assert results == list(range(8)) and "in users_function" in str(caught.value.__cause__)
 
 
@@ -101,10 +103,9 @@ def start_and_hang(path):
     Path("finished").touch()
 
 
-def test_a_failing_caller_kills_busy_workers():
-    with pytest.raises(ZeroDivisionError), parallel.process_pool(1) as submit:
-        submit(start_and_hang, "started")
+def test_a_caller_that_stops_kills_busy_workers():
+    with closing(ordered_map(lambda path: path and start_and_hang(path), ["", "started"], Workers(2))) as results:
+        next(results)
         while not os.path.exists("started"):
             time.sleep(0.01)
-        raise ZeroDivisionError
     assert not os.path.exists("finished")

@@ -13,8 +13,8 @@ from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import UsageError, missing_key
 from kaldi_shar.streams import pins
-from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Writer
+from kaldi_shar.support.executor import batched_map
 
 _V = TypeVar("_V")
 _D = TypeVar("_D")
@@ -33,7 +33,7 @@ def _items(reader: RecordReader) -> Iterator[tuple[str, Any]]:
 
     blocks = reader.blocks()
     return chain.from_iterable(
-        parallel.map_batches(pairs, blocks, methodcaller("size")) if reader.spec.background else map(pairs, blocks)
+        batched_map(pairs, blocks, methodcaller("size")) if reader.spec.background else map(pairs, blocks)
     )
 
 

@@ -14,7 +14,6 @@ from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.sets.table import Table, TableSink, Wanted
 from kaldi_shar.specifier import parse_rspecifier, parse_wspecifier
-from kaldi_shar.support import parallel
 from kaldi_shar.support.closing import Closing, Kept, Publishing
 from kaldi_shar.support.skips import Skips
 
@@ -27,7 +26,6 @@ class RecordReader(Closing):
         self.spec = parse_rspecifier(rspecifier)
         self.kind = kind
         self.skips = Skips(self.spec.permissive, rspecifier)
-        parallel.keep_freed_memory()
         self._bad: set[str] = set()
         self._open(table)
 

@@ -28,7 +28,7 @@ from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, DataDir, is_label_file
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.common_names import attach_payload
-from kaldi_shar.model.excerpts import Excerpts, LastRecording, is_plain_wave, whole_wave
+from kaldi_shar.model.excerpts import Excerpts, LastRecording, is_plain_wave
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START, SideTables
 from kaldi_shar.sets.listed import RUN_SIZE, file_of
@@ -293,8 +293,6 @@ class KaldiSource(Source):
 
     def _open_recording(self, recording: str, rxfilename: str) -> Excerpts:
         script = self._dir.columns["wav.scp"].path
-        if wave := whole_wave(rxfilename):
-            return Excerpts(Record(recording, "audio", wave, script))
         return Excerpts(self._loaders["wav.scp"].record(recording, rxfilename, script))
 
     def _audio(self, key: str, rxfilename: str, segment: Segment | None) -> Record:

@@ -1,18 +1,25 @@
-"""Per-shard tasks, run in this process, in a pool of processes or on a Dask cluster."""
+"""The executor on a Dask cluster.
+
+Dask runs a task again if its worker dies, so a task must be repeatable. It runs in our working directory, which must be
+on a shared file system.
+"""
 
 from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Generator, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, TypeVar, cast
 
 from kaldi_shar.errors import StreamError
-from kaldi_shar.support import log, parallel, settings
+from kaldi_shar.support import log
 from kaldi_shar.support.lazy import import_extra
+from kaldi_shar.support.processes import Outcome, SharedFunction, replay
+
+if TYPE_CHECKING:
+    from distributed import Client, Future
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
@@ -20,39 +27,17 @@ _PATIENCE = 5  # Seconds of waiting for a result, after which we check that the 
 _ONE_AT_A_TIME = threading.Lock()  # The working directory, settings and messages belong to a whole Dask worker.
 
 
-def run_tasks(
-    function: Callable[[_T], _R], tasks: Iterable[_T], num_jobs: int | None = None, scheduler: str | None = None
-) -> Generator[_R, None, None]:
-    """The results in order, with few tasks in flight. Close the generator to stop the workers.
-
-    `function`, the tasks and the results must pickle. Dask runs a task again if its worker dies, so it must be
-    repeatable. It runs in our working directory, which must be on a shared file system.
-    """
-    tasks = iter(tasks)
-    first = list(islice(tasks, 2))
-    jobs = num_jobs or settings.cores()
-    if scheduler:
-        with _dask(scheduler) as (submit, workers):
-            yield from parallel.in_order(submit, function, chain(first, tasks), 4 * workers)
-    elif jobs == 1 or len(first) < 2:
-        yield from map(function, chain(first, tasks))
-    else:
-        first += islice(tasks, jobs - 2)
-        with parallel.process_pool(len(first)) as submit:
-            yield from parallel.in_order(submit, function, chain(first, tasks), 2 * jobs)
-
-
-def _on_worker(function: Callable[[_T], _R], task: _T, folder: str, switches: dict[str, str]) -> Any:
+def _on_worker(function: SharedFunction[_T, _R], task: _T, folder: str, switches: dict[str, str]) -> Outcome[_R]:
     with _ONE_AT_A_TIME:
         os.chdir(folder)
         for name in [name for name in os.environ if name.startswith("KALDI_SHAR_")]:
             del os.environ[name]
         os.environ.update(switches)
-        return parallel.run_collecting(function, task)
+        return function(task)
 
 
 @contextmanager
-def _dask(address: str) -> Iterator[tuple[parallel.Submit, int]]:
+def cluster(function: Callable[[_T], _R], address: str) -> Iterator[tuple[Callable[[_T], Callable[[], _R]], int]]:
     distributed = import_extra("distributed", "dask", "--scheduler")
     with _quiet_dask():
         try:
@@ -60,8 +45,9 @@ def _dask(address: str) -> Iterator[tuple[parallel.Submit, int]]:
         except (OSError, ValueError) as error:
             raise StreamError(f"cannot reach a Dask scheduler at {address} ({error}); check the address") from None
         with client:
-            cluster = _Cluster(client, address)
-            yield cluster.submit, max(8, cluster.count_workers())
+            scheduler = _Scheduler(client, address)
+            start = partial(scheduler.start, SharedFunction(function, is_inherited=False))
+            yield start, 4 * max(8, scheduler.count_workers())
 
 
 @contextmanager
@@ -77,8 +63,8 @@ def _quiet_dask() -> Iterator[None]:
         yield
 
 
-class _Cluster:
-    def __init__(self, client: Any, address: str) -> None:
+class _Scheduler:
+    def __init__(self, client: Client, address: str) -> None:
         self._client = client
         self._address = address
         self._warned = False
@@ -101,15 +87,15 @@ class _Cluster:
         with self._asking():
             return len(self._client.nthreads())
 
-    def submit(self, function: Callable[[Any], Any], task: Any) -> Callable[[], Any]:
+    def start(self, function: SharedFunction[_T, _R], task: _T) -> Callable[[], _R]:
         switches = {name: value for name, value in os.environ.items() if name.startswith("KALDI_SHAR_")}
         # Bound in a partial, since Dask would search plain arguments for keys of its own.
         call = partial(_on_worker, function, task, os.getcwd(), switches)
         with self._asking():
             future = self._client.submit(call, key=f"kaldi-shar-{os.urandom(8).hex()}")
-        return lambda: parallel.replay(self._wait_for(future))
+        return lambda: replay(cast(Outcome[_R], self._wait_for(future)))
 
-    def _wait_for(self, future: Any) -> Any:
+    def _wait_for(self, future: Future) -> object:
         """Keep waiting even with no workers, since they may be in a batch queue."""
         import distributed
 

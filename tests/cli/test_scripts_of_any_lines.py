@@ -1,4 +1,4 @@
-"""Reading an scp in batches gives what reading it line by line gives, whatever the lines and the archive are like."""
+"""A command reads an scp as the table classes do, whatever the lines and the archive are like."""
 
 import os
 import random
@@ -10,19 +10,9 @@ from tools import call, error_of
 
 import kaldi_shar as ks
 from kaldi_shar import features
-from kaldi_shar.cli import mapping, second_process
 from kaldi_shar.streams.files import File
 
 MATRICES = {f"u{at:02d}": np.random.default_rng(at).normal(9, 1, (at + 1, 6)).astype("f4") for at in range(60)}
-
-
-@pytest.fixture(autouse=True)
-def _batches_in_one_process(monkeypatch):
-    monkeypatch.setattr(second_process, "is_possible", lambda: True)
-    monkeypatch.setattr(second_process, "share", lambda batches, work: ((batch, None) for batch in batches))
-    monkeypatch.setattr(mapping, "_TRIAL_SECONDS", 0)
-    monkeypatch.setattr(mapping, "_BATCH_SECONDS", 1000)
-    monkeypatch.setattr(mapping, "_BATCH_BYTES", 3000)
 
 
 def lines_of(writer, target, dtype="f4"):
