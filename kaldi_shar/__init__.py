@@ -10,6 +10,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
+    from kaldi_shar.api.cut import Cut
     from kaldi_shar.api.sample_reader import SampleReader
     from kaldi_shar.api.sample_writer import SampleWriter
     from kaldi_shar.api.shar_reader import SharReader
@@ -56,7 +57,6 @@ if TYPE_CHECKING:
     from kaldi_shar.api.tables.objects import read_mat, read_vec, read_wave, write_mat, write_vec, write_wave
     from kaldi_shar.api.to_lhotse import to_lhotse
     from kaldi_shar.errors import KaldiSharError, KaldiSharWarning
-    from kaldi_shar.model.cut import Cut
     from kaldi_shar.tools.map import map_samples
     from kaldi_shar.values import DoubleMatrix, DoubleVector, FloatMatrix, FloatVector, Wave
 
@@ -127,7 +127,7 @@ _HOMES = {
     "api.tables.objects": ("read_mat", "read_vec", "read_wave", "write_mat", "write_vec", "write_wave"),
     "values": ("DoubleMatrix", "DoubleVector", "FloatMatrix", "FloatVector", "Wave"),
     "api.to_lhotse": ("to_lhotse",),
-    "model.cut": ("Cut",),
+    "api.cut": ("Cut",),
     "api.shar_reader": ("SharReader",),
     "api.shar_writer": ("SharWriter",),
     "api.sample_reader": ("SampleReader",),

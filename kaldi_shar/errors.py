@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import errno
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
 _E = TypeVar("_E", bound="KaldiSharError")
@@ -32,7 +34,7 @@ class KaldiSharError(Exception):
     def __repr__(self) -> str:
         return f"{type(self).__name__}({str(self)!r})"
 
-    def _at(self: _E, place: str) -> _E:
+    def at(self: _E, place: str) -> _E:
         """Put the place in front of the message, unless an inner layer has already named one."""
         if not self._located:
             self.args = (f"{place}: {self}",)
@@ -99,6 +101,15 @@ _BY_ERRNO: dict[int | None, tuple[type[StreamError], str]] = {
     errno.EMFILE: (StreamError, "raise ulimit -n, or lower KALDI_SHAR_THREADS"),
     errno.EISDIR: (StreamError, "name a file, or use shar: or tar: for a folder of shards"),
 }
+
+
+@contextmanager
+def located(place: str) -> Iterator[None]:
+    """Put a place in front of our errors."""
+    try:
+        yield
+    except KaldiSharError as error:
+        raise error.at(place) from None
 
 
 def stream_error(error: OSError, action: str) -> StreamError:

@@ -17,6 +17,8 @@ from pathlib import Path
 from measure import Result, agree, in_turn, kept, ours, run, script
 from rows import seconds, verdict
 
+from kaldi_shar.codecs.record import AudioInfo
+
 CUTS, SHARD = 1_000_000, 1000
 LEAST_GAIN, MOST_MEGABYTES = 5, 200
 WHERE = "2 < duration < 10 and language == 'en'"
@@ -24,7 +26,7 @@ WHERE = "2 < duration < 10 and language == 'en'"
 
 def make(folder: str, count: str) -> None:
     """Only the cuts, as shar-pack writes them for audio and features. Neither side reads any other file."""
-    from kaldi_shar.codecs.record import AudioInfo
+    pass
     from kaldi_shar.model import manifests
 
     rng = random.Random(0)

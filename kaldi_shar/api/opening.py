@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from kaldi_shar import formats
+from kaldi_shar.codecs.decoding import Decoder, decode_field
 from kaldi_shar.errors import ValueTypeError
-from kaldi_shar.sets import views
-from kaldi_shar.sets.samples import check_fields
-from kaldi_shar.sets.source import Fields, MemberFn, Reading, Source
+from kaldi_shar.sets.samples import Sampler, check_fields
+from kaldi_shar.sets.source import MemberFn, Reading, Source
 from kaldi_shar.specifier import parse_rspecifier
 
 
@@ -17,9 +17,10 @@ def open_samples(
     fields: Collection[str] | None,
     member_fn: MemberFn | None,
     common_names: bool,
+    decoder: Decoder = decode_field,
     in_blend: bool = False,
-) -> tuple[Source, Fields]:
-    """The source, and the fields to read of it: `fields`, or else the one that `field=` names, or else all.
+) -> tuple[Source, Sampler]:
+    """The source, and the maker of its samples. They have `fields`, or else the one that `field=` names, or else all.
 
     A source that is `in_blend` always has the common names, and ignores `member_fn` unless it is a tar.
     """
@@ -32,4 +33,5 @@ def open_samples(
         common_names, member_fn = True, member_fn if spec.format.has_members else None
     source = formats.open_source(spec, Reading(member_fn))
     check_fields(source, fields)
-    return views.common_names(source) if common_names else source, None if fields is None else tuple(fields)
+    member_names = spec.format.has_members and not common_names
+    return source, Sampler(None if fields is None else tuple(fields), decoder, member_names)

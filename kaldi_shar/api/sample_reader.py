@@ -8,7 +8,7 @@ from typing import Any
 from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.decoding import Decoder, Decoders
 from kaldi_shar.errors import UsageError, missing_key
-from kaldi_shar.sets.samples import sample_of, samples
+from kaldi_shar.sets.samples import samples
 from kaldi_shar.sets.source import ITEM_FAULTS, MemberFn, Source
 
 
@@ -38,9 +38,8 @@ class SampleReader:
         common_names: bool = False,
     ) -> None:
         self._rspecifier = rspecifier
-        self._decoder = Decoder(decode, decoders)
         self._map = map_fn
-        source, self._fields = open_samples(rspecifier, fields, member_fn, common_names)
+        source, self._sampler = open_samples(rspecifier, fields, member_fn, common_names, Decoder(decode, decoders))
         self._source: Source | None = source
 
     def __getstate__(self) -> dict[str, Any]:
@@ -55,14 +54,13 @@ class SampleReader:
         return self._source
 
     def __iter__(self) -> Iterator[Any]:
-        source = self._open
-        decoded = samples(source.read(None, self._fields), self._fields, self._decoder, source.skips)
+        decoded = samples(self._open, self._sampler)
         return map(self._map, decoded) if self._map else decoded
 
     def _get(self, key: object) -> dict[str, Any] | None:
         try:
-            item = self._open.find(key, self._fields) if isinstance(key, str) else None
-            return None if item is None else sample_of(item, self._fields, self._decoder)
+            item = self._open.find(key, self._sampler.fields) if isinstance(key, str) else None
+            return None if item is None else self._sampler(item)
         except ITEM_FAULTS as error:
             self._open.skips.add(error)
             return None

@@ -47,7 +47,7 @@ class SampleWriter(Writer):
                         raise UsageError(f"another field is also stored as {name}; rename one")
                     items[name] = item
             except KaldiSharError as error:
-                raise error._at(f"{place(self._spec.source, key)}, field {field}") from None
+                raise error.at(f"{place(self._spec.source, key)}, field {field}") from None
         self._attempt(partial(self._sink.write, key, items))
         self._tally.add(items.values())
 

@@ -6,10 +6,10 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
+from kaldi_shar.api.cut import Cut, cut_of
 from kaldi_shar.errors import MissingKeyError, UsageError
 from kaldi_shar.formats.shar.layout import given_layout, read_layout
 from kaldi_shar.formats.shar.source import SharSource
-from kaldi_shar.model.cut import Cut, cut_of
 
 
 class SharReader:

@@ -7,12 +7,12 @@ import re
 from collections.abc import Mapping
 from typing import Any
 
+from kaldi_shar.api.cut import Cut, data_fields, item_of
 from kaldi_shar.codecs.policy import FIELD_CODECS, Codecs, check_fits
 from kaldi_shar.codecs.remarks import Tally
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.shar.numbered import NumberedShards
 from kaldi_shar.model import manifests, timing
-from kaldi_shar.model.cut import Cut, data_fields, item_of
 from kaldi_shar.model.export import export
 from kaldi_shar.model.lhotse_storage import Storage
 from kaldi_shar.sets.table import repeated_key
@@ -77,7 +77,7 @@ class SharWriter(Writer):
         self._check_open()
         cut = cut if isinstance(cut, Cut) else Cut(cut)
         if cut.id in self._ids:
-            raise repeated_key()._at(f"{self.output_dir}, key {cut.id}")
+            raise repeated_key().at(f"{self.output_dir}, key {cut.id}")
         if set(self.fields.values()) - {"jsonl"}:
             check_member_key(cut.id)
         earlier = self._shards.expected(cut.id)
@@ -87,7 +87,11 @@ class SharWriter(Writer):
             for field in data_fields(cut).keys() - self.fields.keys():
                 self._warn_once(field, f"{field} of the cut {cut.id} is not saved, as it is not among the fields")
         features = item.fields["features"].manifest if "features" in item.fields else None
-        if earlier and features and timing.frames_in(earlier["duration"], features) > features["num_frames"] + 1:
+        if (
+            earlier
+            and features
+            and timing.frames_in(timing.framed_duration(earlier), features) > features["num_frames"] + 1
+        ):
             remedy = "add them with copy-feats, which shortens the cuts to match"
             self._warn_once("", f"the features of {cut.id} are too short for Lhotse to batch; {remedy}")
         self._attempt(lambda: self._shards.write(item))

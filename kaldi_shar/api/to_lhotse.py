@@ -7,13 +7,12 @@ from typing import Any
 
 from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Encoded, Timing
+from kaldi_shar.codecs.record import Encoded, Manifest, Timing
 from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import with_cut
 from kaldi_shar.model.export import export
-from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.through_lhotse import lhotse_cut
+from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, good_items
 from kaldi_shar.support.lazy import import_extra
 
@@ -28,7 +27,8 @@ def to_lhotse(rspecifier: str, fields: Collection[str] | None = None) -> Any:
     the other payloads unread. The CutSet can be iterated again, pickled and forked.
     """
     lhotse = import_extra("lhotse", "lhotse", "to_lhotse")
-    return lhotse.CutSet(_Cuts(*open_samples(rspecifier, fields, None, common_names=True)))
+    source, sampler = open_samples(rspecifier, fields, None, common_names=True)
+    return lhotse.CutSet(_Cuts(source, sampler.fields))
 
 
 class _Cuts:
@@ -43,7 +43,7 @@ class _Cuts:
             try:
                 cut = _cut_of(item)
             except ITEM_FAULTS as fault:
-                skips.add(fault._at(item.place))
+                skips.add(fault.at(item.place))
             else:
                 yield cut
         skips.report()
@@ -56,10 +56,10 @@ class _Cuts:
 
 def _cut_of(item: Item) -> Any:
     exported = export(with_cut(item, Timing()), _CODECS)
-    line = exported.cut or {}
+    line = cut_in(exported)
     for field, encoded in exported.fields.items():
         if encoded.manifest:
-            manifests.set_entry(line, field, _in_memory(manifests.entry(line, field), encoded))
+            manifests.set_entry(line, field, _in_memory(encoded.manifest, encoded))
     return lhotse_cut(line, "to_lhotse")
 
 

@@ -5,7 +5,7 @@ from kaldi_shar.cli.loop import Loop
 from kaldi_shar.codecs.ints import INT_ARRAY, cells
 from kaldi_shar.codecs.kind import BINARY
 from kaldi_shar.codecs.posterior import POSTERIOR
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.support.lazy import np
 
 
@@ -14,7 +14,7 @@ def _posterior(record: Record) -> Record:
     ids = INT_ARRAY.decode(record)
     words = np.ones(1 + 3 * len(ids), np.int32)
     words[0], words[2::3], words[3::3] = len(ids), ids, np.float32(1).view(np.int32)
-    return Record(record.key, "kaldi", BINARY + cells(words), record.origin, record.line)
+    return StoredRecord(record.key, "kaldi", BINARY + cells(words), record.origin, record.line)
 
 
 @kaldi_command("ali-to-post", "'ark:gunzip -c ali.1.gz |' ark:-", "shar,field=ali:out/ ark,t:-")

@@ -128,7 +128,7 @@ class Command(click.Command):
                         if value is None:
                             raise UsageError(f"'{word}' is not of the form --name=value; correct it")
                     except UsageError as error:
-                        raise error._at(f"{path}, line {number}") from None
+                        raise error.at(f"{path}, line {number}") from None
                     yield name, value
 
     def _check_given_once(self, options: Iterable[tuple[str, str]]) -> None:

@@ -8,7 +8,7 @@ from kaldi_shar.cli.command import binary_option, kaldi_command, option
 from kaldi_shar.cli.loop import Loop, skipping, with_value
 from kaldi_shar.codecs import numbers
 from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, MATRIX, VECTOR
-from kaldi_shar.codecs.record import VALUE, Form, Record
+from kaldi_shar.codecs.record import Form, Record, ValueRecord
 from kaldi_shar.codecs.tokens import SPK2UTT, TOKEN_VECTOR
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.specifier import is_specifier
@@ -28,7 +28,7 @@ def _total(parts: Iterator[tuple[Record, Any]]) -> Any:
             raise DataError(
                 f"it has dimension {stats.shape[1] - 1}, but those before have {total.shape[1] - 1}; "
                 "compute all of the features in one way"
-            )._at(record.place)
+            ).at(record.place)
     return total
 
 
@@ -65,7 +65,7 @@ def command(source: str, target: str, binary: bool, spk2utt: str, weights: str) 
     def by_speaker(speakers: Iterable[Record], features_of: Callable[[str], Any]) -> Iterator[Record]:
         for speaker in speakers:
             keys = TOKEN_VECTOR.decode(speaker)
-            utterances = (Record(key, VALUE, None, speaker.origin, speaker.line) for key in keys)
+            utterances = (ValueRecord(key, None, speaker.origin, speaker.line) for key in keys)
             total = _total(loop.each(utterances, lambda one: (one, stats_of(one.key, features_of(one.key)))))
             if total is None:
                 loop.go_without(f"{speaker.place}: none of this speaker's utterances could be used")

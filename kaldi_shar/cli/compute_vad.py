@@ -41,8 +41,9 @@ def command(source: str, target: str, omit_unvoiced_utts: bool, **settings: Any)
     def counted(records: Iterable[Record]) -> Iterator[Record]:
         nonlocal unvoiced_utterances, voiced, frames
         for record in records:
-            count = int(record.data.sum())
-            voiced, frames = voiced + count, frames + len(record.data)
+            decisions = VECTOR.decode(record)
+            count = int(decisions.sum())
+            voiced, frames = voiced + count, frames + len(decisions)
             if not count:
                 log.warn(f"{record.place}: no frame is voiced")
                 unvoiced_utterances += 1

@@ -31,6 +31,6 @@ def command(first: str, others: tuple[str, ...], target: str, binary: bool) -> N
             raise DataError(
                 f"it has {matrix.shape[1]} columns, but those before have {matrices[0].shape[1]}; "
                 "compute all of the features in one way"
-            )._at(name)
+            ).at(name)
         matrices.append(matrix)
     objects.write_object(target, MATRIX, np.concatenate(matrices) if matrices else matrix, binary)

@@ -28,7 +28,7 @@ Change = Callable[[Any], Any]
 
 
 def copy(
-    kind: Kind,
+    kind: Kind[object],
     source: str,
     target: str,
     summary: str,
@@ -67,7 +67,7 @@ def copy(
             return
         for item in write_all(writer, loop.each(read_all(reader), partial(_changed, kind, change))):
             if counter:
-                counter.write(item.key, item.info.shape[0])
+                counter.write(item.key, item.array.shape[0])
 
 
 def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) -> int:
@@ -86,10 +86,10 @@ def _count_of(block: Record | Run) -> int:
     return len(block.keys) if isinstance(block, Run) else 1
 
 
-def _changed(kind: Kind, change: Change | None, record: Record) -> Record:
+def _changed(kind: Kind[object], change: Change | None, record: Record) -> Record:
     if change is None:
         return record
     try:
         return with_value(record, change(kind.decode(record)))
     except KaldiSharError as error:
-        raise error._at(record.place) from None
+        raise error.at(record.place) from None

@@ -3,10 +3,10 @@ import math
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option, was_given
-from kaldi_shar.cli.loop import Loop, skipping
+from kaldi_shar.cli.loop import Loop, skipping, words_in
 from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.arrays import MATRIX
-from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.record import Record, ValueRecord
 from kaldi_shar.features import segments
 from kaldi_shar.support import log
 
@@ -41,13 +41,13 @@ def command(
 
     def cut(line: Record) -> Record:
         with skipping():
-            segment = segments.parse_segment(line.data)
+            segment = segments.parse_segment(words_in(line))
         whole = recordings(segment.recording)
         frames = ranges.shape_of(MATRIX, whole)[0]
         with skipping(*unwanted):
             first, last = segments.frame_range(segment, frames, frame_shift, snipped, max_overshoot, min_segment_length)
         rows = ranges.take_rows(MATRIX, whole, first, last)
-        return Record(line.key, VALUE, rows, line.origin, line.line, timing=whole.timing)
+        return ValueRecord(line.key, rows, line.origin, line.line, timing=whole.timing)
 
     with Loop() as loop:
         recordings = loop.lookup(source, MATRIX, "features", decode=False)

@@ -1,7 +1,7 @@
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option, was_given
-from kaldi_shar.cli.loop import Loop, Skip, skipping
+from kaldi_shar.cli.loop import Loop, Skip, skipping, words_in
 from kaldi_shar.codecs.audio import Samples
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.wave import WAVE
@@ -28,7 +28,7 @@ def command(source: str, listing: str, target: str, min_segment_length: float, m
 
     def cut(line: Record) -> Samples:
         with skipping():
-            segment = segments.parse_segment(line.data)
+            segment = segments.parse_segment(words_in(line))
         recording: Samples = recordings(segment.recording)
         data, rate = recording
         with skipping(*unwanted):

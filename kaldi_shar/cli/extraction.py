@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import click
 
@@ -93,12 +93,12 @@ def parameters(feature_type: str) -> Decorator:
     return decorate
 
 
-class _Duration(Kind):
+class _Duration(Kind[float]):
     """Written like any float, except that Kaldi's binary utt2dur holds doubles."""
 
     noun = FLOAT.noun
 
-    def check(self, value: Any) -> float:
+    def check(self, value: object) -> float:
         return FLOAT.check(value)
 
     def to_kaldi(self, value: Any, text: bool) -> bytes:
@@ -147,7 +147,7 @@ def extract(
         except Skip as skip:
             return _Job(audio, skip)
         except KaldiSharError as error:
-            raise error._at(audio.place) from None
+            raise error.at(audio.place) from None
 
     def compute(job: _Job) -> Record:
         """Runs on any thread. A reason to skip is returned, so that the warnings come in the order of the input."""
@@ -191,7 +191,7 @@ def _compute(job: _Job, min_duration: float, as_kaldi: bool) -> _Computed:
 def _features_record(timing: Timing, durations: RecordWriter | None, outcome: Record) -> Record:
     if isinstance(outcome.data, Skip):
         raise outcome.data
-    features, duration = outcome.data
+    features, duration = cast(_Computed, outcome.data)
     if durations:
         durations.write(outcome.key, duration)
     log.detail(f"Computed {len(features)} frames for {outcome.key}", 2)
@@ -200,7 +200,7 @@ def _features_record(timing: Timing, durations: RecordWriter | None, outcome: Re
     return record
 
 
-def _htk_kind(options: Options, target: str) -> Kind:
+def _htk_kind(options: Options, target: str) -> Kind[object]:
     """The header is the one that Kaldi writes. For fbank and MFCC it states 10 ms, whatever the frame shift."""
     spec = parse_wspecifier(target)
     if not spec.format.is_table or spec.text:

@@ -7,7 +7,7 @@ from kaldi_shar.api.tables import objects
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, with_value
 from kaldi_shar.codecs.arrays import DOUBLE_VECTOR, VECTOR
-from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.record import Record, ValueRecord
 from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.codecs.tokens import SPK2UTT, TOKEN_VECTOR
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
@@ -31,8 +31,8 @@ def _global_mean(source: str, target: str, binary: bool) -> None:
 def _utterances_of(speaker: Record) -> list[Record]:
     keys = TOKEN_VECTOR.decode(speaker)
     if not keys:
-        raise DataError("this speaker has no utterances; remove the line")._at(speaker.place)
-    return [Record(key, VALUE, None, speaker.origin, speaker.line) for key in keys]
+        raise DataError("this speaker has no utterances; remove the line").at(speaker.place)
+    return [ValueRecord(key, None, speaker.origin, speaker.line) for key in keys]
 
 
 def _speaker_means(spk2utt: str, source: str, target: str, counts: str = "") -> None:
@@ -56,7 +56,7 @@ def _speaker_means(spk2utt: str, source: str, target: str, counts: str = "") -> 
             try:
                 speakers.add(mean)
             except KaldiSharError as error:
-                raise error._at(speaker.place) from None
+                raise error.at(speaker.place) from None
             squared_lengths += mean @ mean
             if counter:
                 counter.write(speaker.key, vectors.count)

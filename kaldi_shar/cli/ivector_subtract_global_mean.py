@@ -1,5 +1,5 @@
 import math
-from typing import Any
+from typing import Any, cast
 
 import click
 
@@ -10,7 +10,7 @@ from kaldi_shar.codecs.arrays import VECTOR
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.errors import DataError
 from kaldi_shar.features.mean import RunningMean
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.files import Span
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
@@ -26,7 +26,7 @@ def _subtract_own_mean(loop: Loop, source: str, target: str, subtract: bool) -> 
         return with_value(record, spool.add(vector.tobytes()))
 
     def centre(spilled: Record) -> Record:
-        vector = np.frombuffer(load(spilled.data), np.float32)
+        vector = np.frombuffer(cast(Span, spilled.data).read(), np.float32)
         return with_value(spilled, (vector - mean).astype(np.float32) if subtract else vector)
 
     records = list(loop.each(loop.records(source, VECTOR), spill))

@@ -6,14 +6,14 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 from kaldi_shar.api.tables.encoding import write_records
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.cli.command import Unsuccessful
 from kaldi_shar.codecs.arrays import MATRIX, Floats
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.record import Record, ValueRecord
 from kaldi_shar.codecs.tokens import TOKEN
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.sets.table import Wanted
@@ -90,18 +90,18 @@ class Loop:
         if self._summary:
             log.info(self._summary.format(done=self.done, skipped=self.skipped))
 
-    def open(self, rspecifier: str, kind: Kind) -> RecordReader:
+    def open(self, rspecifier: str, kind: Kind[object]) -> RecordReader:
         self._readers.append(self._inputs.enter_context(RecordReader(rspecifier, kind)))
         return self._readers[-1]
 
-    def create(self, wspecifier: str, kind: Kind, method: int = 0) -> RecordWriter:
+    def create(self, wspecifier: str, kind: Kind[object], method: int = 0) -> RecordWriter:
         self._writers.append(self._outputs.enter_context(RecordWriter(wspecifier, kind, method)))
         return self._writers[-1]
 
     def create_file(self, wxfilename: str) -> Output:
         return self._outputs.enter_context(open_output(wxfilename))
 
-    def open_main(self, rspecifier: str, kind: Kind) -> RecordReader:
+    def open_main(self, rspecifier: str, kind: Kind[object]) -> RecordReader:
         reader = self.open(rspecifier, kind)
         if reader.spec.name in ("", "-") or reader.spec.name.endswith("|"):
             # Only the last command of a pipeline has an exit status that we can see.
@@ -110,7 +110,7 @@ class Loop:
             self._why_empty = f"{rspecifier} has no items to use; check the input"
         return reader
 
-    def records(self, rspecifier: str, kind: Kind = MATRIX, wanted: Wanted = None) -> Iterable[Record]:
+    def records(self, rspecifier: str, kind: Kind[object] = MATRIX, wanted: Wanted = None) -> Iterable[Record]:
         return read_all(self.open_main(rspecifier, kind), wanted)
 
     def lines(self, rxfilename: str) -> Iterable[Record]:
@@ -120,7 +120,7 @@ class Loop:
         return progress(words_record(reader.name, line) for line in numbered_lines(reader))
 
     def lookup(
-        self, rspecifier: str, kind: Kind, noun: str, utt2spk: str = "", decode: bool = True
+        self, rspecifier: str, kind: Kind[object], noun: str, utt2spk: str = "", decode: bool = True
     ) -> Callable[[str], Any]:
         """A function from a key to its value, or to its speaker's, that skips the item if there is none.
 
@@ -141,7 +141,7 @@ class Loop:
 
         return find
 
-    def table_or_file(self, name: str, kind: Kind, noun: str, utt2spk: str) -> Callable[[str], Any]:
+    def table_or_file(self, name: str, kind: Kind[object], noun: str, utt2spk: str) -> Callable[[str], Any]:
         """As `lookup`, but `name` may also be one object that serves for all keys."""
         if is_specifier(name):
             return self.lookup(name, kind, noun, utt2spk)
@@ -156,7 +156,7 @@ class Loop:
         writes_set = not all(writer.spec.format.is_table for writer in self._writers)
         if writes_set and not any(spec.permissive for spec in specs):
             error = DataError(f"{fault}. To go on without such items, add p to the rspecifier")
-            raise error._at(self._writers[-1].spec.source)
+            raise error.at(self._writers[-1].spec.source)
         log.warn(f"{outcome}: {fault}")
 
     def each(self, records: Iterable[Record], step: Callable[[Record], _T]) -> Iterator[_T]:
@@ -173,15 +173,15 @@ class Loop:
                     self._why_empty = f"every item was skipped, first {record.place}: {skip}"
                 self.skipped += 1
             except KaldiSharError as error:
-                raise error._at(record.place) from None
+                raise error.at(record.place) from None
             else:
                 self.done += 1
                 yield result
 
-    def write(self, target: str, kind: Kind, records: Iterable[Record]) -> None:
+    def write(self, target: str, kind: Kind[object], records: Iterable[Record]) -> None:
         write_records(self.create(target, kind), records)
 
-    def derive(self, records: Iterable[Record], step: Callable[[Record], Any], target: str, kind: Kind) -> None:
+    def derive(self, records: Iterable[Record], step: Callable[[Record], Any], target: str, kind: Kind[object]) -> None:
         """Write the value that the step makes of each record, under the same key."""
         self.write(target, kind, self.each(records, lambda record: with_value(record, step(record), timed=False)))
 
@@ -194,12 +194,12 @@ class Loop:
         self.write(target, kind, self.each(self.records(source), derived))
 
 
-def with_value(record: Record, value: Any, timed: bool = True) -> Record:
+def with_value(record: Record, value: object, timed: bool = True) -> ValueRecord:
     """`timed` says that the value's rows are the record's frames, so that their shift and rate still hold."""
     timing = record.timing if timed else None
     if timing and timing.feature_type:
         timing = timing._replace(feature_type=None)
-    return Record(record.key, VALUE, value, record.origin, record.line, None, timing)
+    return ValueRecord(record.key, value, record.origin, record.line, timing)
 
 
 def nonempty(matrix: Any) -> Any:
@@ -223,7 +223,11 @@ def words_record(origin: str, numbered: tuple[int, bytes]) -> Record:
     """A line of text as a record, whose data is all of the line's words."""
     number, line = numbered
     words = key_text(b" ".join(line.split())).split(" ")
-    return Record(words[0], VALUE, words, origin, number)
+    return ValueRecord(words[0], words, origin, number)
+
+
+def words_in(line: Record) -> list[str]:
+    return cast(list[str], line.data)
 
 
 def read_all(reader: RecordReader, wanted: Wanted = None) -> Iterable[Record]:

@@ -106,6 +106,6 @@ def sum_files(kind: Floats, sources: Sequence[str], target: str, binary: bool, a
         elif array.shape == total.shape:
             total = total + array
         elif array.size:
-            raise DataError(f"{_mismatch(array, total)}; give files of one size")._at(name)
+            raise DataError(f"{_mismatch(array, total)}; give files of one size").at(name)
     objects.write_object(target, kind, total / np.float32(len(sources)) if average else total, binary)
     log.info(f"Summed {len(sources)} {_plural(kind)}; wrote sum to {_shown(target)}")

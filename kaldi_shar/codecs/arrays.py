@@ -12,7 +12,7 @@ from kaldi_shar.codecs import compressed, jsontext, numbers, runs
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.lazy_values import values
-from kaldi_shar.codecs.record import VALUE, ArrayInfo, Encoded, Form, Record
+from kaldi_shar.codecs.record import ArrayInfo, Encoded, Form, Record, StoredRecord
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
 from kaldi_shar.streams.files import Payload, Span, head, load, part
 from kaldi_shar.streams.lines import bare_return
@@ -49,7 +49,7 @@ def _header_of(data: bytes) -> bytes:
     return data[: _HEADER_SIZES.get(data[2:5], LONGEST_HEADER)]
 
 
-class Array(Kind):
+class Array(Kind["NDArray[np.generic]"]):
     """An array of any shape and dtype, which only shards can hold."""
 
     noun = "an array"
@@ -58,10 +58,10 @@ class Array(Kind):
     ndim: int | None = None
     dtype: str | None = None
 
-    def check(self, value: Any) -> NDArray[Any]:
+    def check(self, value: object) -> NDArray[Any]:
         return as_array(value)
 
-    def from_record(self, record: Record) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[Any]:
         if record.encoding not in ARRAY_ENCODINGS:
             raise self.wrong_encoding(record)
         array = (npy if record.encoding == "npy" else llc).decode(record.data)
@@ -86,7 +86,7 @@ class Array(Kind):
             if info and self.ndim:
                 self.check_stored(info.shape, "f" not in info.dtype)
         except KaldiSharError as error:
-            raise error._at(record.place) from None
+            raise error.at(record.place) from None
         if info:
             return info
         array = self.decode(record)
@@ -100,7 +100,7 @@ class Array(Kind):
     def encode(self, key: str, value: Any, form: Form) -> Encoded:
         return llc.encode(key, value, form.tick_power) if form.codec == "lilcom" else npy.encode(key, value)
 
-    def pass_through(self, record: Record, form: Form) -> Encoded | None:
+    def pass_through(self, record: StoredRecord, form: Form) -> Encoded | None:
         if (record.encoding, form.codec) == ("npy", "numpy") or (
             (record.encoding, form.codec) == ("llc", "lilcom") and form.tick_power == -5
         ):
@@ -129,7 +129,11 @@ class Floats(Array):
         self.parse_header = lru_cache(4096)(self._parse_header)
         self.token = BINARY + (b"D" if double else b"F") + self._letter
 
-    def check(self, value: Any) -> NDArray[Any]:
+    if TYPE_CHECKING:
+
+        def decode(self, record: Record) -> NDArray[np.floating]: ...
+
+    def check(self, value: object) -> NDArray[Any]:
         wanted = np.dtype(self.dtype)
         if not hasattr(value, "__array__"):
             raise ValueTypeError(
@@ -222,7 +226,7 @@ class Floats(Array):
     def value(self, record: Record) -> Any:
         return self.decode(record).view(getattr(values, self._class_name))
 
-    def from_record(self, record: Record) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[Any]:
         if record.encoding == "json":
             return self._from_lists(jsontext.loads(load(record.data)))
         if record.encoding != "kaldi":
@@ -277,7 +281,7 @@ class Floats(Array):
         if form.method:
             parts = (BINARY, *compressed.compress(key, numbers.narrowed(value, "<f4"), form.method))
             if form.text:
-                rounded = self.from_record(Record(key, "kaldi", b"".join(map(load, parts)), ""))
+                rounded = self.from_record(StoredRecord(key, "kaldi", b"".join(map(load, parts)), ""))
                 parts = (digits.matrix_text(rounded, form.digits),)
         elif form.text:
             parts = ((digits.matrix_text if self.ndim == 2 else digits.vector_text)(value, form.digits),)
@@ -285,8 +289,8 @@ class Floats(Array):
             parts = self.binary_header(value.shape), npy.raw_bytes(value)
         return Encoded(key, "kaldi", parts, ArrayInfo(value.shape, self.dtype))
 
-    def pass_through(self, record: Record, form: Form) -> Encoded | None:
-        if form.text or form.method or record.encoding == VALUE:
+    def pass_through(self, record: StoredRecord, form: Form) -> Encoded | None:
+        if form.text or form.method:
             return None
         data = record.data
         if record.encoding == "kaldi" and form.codec != "lilcom":

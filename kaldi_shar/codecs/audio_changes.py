@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.audio_samples import Samples, rounded
-from kaldi_shar.codecs.record import VALUE, AudioInfo, Form, Record
+from kaldi_shar.codecs.record import VALUE, AudioInfo, Form, Record, ValueRecord
 from kaldi_shar.codecs.wave import WAVE, DecodedRecord, PendingRecord
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.files import Payload
@@ -62,18 +62,18 @@ def changed(record: Record, change: AudioChange) -> Record:
         if source.lossy or source.data.dtype == np.int16:
             result = rounded(record.key, result, 16)
     except KaldiSharError as error:
-        raise error._at(record.place) from None
-    return Record(record.key, VALUE, result, record.origin, record.line)
+        raise error.at(record.place) from None
+    return ValueRecord(record.key, result, record.origin, record.line)
 
 
 class ChangedAudio(PendingRecord):
     """Audio with a change that is made on first use, and so on the thread or in the process that needs it."""
 
-    __slots__ = ("_change", "_file", "_result", "_source", "suffix")
+    __slots__ = ("_change", "_file", "_result", "_source")
 
     def __init__(self, source: Record, change: AudioChange) -> None:
         self.key, self.origin, self.line, self.suffix = source.key, source.origin, source.line, source.suffix
-        self.encoding, self.timing = "audio", None
+        self.encoding, self.timing, self.member = "audio", None, source.member
         self._source, self._change = source, change
         self._result: Record | None = None
         self._file: Payload | None = None
@@ -89,11 +89,11 @@ class ChangedAudio(PendingRecord):
         return WAVE.describe(self._source)
 
     @property
-    def info(self) -> AudioInfo:
+    def info(self) -> AudioInfo:  # type: ignore[override]
         try:
             return changed_info(self._source_info(), self._change)
         except KaldiSharError as error:
-            raise error._at(self.place) from None
+            raise error.at(self.place) from None
 
     def result(self) -> Record:
         if self._result is None:
@@ -106,8 +106,8 @@ class ChangedAudio(PendingRecord):
 
     @property
     def data(self) -> Payload:
-        if self._file is None and self.result().encoding != VALUE:
-            self._file = self.result().data
+        if self._file is None and (result := self.result()).encoding != VALUE:
+            self._file = result.data
         if self._file is None:
             self._file = WAVE.convert(self, Form("original")).joined()
         return self._file

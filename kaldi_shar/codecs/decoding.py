@@ -11,7 +11,7 @@ from kaldi_shar.codecs import jsontext, llc, npy
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.audio_samples import Samples
 from kaldi_shar.codecs.extensions import encoding_of
-from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.record import VALUE, Record, StoredRecord
 from kaldi_shar.codecs.typed import TypedRecord
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError
@@ -21,22 +21,22 @@ from kaldi_shar.streams.zipped import unzip
 from kaldi_shar.support.lazy import lazy_module
 
 torch = lazy_module("torch")
-Decoders = Mapping[str, Callable[[bytes], Any]]
-_Step = Callable[[Record], Any]
+Decoders = Mapping[str, Callable[[bytes], object]]
+_Step = Callable[[StoredRecord], object]
 
 
-def _bytes(record: Record) -> bytes:
+def _bytes(record: StoredRecord) -> bytes:
     return bytes(load(record.data))
 
 
-def _class_number(record: Record) -> int:
+def _class_number(record: StoredRecord) -> int:
     text = _bytes(record).removeprefix(lines.BOM).strip()
     if not text.removeprefix(b"-").isdigit() or len(text) > 100:
         raise DataError(f"a cls member holds a whole number, not {text[:24]!r}; mend it, or pass a decoder for cls")
     return int(text)
 
 
-def _tensors(record: Record) -> Any:
+def _tensors(record: StoredRecord) -> object:
     data, read = _bytes(record), torch.load
     try:
         return read(io.BytesIO(data), map_location="cpu", weights_only=True)
@@ -45,7 +45,7 @@ def _tensors(record: Record) -> Any:
         raise DataError(f"{fault}; if it is whole and you trust it, pass a decoder of your own") from None
 
 
-def _kaldi_object(record: Record) -> Any:
+def _kaldi_object(record: StoredRecord) -> object:
     """As JSON or an npy member would give it. A tar's member does not tell its type, and stays bytes."""
     if not isinstance(record, TypedRecord):
         return _bytes(record)
@@ -88,12 +88,12 @@ class Decoder:
             inner = ".".join(pieces[:-1])
             encoding = encoding_of(inner)
             step = self._step(field.removesuffix(".gz"), inner, encoding)
-            return lambda record: step(Record(record.key, encoding, unzip(load(record.data)), record.origin))
+            return lambda record: step(StoredRecord(record.key, encoding, unzip(load(record.data)), record.origin))
         if pieces[-1] in ("pt", "pth") and importlib.util.find_spec("torch"):
             return _tensors
         return _class_number if pieces[-1] == "cls" else _BY_ENCODING.get(encoding, _bytes)
 
-    def __call__(self, field: str, record: Record) -> Any:
+    def __call__(self, field: str, record: Record) -> object:
         if record.encoding == VALUE:
             return WAVE.value(record) if isinstance(record.data, Samples) else record.data
         label = field, record.suffix or field, record.encoding
@@ -101,7 +101,7 @@ class Decoder:
         try:
             return step(record)
         except KaldiSharError as error:
-            raise error._at(f"{record.place}, field {field}") from None
+            raise error.at(f"{record.place}, field {field}") from None
 
 
 decode_field = Decoder()

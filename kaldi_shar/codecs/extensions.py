@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
-ARRAY_ENCODINGS = ("npy", "llc")  # numpy's and lilcom's, which hold an array of any shape.
+from typing import Final
+
+from kaldi_shar.codecs.record import Encoding
+
+ARRAY_ENCODINGS: Final = ("npy", "llc")  # numpy's and lilcom's, which hold an array of any shape.
 AUDIO_EXTENSIONS = (
     *("wav", "wave", "flac", "sph", "aif", "aiff", "aifc", "au", "w64", "rf64", "caf", "wv", "ape", "tta"),
     *("opus", "mp3", "mp2", "ogg", "oga", "spx", "m4a", "m4b", "aac", "wma", "amr", "ac3", "mka", "weba"),
 )
 # Their sound is read wherever audio is asked for. In a sample they stay bytes, so that the picture is not lost.
 VIDEO_EXTENSIONS = ("mp4", "m4v", "mov", "3gp", "webm", "mkv", "avi", "wmv", "flv", "mpg", "mpeg", "ogv")
-_BY_EXTENSION = {
+_BY_EXTENSION: dict[str, Encoding] = {
     **dict.fromkeys((*AUDIO_EXTENSIONS, "original"), "audio"),
     **dict.fromkeys(("txt", "text", "cls"), "text"),
-    **{name: name for name in (*ARRAY_ENCODINGS, "json", "kaldi")},
+    "npy": "npy",
+    "llc": "llc",
+    "json": "json",
+    "kaldi": "kaldi",
 }
 
 
@@ -20,7 +27,7 @@ def _extension(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
-def encoding_of(name: str) -> str:
+def encoding_of(name: str) -> Encoding:
     """The encoding that a file name or a field name stands for."""
     return _BY_EXTENSION.get(_extension(name), "bytes")
 

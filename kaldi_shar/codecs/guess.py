@@ -12,7 +12,7 @@ from kaldi_shar.codecs.arrays import ARRAY, MATRIX, VECTOR, Floats
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, INT, Kind
-from kaldi_shar.codecs.record import VALUE, AudioInfo, Record
+from kaldi_shar.codecs.record import VALUE, AudioInfo, Framed, Record, StoredRecord
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.files import Payload, head, load
@@ -38,7 +38,7 @@ _LOOKALIKES = {
     "posterior": {"vector", "int vector", "vector of int vectors"},
     "matrix": {"vector"},
 }
-_KINDS: dict[str, Kind] = {"matrix": MATRIX, "vector": VECTOR, "int vector": INT_ARRAY, "audio": WAVE}
+_KINDS: dict[str, Kind[object]] = {"matrix": MATRIX, "vector": VECTOR, "int vector": INT_ARRAY, "audio": WAVE}
 
 
 class Guess(NamedTuple):
@@ -56,7 +56,7 @@ class _Unknown(Floats):
         super().__init__(2, double=False)
         self.noun = "a matrix, a vector, audio, numbers or text"
 
-    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+    def frame(self, reader: Reader, whole: bool = False) -> Framed:
         start = reader.peek(40)
         if (start.startswith(riff.MAGICS) and start[8:12] == b"WAVE") or (whole and audio.format_of(start)):
             return WAVE.frame(reader, whole)
@@ -84,7 +84,7 @@ class _Unknown(Floats):
             return super().frame_text(reader)
         return Kind.frame_text(self, reader)
 
-    def from_record(self, record: Record) -> Any:
+    def from_record(self, record: StoredRecord) -> Any:
         value = decode_guessed(record)
         return value if isinstance(value, np.ndarray) else np.empty(0)
 
@@ -97,8 +97,8 @@ def decode_guessed(record: Record) -> Any:
     if record.encoding in ARRAY_ENCODINGS:
         return ARRAY.decode(record)
     found = guess(record)
-    if found.encoding == "text":
-        record = Record(record.key, "kaldi", bytes(load(record.data)).strip(), record.origin, record.line)
+    if found.encoding == "text" and record.encoding != VALUE:
+        record = StoredRecord(record.key, "kaldi", bytes(load(record.data)).strip(), record.origin, record.line)
     return _KINDS[found.type].decode(record) if found.type in _KINDS else None
 
 
@@ -115,7 +115,7 @@ def guess(record: Record) -> Guess:
             return _of_binary(record) if head(record.data, 2) == BINARY else _of_text(bytes(load(record.data)).strip())
         return Guess(record.encoding, record.encoding)
     except KaldiSharError as error:
-        raise error._at(record.place) from None
+        raise error.at(record.place) from None
 
 
 def common_type(types: Collection[str]) -> str:
@@ -141,7 +141,7 @@ def _of_value(value: Any) -> Guess:
     return Guess("empty" if value == [] else names.get(type(value), "json"), "json")
 
 
-def _of_binary(record: Record) -> Guess:
+def _of_binary(record: StoredRecord) -> Guess:
     start = head(record.data, 4)
     if start[2:3].isalpha():
         info = (VECTOR if start.endswith(b"V") else MATRIX).describe(record)

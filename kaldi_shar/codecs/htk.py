@@ -6,7 +6,7 @@ import struct
 from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.codecs.arrays import Floats
-from kaldi_shar.codecs.record import Encoded, Form, Record
+from kaldi_shar.codecs.record import Encoded, Form, Framed, StoredRecord
 from kaldi_shar.errors import DataError
 from kaldi_shar.streams.files import Payload, head, load
 from kaldi_shar.streams.reader import Reader, cut_short
@@ -28,7 +28,7 @@ class _Foreign(Floats):
 
 
 class _Htk(_Foreign):
-    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+    def frame(self, reader: Reader, whole: bool = False) -> Framed:
         start = reader.peek(_HTK_HEADER.size)
         if len(start) < _HTK_HEADER.size:
             raise cut_short()
@@ -40,10 +40,10 @@ class _Htk(_Foreign):
         payload = reader.take(_HTK_HEADER.size + frames * width)
         if kind & _HAS_CHECKSUM and whole:
             reader.read(2)
-        return "htk", payload
+        return "bytes", payload
 
-    def from_record(self, record: Record) -> NDArray[Any]:
-        if record.encoding != "htk":
+    def from_record(self, record: StoredRecord) -> NDArray[Any]:
+        if record.encoding != "bytes":
             return super().from_record(record)
         frames, _, width, _ = _HTK_HEADER.unpack(head(record.data, _HTK_HEADER.size))
         return _matrix(record.data, _HTK_HEADER.size, ">f4", frames, width // 4)
@@ -67,14 +67,14 @@ class HtkOutput(_Htk):
 class _Sphinx(_Foreign):
     """Big-endian, as Kaldi reads it, or little-endian, as Kaldi writes it: the count tells which."""
 
-    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+    def frame(self, reader: Reader, whole: bool = False) -> Framed:
         start = reader.peek(4)
         if len(start) < 4:
             raise cut_short()
-        return "sphinx", reader.take(4 + 4 * _sphinx_count(start)[0])
+        return "bytes", reader.take(4 + 4 * _sphinx_count(start)[0])
 
-    def from_record(self, record: Record) -> NDArray[Any]:
-        if record.encoding != "sphinx":
+    def from_record(self, record: StoredRecord) -> NDArray[Any]:
+        if record.encoding != "bytes":
             return super().from_record(record)
         count, order = _sphinx_count(head(record.data, 4))
         return _matrix(record.data, 4, f"{order}f4", count // _CEPSTRA, _CEPSTRA)

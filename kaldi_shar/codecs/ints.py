@@ -11,7 +11,7 @@ from kaldi_shar.codecs import npy, numbers, runs
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.kind import BINARY, INT, Kind, take_count
 from kaldi_shar.codecs.lazy_values import values
-from kaldi_shar.codecs.record import Encoded, Form, Record
+from kaldi_shar.codecs.record import Encoded, Form, Framed, Record, StoredRecord
 from kaldi_shar.errors import DataError, ValueTypeError
 from kaldi_shar.streams.files import Buffer, Payload, load
 from kaldi_shar.streams.reader import Reader, cut_short, from_bytes
@@ -105,7 +105,7 @@ def _without_brackets(text: bytes) -> bytes:
     return match[1] if match else text
 
 
-def _other_type(kind: Kind) -> DataError:
+def _other_type(kind: Kind[object]) -> DataError:
     return DataError(f"the bytes do not form {kind.noun}; the table is damaged or holds another type")
 
 
@@ -120,7 +120,7 @@ class _IntVector(Array):
     def __init__(self, as_numpy: bool) -> None:
         self._as_numpy = as_numpy
 
-    def check(self, value: Any) -> NDArray[np.int32]:
+    def check(self, value: object) -> NDArray[np.int32]:
         return as_int32(value)
 
     def _count(self, reader: Reader) -> int:
@@ -154,7 +154,7 @@ class _IntVector(Array):
             raise _other_type(self)
         return data
 
-    def frame_file(self, reader: Reader, whole: bool) -> tuple[str, Payload]:
+    def frame_file(self, reader: Reader, whole: bool) -> Framed:
         """On its own, a vector has brackets or no size bytes. An offset may still point at a table's form."""
         if reader.peek(2) == BINARY and len(reader.peek(3)) == 3:
             count = self._count(reader)
@@ -173,7 +173,7 @@ class _IntVector(Array):
         array = self.decode(record)
         return array if self._as_numpy else values.IntVector(array.tolist())
 
-    def from_record(self, record: Record) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[Any]:
         return super().from_record(record) if record.encoding == "npy" else Kind.from_record(self, record)
 
     def adopt(self, array: NDArray[Any]) -> NDArray[Any]:
@@ -196,10 +196,10 @@ class _IntVector(Array):
             return Encoded("", "kaldi", (b"[ ", digits.ints_text(value), b"]\n"))
         return Encoded("", "kaldi", (BINARY + INT.pack(4, len(value)), npy.raw_bytes(value)))
 
-    def pass_through(self, record: Record, form: Form) -> Encoded | None:
+    def pass_through(self, record: StoredRecord, form: Form) -> Encoded | None:
         if record.encoding != "kaldi" or form.codec != "kaldi":
             return super().pass_through(record, form)
-        data = bytes(record.data)
+        data = bytes(load(record.data))
         if data.startswith(BINARY):
             if not form.text:
                 return Encoded(record.key, "kaldi", (data,))
@@ -211,10 +211,10 @@ class _IntVector(Array):
         return None
 
 
-class _IntVectorVector(Kind):
+class _IntVectorVector(Kind[list["NDArray[np.int32]"]]):
     noun = "a vector of int vectors"
 
-    def check(self, value: Any) -> list[NDArray[np.int32]]:
+    def check(self, value: object) -> list[NDArray[np.int32]]:
         if isinstance(value, str | bytes | dict) or not hasattr(value, "__iter__"):
             raise ValueTypeError(f"{self.noun} is a list of lists of integers, not a {type(value).__name__}")
         return [as_int32(row, "each inner vector") for row in value]
@@ -239,7 +239,7 @@ class _IntVectorVector(Kind):
         return BINARY + INT.pack(4, len(value)) + b"".join(INT.pack(4, len(row)) + cells(row) for row in value)
 
 
-def take_groups(reader: Reader, kind: Kind, width: int) -> list[bytes]:
+def take_groups(reader: Reader, kind: Kind[object], width: int) -> list[bytes]:
     """A binary list of lists whose items are `width` cells: first its count, then each inner list."""
     if reader.peek(3)[2:] != b"\4":
         raise kind.mismatch(reader.peek(64))

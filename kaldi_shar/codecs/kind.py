@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import struct
 import sys
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.extensions import encoding_of
-from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
+from kaldi_shar.codecs.record import VALUE, Encoded, Encoding, Form, Framed, Record, StoredRecord
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
 from kaldi_shar.streams import lines
@@ -31,6 +32,7 @@ _SIGNS = (
     ((b"\0B\4",), "an integer type", "copy-int-vector, copy-post, or an IntVector, Int or Posterior reader"),
     ((b"RIFF", b"RIFX", b"fLaC", b"AUDIO", b"OggS", b"NIST_1A"), "audio", "wav-copy or a Wave reader"),
 )
+_ESPNET_TAGS: dict[bytes, Encoding] = {b"NPY": "npy", b"AUDIO": "audio"}
 _OTHER_FILES = (
     (b"PAR1\x15", "a Parquet file", "read it with parquet:"),
     (b"\x93NUMPY", "an npy file", "read it with numpy, or put it in a tar and read that with tar:"),
@@ -39,7 +41,10 @@ _OTHER_FILES = (
 )
 
 
-class Kind:
+_V_co = TypeVar("_V_co", covariant=True)
+
+
+class Kind(Generic[_V_co]):
     """Subclasses give `check`, `frame_binary`, `from_kaldi`, `to_kaldi` and `from_json`, or override more."""
 
     noun = ""
@@ -51,11 +56,11 @@ class Kind:
         """Each kind is a constant of its module, and pickles as that name."""
         return next(name for name, value in vars(sys.modules[self.__module__]).items() if value is self)
 
-    def check(self, value: Any) -> Any:
+    def check(self, value: object) -> _V_co:
         """A user's value in the form that `encode` takes, or a ValueTypeError."""
         raise NotImplementedError
 
-    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+    def frame(self, reader: Reader, whole: bool = False) -> Framed:
         """Take one object from an archive, as an encoding and a payload. With `whole`, nothing follows it."""
         start = reader.peek(1)
         if start == b"\0":
@@ -74,7 +79,7 @@ class Kind:
         """Many records of an archive's bytes at once and where they end, if this kind has a quick way."""
         return None
 
-    def run_values(self, run: Run) -> list[Any]:
+    def run_values(self, run: Run) -> Sequence[object]:
         """As `value`, for each record of a run that `take_run` gave."""
         return list(map(self.value, run.records()))
 
@@ -89,39 +94,39 @@ class Kind:
             raise lines.bare_return()
         return line
 
-    def frame_espnet(self, reader: Reader) -> tuple[str, Payload] | None:
+    def frame_espnet(self, reader: Reader) -> Framed | None:
         """kaldiio's entries: a tag, the length of the length, the length, and a whole file."""
         start = reader.peek(16)
         if start.startswith(b"PKL\x80"):
             raise DataError("this is a pickle (PKL), which could run code when loaded; save it as NPY instead")
-        for tag, encoding in ((b"NPY", "npy"), (b"AUDIO", "audio")):
+        for tag, encoding in _ESPNET_TAGS.items():
             if start.startswith(tag) and len(start) > len(tag) and 1 <= start[len(tag)] <= 8:
                 prefix = load(reader.take(len(tag) + 1 + start[len(tag)]))
                 return encoding, reader.take(int.from_bytes(prefix[len(tag) + 1 :], "little"))
         return None
 
-    def frame_file(self, reader: Reader, whole: bool) -> tuple[str, Payload]:
+    def frame_file(self, reader: Reader, whole: bool) -> Framed:
         """As `frame`, for an object that is a file of its own and not an entry of a table."""
         return self.frame(reader, whole)
 
-    def decode(self, record: Record) -> Any:
+    def decode(self, record: Record) -> _V_co:
         """The record's value, as `encode` takes it."""
         try:
-            return record.data if record.encoding == VALUE else self.from_record(record)
+            return cast(_V_co, record.data) if record.encoding == VALUE else self.from_record(record)
         except KaldiSharError as error:
-            raise error._at(record.place) from None
+            raise error.at(record.place) from None
 
-    def value(self, record: Record) -> Any:
+    def value(self, record: Record) -> object:
         """The record's value, as a user gets it."""
         return self.decode(record)
 
-    def from_record(self, record: Record) -> Any:
+    def from_record(self, record: StoredRecord) -> _V_co:
         if record.encoding not in self.encodings:
             raise self.wrong_encoding(record)
         data = bytes(load(record.data))
         return self.from_json(jsontext.loads(data)) if record.encoding == "json" else self.from_kaldi(data)
 
-    def frame_member(self, name: str, payload: Payload) -> tuple[str, Payload]:
+    def frame_member(self, name: str, payload: Payload) -> Framed:
         """As `frame`, for a member of a tar. Its name gives the encoding."""
         encoding = encoding_of(name)
         if encoding == "bytes" and audio.format_of(payload):
@@ -134,19 +139,19 @@ class Kind:
             raise DataError(f"more data follows {self.noun}; check that the field is of this type")
         return framed
 
-    def from_kaldi(self, data: bytes) -> Any:
+    def from_kaldi(self, data: bytes) -> _V_co:
         raise NotImplementedError
 
     def to_kaldi(self, value: Any, text: bool) -> bytes:
         raise NotImplementedError
 
-    def from_json(self, value: Any) -> Any:
+    def from_json(self, value: object) -> _V_co:
         try:
             return self.check(value)
         except ValueTypeError:
             raise DataError(f"the JSON value {str(value)[:40]} is not {self.noun}; name another field=") from None
 
-    def to_json(self, value: Any) -> Any:
+    def to_json(self, value: Any) -> object:
         return value
 
     def encode(self, key: str, value: Any, form: Form) -> Encoded:
@@ -158,15 +163,16 @@ class Kind:
         """The counterpart of `frame_file`."""
         return self.encode("", value, form)
 
-    def pass_through(self, record: Record, form: Form) -> Encoded | None:
+    def pass_through(self, record: StoredRecord, form: Form) -> Encoded | None:
         """The result of `convert`, where the payload can serve without being decoded."""
         return None
 
     def convert(self, record: Record, form: Form) -> Encoded:
         try:
-            item = self.pass_through(record, form) or self.encode(record.key, self.decode(record), form)
+            item = None if record.encoding == VALUE else self.pass_through(record, form)
+            item = item or self.encode(record.key, self.decode(record), form)
         except KaldiSharError as error:
-            raise error._at(record.place) from None
+            raise error.at(record.place) from None
         return item._replace(timing=record.timing) if record.timing else item
 
     def mismatch(self, start: bytes) -> DataError:
@@ -212,7 +218,7 @@ def _advice(start: bytes, is_audio: bool) -> str:
     return advice
 
 
-def take_count(reader: Reader, kind: Kind) -> tuple[bytes, int]:
+def take_count(reader: Reader, kind: Kind[object]) -> tuple[bytes, int]:
     """The bytes of a count, and the count."""
     data = bytes(load(reader.take(INT.size)))
     size, count = INT.unpack(data)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.record import Record, place
+from kaldi_shar.codecs.record import Encoding, Record, StoredRecord, place
 from kaldi_shar.codecs.runs import Run, plain_keys
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams import lines
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 _RUN_BYTES = 1 << 18
 _TAR_BLOCK = 512
 ScriptLine = tuple[int, str, str]  # Number, key, filename.
-_Fetched = tuple[str, Payload, tuple[File, str] | None]  # Encoding, payload, and the tar and member that hold it.
+_Fetched = tuple[Encoding, Payload, tuple[File, str] | None]  # Encoding, payload, and the tar and member that hold it.
 
 
 def script_lines(reader: Reader, skips: Skips) -> Iterator[ScriptLine]:
@@ -41,14 +41,16 @@ def parse_lines(numbered: Iterable[tuple[int, bytes]], name: str, skips: Skips) 
         if len(words) == 2 and b"\0" not in line and len(words[0]) <= most:
             yield number, words[0].decode("utf-8", "surrogateescape"), os.fsdecode(words[1])
         elif b"\0" in line:
-            raise DataError("this is binary, not a script; read it with ark:")._at(place(name, "", number))
+            raise DataError("this is binary, not a script; read it with ark:").at(place(name, "", number))
         else:
             error = DataError("the line needs a key and then a filename; complete or remove it")
             error = settings.over_limit("KEY") if len(words[0]) > most else error
-            skips.add(error._at(place(name, lines.key_text(words[0]), number)))
+            skips.add(error.at(place(name, lines.key_text(words[0]), number)))
 
 
-def quick_run(kind: Kind, data: bytes, at: int, longest_key: int, longest_record: int) -> tuple[Run, int] | None:
+def quick_run(
+    kind: Kind[object], data: bytes, at: int, longest_key: int, longest_record: int
+) -> tuple[Run, int] | None:
     """As `Kind.take_run`, if the keys are plain and no limit is in reach."""
     taken = kind.take_run(data, at) if len(data) <= longest_record else None
     return taken if taken and plain_keys(taken[0].keys, longest_key) else None
@@ -71,7 +73,7 @@ class Loader:
     `sequential` streams URLs. `script` is the file that the rxfilenames come from, to notice its being replaced.
     """
 
-    def __init__(self, kind: Kind, sequential: bool = False, script: ListPin | None = None) -> None:
+    def __init__(self, kind: Kind[object], sequential: bool = False, script: ListPin | None = None) -> None:
         self._kind = kind
         self._sequential = sequential
         self._files = Recent(16)
@@ -89,10 +91,10 @@ class Loader:
             encoding, payload, member = last[1]
             if member and not member[1].startswith(key + "."):
                 self._check_member(key, *member, selection is not None, place(origin, key, line))
-            record = Record(key, encoding, payload, origin, line)
+            record = StoredRecord(key, encoding, payload, origin, line)
             return record if selection is None else ranges.apply_range(self._kind, record, selection)
         except KaldiSharError as error:
-            raise error._at(f"{place(origin, key, line)} ({rxfilename[:200]})") from None
+            raise error.at(f"{place(origin, key, line)} ({rxfilename[:200]})") from None
 
     def _check_member(self, key: str, file: File, member: str, ranged: bool, where: str) -> None:
         from kaldi_shar.codecs.member_keys import MemberKeys

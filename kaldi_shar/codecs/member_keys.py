@@ -118,7 +118,7 @@ def _cuts_beside(file: File) -> Iterator[Any]:
 def _keys_of(cut: Any) -> Iterator[str]:
     """The keys that a data directory made from this cut may use."""
     yield cut["id"]
-    for supervision in cut.get("supervisions") or ():
+    for supervision in cut["supervisions"]:
         for name in (cut["id"], supervision["id"]):
             yield name
             if supervision.get("speaker") is not None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import operator
+from enum import IntEnum
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
@@ -24,11 +25,21 @@ gzip, torch = lazy_module("gzip"), lazy_module("torch")
 _FOREIGN = ("jpg", "jpeg", "png", "ppm", "pgm", "tif", "tiff", "webp", "mp4", "npz", "pkl", "pickle", "pyd", "kaldi")
 
 
-def closeness(wanted: str, field: str) -> int:
-    """3 if `wanted` is the whole of `field`, 2 if its first part, 1 if its extension, and else 0."""
-    if field == wanted:
-        return 3
-    return 2 if field.startswith(wanted + ".") else int(field.endswith("." + wanted))
+class Match(IntEnum):
+    """How much of a member's name, such as `clean.wav`, another name is. A better match is greater."""
+
+    NONE = 0
+    EXTENSION = 1
+    START = 2
+    WHOLE = 3
+
+
+def match(name: str, member: str) -> Match:
+    if member == name:
+        return Match.WHOLE
+    if member.startswith(name + "."):
+        return Match.START
+    return Match.EXTENSION if member.endswith("." + name) else Match.NONE
 
 
 def family(field: str) -> str:

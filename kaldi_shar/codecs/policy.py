@@ -33,12 +33,15 @@ class Codecs(NamedTuple):
     bits: int | None = None
     sampling_rate: int | None = None
 
-    def named_for(self, field: str) -> str | None:
-        """A tar member's field may be named without its extension."""
-        return self.by_field.get(field) or self.by_field.get(field.partition(".")[0])
+    def named_for(self, field: str, member: str = "") -> str | None:
+        """A field from a tar may also be named as its member, with or without the extension."""
+        if not self.by_field:
+            return None
+        names = member, member.partition(".")[0], field, field.partition(".")[0]
+        return next(filter(None, map(self.by_field.get, names)), None)
 
-    def form(self, field: str, kind: Kind, record: Record) -> Form:
-        named = self.named_for(field)
+    def form(self, field: str, kind: Kind[object], record: Record) -> Form:
+        named = self.named_for(field, record.member)
         if named:
             check_fits(field, named, kind.codecs)
         elif self.general in kind.codecs and (self.general != "lilcom" or _holds_floats(kind, record)):
@@ -50,7 +53,7 @@ class Codecs(NamedTuple):
         form = Form(named or default, tick_power=self.tick_power, bits=self.bits, named=bool(named))
         return form._replace(sampling_rate=self.sampling_rate) if self.sampling_rate else form
 
-    def encode(self, field: str, kind: Kind, record: Record) -> Encoded:
+    def encode(self, field: str, kind: Kind[object], record: Record) -> Encoded:
         return kind.convert(record, self.form(field, kind, record))
 
 
@@ -63,11 +66,11 @@ def check_fits(field: str, codec: str, fitting: tuple[str, ...]) -> None:
         raise UsageError(f"the values of {field} cannot be stored as {codec}; choose from {', '.join(fitting)}")
 
 
-def _holds_floats(kind: Kind, record: Record) -> bool:
+def _holds_floats(kind: Kind[object], record: Record) -> bool:
     return isinstance(kind, Array) and "f" in kind.describe(record).dtype
 
 
-def table_form(spec: Specifier, kind: Kind, method: int, default: str, *more: str) -> Form:
+def table_form(spec: Specifier, kind: Kind[object], method: int, default: str, *more: str) -> Form:
     """How shards store a table. A compression `method` means lilcom, except under `codec=kaldi`."""
     codec = spec.codec or ("lilcom" if method else default)
     if spec.codec and codec not in (*kind.codecs, *more):

@@ -9,10 +9,10 @@ from typing import Any
 from kaldi_shar.codecs import numbers
 from kaldi_shar.codecs.ints import take_groups
 from kaldi_shar.codecs.kind import BINARY, INT, Kind
-from kaldi_shar.codecs.record import Encoded, Form, Record
+from kaldi_shar.codecs.record import Encoded, Form, StoredRecord
 from kaldi_shar.codecs.scalars import FLOAT, INT32, shortest
 from kaldi_shar.errors import DataError, ValueTypeError
-from kaldi_shar.streams.files import Payload
+from kaldi_shar.streams.files import Payload, head
 from kaldi_shar.streams.reader import Reader, from_bytes
 from kaldi_shar.support import digits
 
@@ -22,7 +22,7 @@ _ENTRY_VALUES = struct.Struct("<xixf")
 _FRAME = re.compile(rb"\[([^\[\]]*)\]")
 
 
-class _Posterior(Kind):
+class _Posterior(Kind[Posterior]):
     noun = "a posterior"
 
     def check(self, value: Any) -> Posterior:
@@ -62,8 +62,8 @@ class _Posterior(Kind):
     def to_json(self, value: Any) -> Any:
         return [[(number, shortest(weight)) for number, weight in frame] for frame in value]
 
-    def pass_through(self, record: Record, form: Form) -> Encoded | None:
-        if record.encoding == form.codec == "kaldi" and not form.text and record.data[:2] == BINARY:
+    def pass_through(self, record: StoredRecord, form: Form) -> Encoded | None:
+        if record.encoding == form.codec == "kaldi" and not form.text and head(record.data, 2) == BINARY:
             return Encoded(record.key, "kaldi", (record.data,))
         return None
 

@@ -15,7 +15,7 @@ from kaldi_shar.codecs import compressed
 from kaldi_shar.codecs.arrays import Array, Floats
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import BINARY, Kind
-from kaldi_shar.codecs.record import VALUE, ArrayInfo, Record
+from kaldi_shar.codecs.record import VALUE, ArrayInfo, Record, StoredRecord, ValueRecord
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.files import File, Payload, Span, head, load, part
 from kaldi_shar.support import log
@@ -44,7 +44,7 @@ def split_range(rxfilename: str) -> tuple[str, str | None]:
     return name, text
 
 
-def apply_range(kind: Kind, record: Record, text: str) -> Record:
+def apply_range(kind: Kind[object], record: Record, text: str) -> Record:
     """`text` is what stands between the brackets. Both ends of a range are included."""
     if not isinstance(kind, Floats):
         raise DataError(f"a range cannot be taken of {kind.noun}; remove [{text}]")
@@ -66,7 +66,7 @@ def apply_range(kind: Kind, record: Record, text: str) -> Record:
         piece = piece[:, slices[1]].copy()
     if not piece.size:
         piece = piece.reshape((0,) * kind.ndim)
-    return Record(record.key, VALUE, piece, record.origin, record.line, timing=record.timing)
+    return ValueRecord(record.key, piece, record.origin, record.line, timing=record.timing)
 
 
 def shape_of(kind: Array, record: Record) -> tuple[int, ...]:
@@ -82,19 +82,23 @@ def take_rows(kind: Array, record: Record, first: int, end: int | None) -> NDArr
     Calls share their work if their records hold the same bytes object, or the same span of one open File.
     """
     try:
-        stored = _stored_rows(kind, record, slice(first, end))
+        stored = None if record.encoding == VALUE else _stored_rows(kind, record, slice(first, end))
     except KaldiSharError as error:
-        raise error._at(record.place) from None
-    if stored is None:
+        raise error.at(record.place) from None
+    if stored is None or record.encoding == VALUE:
         return np.array(_decoded(kind, record)[first:end], order="C")
-    return np.asarray(kind.decode(Record(record.key, record.encoding, stored, record.origin, record.line)))
+    return np.asarray(kind.decode(StoredRecord(record.key, record.encoding, stored, record.origin, record.line)))
 
 
 def _is_binary_floats(kind: Array, record: Record) -> bool:
-    return isinstance(kind, Floats) and record.encoding == "kaldi" and head(record.data, 2) == BINARY
+    """Whether it is a binary object with the kind's own number of axes."""
+    if not isinstance(kind, Floats) or record.encoding != "kaldi":
+        return False
+    start = head(record.data, 4)
+    return start.startswith(BINARY) and start[3:] == kind.token[3:4]
 
 
-def _stored_rows(kind: Array, record: Record, wanted: slice) -> bytes | None:
+def _stored_rows(kind: Array, record: StoredRecord, wanted: slice) -> bytes | None:
     """A payload in the record's encoding that holds only these rows, or None if it cannot be cut."""
     if record.encoding == "npy":
         header, (shape, dtype), fortran, _ = npy.read_header(record.data)
@@ -158,9 +162,9 @@ def _verified(payload: Payload) -> Payload:
 def _decoded(kind: Array, record: Record) -> Any:
     """The whole array, which must not be changed."""
     global _last_decoded
-    data = record.data
     if record.encoding == VALUE:
-        return data
+        return record.data
+    data = record.data
     source = (weakref.ref(data.file), data.offset, data.size) if isinstance(data, Span) else bytes(data)
     identity, (last_identity, array) = (kind, record.encoding, source), _last_decoded
     if identity != last_identity:

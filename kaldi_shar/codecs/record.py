@@ -2,12 +2,17 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Final, Literal, NamedTuple, TypedDict, cast
 
 from kaldi_shar.streams.files import Payload, Span, load
 
-VALUE = "value"
-DEFERRED = "deferred"
+Encoding = Literal["kaldi", "text", "npy", "llc", "audio", "json", "bytes"]
+"""How a payload is to be read. "kaldi" is binary or text, and "bytes" is what only its reader's Kind can tell."""
+
+Framed = tuple[Encoding, Payload]
+VALUE: Final = "value"
+DEFERRED: Final = "deferred"
 
 
 class Timing(NamedTuple):
@@ -19,27 +24,46 @@ class Timing(NamedTuple):
     feature_type: str | None = None  # Lhotse's name for features that are still as they were computed.
 
 
-class Record:
-    """A key and its payload, not yet decoded.
+class _Record:
+    """One value of one key, and where it came from.
 
-    `encoding` is "kaldi" (binary or text), "text", "npy", "llc", "audio", "json", "htk", "sphinx" or "bytes", and
-    `data` is then a Payload. Where the encoding is VALUE, `data` is the Python value itself. In the fields of an Item
-    it may be DEFERRED, and `data` is then a function that loads the record. `info` is what a manifest says of audio,
-    and `timing` what the source knows of an array's frames.
+    Attributes:
+        info: What a manifest says of audio.
+        timing: What the source knows of an array's frames.
+        suffix: How the name of its tar member ends, which says how to decode it.
+        member: What SampleReader calls it, if it is from a WebDataset tar: `wav`, or `clean.wav`.
     """
 
-    __slots__ = ("data", "encoding", "info", "key", "line", "origin", "timing")
-    suffix = ""  # How the name of its tar member ends, in a MemberRecord.
+    __slots__ = ("info", "key", "line", "member", "origin", "suffix", "timing")
+    key: str
+    origin: str
+    line: int
+    info: AudioInfo | None
+    timing: Timing | None
+    suffix: str
+    member: str
+
+    @property
+    def place(self) -> str:
+        return place(self.origin, self.key, self.line)
+
+
+class StoredRecord(_Record):
+    """A payload that is not yet decoded, and perhaps not yet read."""
+
+    __slots__ = ("data", "encoding")
+    is_json = False
 
     def __init__(
         self,
         key: str,
-        encoding: str,
-        data: Any,
+        encoding: Encoding,
+        data: Payload,
         origin: str,
         line: int = 0,
-        info: Any = None,
-        timing: Timing | None = None,
+        info: AudioInfo | None = None,
+        suffix: str = "",
+        member: str = "",
     ) -> None:
         self.key = key
         self.encoding = encoding
@@ -47,41 +71,59 @@ class Record:
         self.origin = origin
         self.line = line
         self.info = info
-        self.timing = timing
-
-    @property
-    def place(self) -> str:
-        return place(self.origin, self.key, self.line)
-
-    @property
-    def is_json(self) -> bool:
-        """Whether `data` is a plain value, and neither a payload, an array nor samples."""
-        return self.encoding == VALUE and not hasattr(self.data, "nbytes")
+        self.timing = None
+        self.suffix = suffix
+        self.member = member
 
     def size(self) -> int:
         """Roughly the bytes held, for bounding queues. An unread payload counts for the open file it holds too."""
-        if isinstance(self.data, Span):
-            return max(self.data.size, 1 << 16)
-        if self.encoding != VALUE:
-            return len(self.data)
+        return max(self.data.size, 1 << 16) if isinstance(self.data, Span) else len(self.data)
+
+
+class ValueRecord(_Record):
+    """A value in memory: an array, Samples, or what JSON can hold."""
+
+    __slots__ = ("data",)
+    encoding: Literal["value"] = VALUE
+
+    def __init__(self, key: str, data: object, origin: str, line: int = 0, timing: Timing | None = None) -> None:
+        self.key = key
+        self.data = data
+        self.origin = origin
+        self.line = line
+        self.timing = timing
+        self.info = None
+        self.suffix = self.member = ""
+
+    @property
+    def is_json(self) -> bool:
+        return not hasattr(self.data, "nbytes")
+
+    def size(self) -> int:
         return int(getattr(self.data, "nbytes", 4096))
 
 
-Label = tuple[str, str, str]  # A field's name, the suffix that says how to decode it, and its encoding.
+Record = StoredRecord | ValueRecord
 
 
-class MemberRecord(Record):
-    """A record from a tar. `suffix` is its member's, whatever the field has been named."""
+class DeferredRecord(_Record):
+    """A field of an Item whose record takes work to make, such as a piece of a recording. `Item.value` calls `load`."""
 
-    __slots__ = ("suffix",)
+    __slots__ = ("load",)
+    encoding: Literal["deferred"] = DEFERRED
+    is_json = False
 
-    def __init__(self, key: str, label: Label, data: Payload, origin: str) -> None:
+    def __init__(self, key: str, load: Callable[[], Record], origin: str, info: AudioInfo | None = None) -> None:
         self.key = key
-        _, self.suffix, self.encoding = label
-        self.data = data
+        self.load = load
         self.origin = origin
         self.line = 0
-        self.info = self.timing = None
+        self.info = info
+        self.timing = None
+        self.suffix = self.member = ""
+
+
+Field = Record | DeferredRecord
 
 
 def place(origin: str, key: str, line: int = 0) -> str:
@@ -102,6 +144,37 @@ class AudioInfo(NamedTuple):
 class ArrayInfo(NamedTuple):
     shape: tuple[int, ...]
     dtype: str  # As in an npy header, such as "<f4".
+
+
+class AudioSource(TypedDict):
+    type: str
+    channels: list[int]
+    source: str | bytes
+
+
+class Manifest(TypedDict, total=False):
+    """Lhotse's description of a Recording, Features, an Array or a TemporalArray. `manifests.type_of` tells which."""
+
+    id: str
+    sources: list[AudioSource]
+    sampling_rate: int
+    num_samples: int
+    channel_ids: list[int]
+    transforms: list[object]
+    type: str
+    num_frames: int
+    num_features: int
+    frame_shift: float
+    start: float
+    duration: float
+    recording_id: str
+    channels: int | list[int]
+    storage_type: str
+    storage_path: str
+    storage_key: str | bytes
+    shape: list[int]
+    array: Manifest
+    temporal_dim: int
 
 
 class Form(NamedTuple):
@@ -126,10 +199,20 @@ class Encoded(NamedTuple):
     key: str
     extension: str
     parts: tuple[Payload, ...]
-    info: Any = None
+    info: AudioInfo | ArrayInfo | None = None
     timing: Timing | None = None
-    manifest: dict[str, Any] | None = None  # In a Shar shard, what describes audio or an array.
+    manifest: Manifest | None = None  # In a Shar shard, what describes audio or an array.
     remarks: tuple[str, ...] = ()  # For the writer's Tally.
+
+    @property
+    def audio(self) -> AudioInfo:
+        """`info`, where the payload is known to be audio."""
+        return cast(AudioInfo, self.info)
+
+    @property
+    def array(self) -> ArrayInfo:
+        """`info`, where the payload is known to be an array."""
+        return cast(ArrayInfo, self.info)
 
     def joined(self) -> bytes:
         return b"".join(map(load, self.parts))

@@ -10,20 +10,20 @@ from kaldi_shar.errors import UsageError
 from kaldi_shar.support import log
 
 
-def with_remarks(audio: Encoded, form: Form) -> Encoded:
+def with_remarks(encoded: Encoded, form: Form) -> Encoded:
     """The audio with its remarks, each of which completes a sentence that starts "N recording(s) ..."."""
     remarks = []
-    if form.named and form.codec == "flac" and audio.extension != "flac":
+    if form.named and form.codec == "flac" and encoded.extension != "flac":
         advice = "FLAC holds up to 24 bits; bits=24 or bits=16 (--bits) rounds them to fit"
-        if audio.info.channels > MOST_FLAC_CHANNELS or form.bits:
+        if encoded.audio.channels > MOST_FLAC_CHANNELS or form.bits:
             advice = f"FLAC cannot hold their rate, or over {MOST_FLAC_CHANNELS} channels; name wav for all"
-        remarks.append(f"are stored as {audio.extension}, which loaders that expect flac may drop, since {advice}")
-    if form.sampling_rate not in (None, audio.info.rate):
+        remarks.append(f"are stored as {encoded.extension}, which loaders that expect flac may drop, since {advice}")
+    if form.sampling_rate not in (None, encoded.audio.rate):
         raise UsageError(
-            f"the audio is at {audio.info.rate} Hz, and sampling-rate= only declares the rate of features; "
+            f"the audio is at {encoded.audio.rate} Hz, and sampling-rate= only declares the rate of features; "
             f"to change the audio, put resample={form.sampling_rate} in the rspecifier"
         )
-    return audio._replace(remarks=tuple(remarks)) if remarks else audio
+    return encoded._replace(remarks=tuple(remarks)) if remarks else encoded
 
 
 class Tally:

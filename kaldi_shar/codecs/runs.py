@@ -11,7 +11,7 @@ from functools import lru_cache
 from itertools import accumulate
 from typing import NamedTuple
 
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.record import Record, StoredRecord
 
 _WORTH_A_PATTERN = 8
 _PLAIN_KEYS = re.compile(rb"(?:[!-~\x80-\xee\xf0-\xfe][!-~\x80-\xfe]* )*")  # 0xEF may start a byte order mark.
@@ -42,7 +42,7 @@ class Run(NamedTuple):
     def records(self) -> Iterator[Record]:
         data, origin = self.data, self.origin
         for key, start, end in zip(self.names(), self.starts, self.ends, strict=True):
-            yield Record(key, "kaldi", data[start:end], origin)
+            yield StoredRecord(key, "kaldi", data[start:end], origin)
 
 
 def plain_keys(keys: list[bytes], longest: int) -> bool:

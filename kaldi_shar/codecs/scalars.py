@@ -24,10 +24,10 @@ def only_word(data: bytes, noun: str) -> bytes:
     return words[0]
 
 
-class _Int(Kind):
+class _Int(Kind[int]):
     noun = "an int"
 
-    def check(self, value: Any) -> int:
+    def check(self, value: object) -> int:
         if not hasattr(value, "__index__") or getattr(value, "ndim", 0) > 0:
             raise ValueTypeError(f"expected an int, not a {type(value).__name__}; convert it with int()")
         number = int(operator.index(value))
@@ -49,7 +49,7 @@ class _Int(Kind):
         return b"%d \n" % value if text else BINARY + INT.pack(4, value)
 
 
-class _Float(Kind):
+class _Float(Kind[float]):
     noun = "a float"
 
     def check(self, value: Any) -> float:

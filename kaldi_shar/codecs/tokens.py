@@ -7,15 +7,15 @@ keys do, so that `utt2spk` and `spk2utt` can name any key. The text and JSON of 
 from __future__ import annotations
 
 import re
-from typing import Any
+from typing import Any, TypeVar
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.record import Encoded, Form, Record
+from kaldi_shar.codecs.record import Encoded, Form, Framed, Record, StoredRecord
 from kaldi_shar.codecs.scalars import only_word
 from kaldi_shar.errors import DataError, ValueTypeError
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import Payload, load
+from kaldi_shar.streams.files import load
 from kaldi_shar.streams.reader import Reader
 from kaldi_shar.support import log
 
@@ -39,8 +39,11 @@ def words(text: str) -> list[str]:
     return _WORD.findall(text)
 
 
-class _Words(Kind):
-    def from_record(self, record: Record) -> Any:
+_V = TypeVar("_V")
+
+
+class _Words(Kind[_V]):
+    def from_record(self, record: StoredRecord) -> _V:
         if record.encoding != "text":
             return super().from_record(record)
         data = bytes(load(record.data))
@@ -48,10 +51,10 @@ class _Words(Kind):
         return self.from_kaldi(data)
 
 
-class _Token(_Words):
+class _Token(_Words[str]):
     noun = "a token"
 
-    def check(self, value: Any) -> str:
+    def check(self, value: object) -> str:
         return check_token(value)
 
     def frame_espnet(self, reader: Reader) -> None:
@@ -64,16 +67,16 @@ class _Token(_Words):
         return lines.key_bytes(value) + b"\n"
 
 
-class _TokenVector(_Words):
+class _TokenVector(_Words[list[str]]):
     noun = "text"
     field = "text"
 
-    def check(self, value: Any) -> list[str]:
+    def check(self, value: object) -> list[str]:
         if isinstance(value, str | bytes | dict) or not hasattr(value, "__iter__"):
             raise ValueTypeError(f"a token vector is a list of str, not a {type(value).__name__}; use text.split()")
         return [check_token(token) for token in value]
 
-    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+    def frame(self, reader: Reader, whole: bool = False) -> Framed:
         if reader.peek(1):
             return super().frame(reader)
         if not whole:
@@ -97,7 +100,7 @@ class _TokenVector(_Words):
     def to_kaldi(self, value: Any, text: bool) -> bytes:
         return lines.key_bytes(" ".join([*value, "\n"]))
 
-    def from_json(self, value: Any) -> list[str]:
+    def from_json(self, value: object) -> list[str]:
         if isinstance(value, int | float):
             return [jsontext.dumps(value).decode()]
         return words(value) if isinstance(value, str) else list(super().from_json(value))

@@ -10,29 +10,30 @@ from kaldi_shar.codecs.audio_samples import Samples
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.lazy_values import values
-from kaldi_shar.codecs.record import VALUE, Encoded, Record
+from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Encoded, Field, Record, StoredRecord, ValueRecord
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.streams.files import head
+from kaldi_shar.support.lazy import np
 
-_DOUBLES: dict[Kind, Kind] = {VECTOR: DOUBLE_VECTOR, MATRIX: DOUBLE_MATRIX}
+_DOUBLES: dict[Kind[object], Kind[object]] = {VECTOR: DOUBLE_VECTOR, MATRIX: DOUBLE_MATRIX}
 
 
-class TypedRecord(Record):
+class TypedRecord(StoredRecord):
     """An object in Kaldi's encoding, which does not always tell its own kind."""
 
     __slots__ = ("kind",)
 
-    def __init__(self, record: Record, kind: Kind) -> None:
+    def __init__(self, record: StoredRecord, kind: Kind[object]) -> None:
         super().__init__(record.key, record.encoding, record.data, record.origin, record.line)
         self.kind = _DOUBLES.get(kind, kind) if head(record.data, 3) == b"\0BD" else kind
 
 
-def typed(record: Record, kind: Kind) -> Record:
+def typed(record: Record, kind: Kind[object]) -> Record:
     return TypedRecord(record, kind) if record.encoding == "kaldi" else record
 
 
-def kind_of(record: Record) -> Kind | None:
+def kind_of(record: Field) -> Kind[object] | None:
     """None for JSON, text and other bytes."""
     if record.encoding == VALUE:
         return None if record.is_json else WAVE if isinstance(record.data, Samples) else ARRAY
@@ -41,30 +42,35 @@ def kind_of(record: Record) -> Kind | None:
     return record.kind if isinstance(record, TypedRecord) else WAVE if record.encoding == "audio" else None
 
 
-def record_of(key: str, value: Any, origin: str) -> Record:
+def record_of(key: str, value: Any, origin: str) -> ValueRecord:
     """A user's Wave, array or JSON value."""
     if hasattr(value, "sample_freq") and isinstance(value, values.Wave):
         value = WAVE.check(value)
     elif hasattr(value, "__array__"):
         value = ARRAY.check(value) if getattr(value, "ndim", 1) else value.tolist()
-    return Record(key, VALUE, value, origin)
+    return ValueRecord(key, value, origin)
 
 
 def as_json(record: Record) -> Encoded:
     return Encoded(record.key, "json", (jsontext.dumps(record.data),))
 
 
-def for_kind(record: Record, kind: Kind) -> Record:
+def for_kind(record: Record, kind: Kind[object]) -> Record:
     """The record as a table of `kind` reads it. A value that is already decoded gets the checks that decoding makes."""
     if record.encoding != VALUE:
         return record
     if record.is_json:
-        return Record(record.key, "json", jsontext.dumps(record.data), record.origin, record.line)
-    like = Record(record.key, "audio" if isinstance(record.data, Samples) else "npy", b"", record.origin)
+        return StoredRecord(record.key, "json", jsontext.dumps(record.data), record.origin, record.line)
+    like = StoredRecord(record.key, "audio" if isinstance(record.data, Samples) else "npy", b"", record.origin)
     try:
         if like.encoding not in kind.encodings:
             raise kind.wrong_encoding(like)
-        data = kind.adopt(record.data) if isinstance(kind, Array) else record.data
+        data = kind.adopt(np.asarray(record.data)) if isinstance(kind, Array) else record.data
     except KaldiSharError as error:
-        raise error._at(record.place) from None
-    return Record(record.key, VALUE, data, record.origin, record.line)
+        raise error.at(record.place) from None
+    return ValueRecord(record.key, data, record.origin, record.line)
+
+
+def audio_info_of(record: Field) -> AudioInfo:
+    """The rate, channels and length of audio. Deferred audio is loaded only if it comes without them."""
+    return record.info or WAVE.describe(record.load() if record.encoding == DEFERRED else record)

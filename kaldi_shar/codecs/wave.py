@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs import audio, audio_formats, riff
 from kaldi_shar.codecs.audio_samples import Samples, rounded
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.lazy_values import values
-from kaldi_shar.codecs.record import VALUE, AudioInfo, Encoded, Form, Record
+from kaldi_shar.codecs.record import VALUE, AudioInfo, Encoded, Form, Framed, Record, StoredRecord
 from kaldi_shar.codecs.remarks import with_remarks
 from kaldi_shar.errors import DataError, KaldiSharError, MissingExtraError, UsageError, ValueTypeError
 from kaldi_shar.specifier import AUDIO_CODECS
@@ -18,18 +18,21 @@ from kaldi_shar.streams.reader import Reader, cut_short
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 _LOSSLESS_CODECS = ("flac", "wav")
 _LOSSY_FILES = ("mp3", "mp2", "ogg", "opus", "m4a", "aac", "wma", "webm", "amr")
 _MANIFEST_SLACK = 0.001  # In seconds. Rounded durations and resamplers differ by less.
 _NEARLY_SILENT = 32  # 60 dB below full scale.
 
 
-class DecodedRecord(Record):
+class DecodedRecord(StoredRecord):
     """An audio file together with its samples, so that a writer can store either and need not decode again."""
 
     __slots__ = ("samples",)
 
-    def __init__(self, key: str, file: Record, samples: Samples) -> None:
+    def __init__(self, key: str, file: StoredRecord, samples: Samples) -> None:
         super().__init__(key, file.encoding, file.data, file.origin, file.line, samples.info)
         self.samples = samples
 
@@ -37,7 +40,7 @@ class DecodedRecord(Record):
         return super().size() + self.samples.nbytes
 
 
-class PendingRecord(Record):
+class PendingRecord(StoredRecord):
     """Audio that is yet to be computed. It passes for a file, which is made only if someone asks for its bytes."""
 
     __slots__ = ()
@@ -50,7 +53,7 @@ class PendingRecord(Record):
         raise NotImplementedError
 
 
-class _Wave(Kind):
+class _Wave(Kind[Samples]):
     """Its values are Samples inside the package, and Waves for users."""
 
     noun = "audio"
@@ -58,7 +61,7 @@ class _Wave(Kind):
     codecs = AUDIO_CODECS
     encodings = ("audio",)
 
-    def check(self, value: Any) -> Samples:
+    def check(self, value: object) -> Samples:
         if isinstance(value, Samples):  # Ours, whose scale is not in doubt.
             _check_axes(*value.info[1:])
             return value
@@ -73,7 +76,7 @@ class _Wave(Kind):
             )
         return Samples(value.normalized().T, value.sample_freq)
 
-    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+    def frame(self, reader: Reader, whole: bool = False) -> Framed:
         start = reader.peek(40)
         if riff.starts_wave(start):
             return "audio", riff.take(reader, whole)
@@ -85,13 +88,13 @@ class _Wave(Kind):
             raise DataError("there is no audio in it; check the file or the command")
         raise self.mismatch(reader.peek(256)) if len(start) >= 6 else cut_short()
 
-    def from_record(self, record: Record) -> Samples:
+    def from_record(self, record: StoredRecord) -> Samples:
         if record.encoding != "audio":
             raise self.wrong_encoding(record)
         if isinstance(record, DecodedRecord):
             return record.samples
         if isinstance(record, PendingRecord):
-            return self.decode(record.result())  # type: ignore[no-any-return]
+            return self.decode(record.result())
         data = load(record.data)
         try:
             samples = audio.decode(data, record.place)
@@ -100,15 +103,13 @@ class _Wave(Kind):
         _check_manifest(samples.info, record.info)
         return samples
 
-    def value(self, record: Record) -> Any:
-        if not isinstance(record, DecodedRecord | PendingRecord) and isinstance(
-            file := record.data, Span
-        ):  # The samples are copied below, so the file's bytes need not last.
-            record = Record(record.key, record.encoding, file, record.origin, record.line, record.info)
-            try:
-                record.data = file.read_for_now()
+    def value(self, record: Record) -> values.Wave:
+        if type(record) is StoredRecord and isinstance(record.data, Span):
+            try:  # The samples are copied below, so the file's bytes need not last.
+                file = record.data.read_for_now()
             except KaldiSharError as error:
-                raise error._at(record.place) from None
+                raise error.at(record.place) from None
+            record = StoredRecord(record.key, record.encoding, file, record.origin, record.line, record.info)
         data, rate = self.decode(record)
         wide = data.T.astype(np.float32, order="C")
         if data.dtype == np.int16:
@@ -123,10 +124,10 @@ class _Wave(Kind):
         try:
             info = audio.header_info(record.data) if record.encoding == "audio" else None
         except KaldiSharError as error:
-            raise error._at(record.place) from None
+            raise error.at(record.place) from None
         return info or self.decode(record).info
 
-    def encode(self, key: str, value: Any, form: Form) -> Encoded:
+    def encode(self, key: str, value: Samples, form: Form) -> Encoded:
         if form.text:
             raise UsageError("audio has no text form; drop the t option")
         codec = "flac" if form.codec == "original" else form.codec
@@ -150,24 +151,24 @@ class _Wave(Kind):
                 raise self.wrong_encoding(record)
             return with_remarks(_plain_wave(record, form) or self._convert_file(record, form), form)
         except KaldiSharError as error:
-            raise error._at(record.place) from None
+            raise error.at(record.place) from None
 
-    def _convert_file(self, record: Record, form: Form) -> Encoded:
+    def _convert_file(self, record: StoredRecord, form: Form) -> Encoded:
         extension = audio.format_of(record.data)
         if not form.named and not form.bits and form.codec in _LOSSLESS_CODECS and extension in _LOSSY_FILES:
             form = form._replace(codec="original")
         if not extension or not _may_keep(record.data, extension, form):
             return self.encode(record.key, self.decode(record), form)
         if not isinstance(record, DecodedRecord):
-            record = Record(record.key, "audio", load(record.data), record.origin, record.line, record.info)
+            record = StoredRecord(record.key, "audio", load(record.data), record.origin, record.line, record.info)
         data = load(record.data)
         declared = audio.header_info(data)
         # A wave, or a file that a manifest lists, is trusted. Any other is decoded once, as it may be truncated.
         if declared and declared.samples and (extension == "wav" or record.info):
             _check_manifest(declared, record.info)
             return Encoded(record.key, extension, (data,), declared)
-        is_listed = record.info and not isinstance(record, DecodedRecord)
-        if is_listed and audio.opens_in_lhotse(data, AudioInfo(*record.info), _MANIFEST_SLACK):
+        is_listed = not isinstance(record, DecodedRecord)
+        if record.info and is_listed and audio.opens_in_lhotse(data, record.info, _MANIFEST_SLACK):
             return Encoded(record.key, extension, (data,), record.info)
         samples = self.decode(record)
         if samples.info == declared or audio.opens_in_lhotse(data, samples.info):
@@ -180,7 +181,7 @@ def _check_axes(channels: int, samples: int) -> None:
         raise ValueTypeError(f"a wave is channels by samples, and this has {channels} channels; transpose it")
 
 
-def _looks_normalized(data: Any) -> bool:
+def _looks_normalized(data: NDArray[np.float32]) -> bool:
     """Whether all samples lie within ±1, or overshoot a little. Whole numbers there are silence or dither."""
     return bool(data.size and data.max() < 2 and data.min() > -2 and (data != data.round()).any())
 
@@ -193,7 +194,7 @@ def marked_if_faint(value: object, inputs: Iterable[object]) -> object:
     return values.FaintWave(value.data, value.sample_freq) if peaks and 0 < max(peaks) < _NEARLY_SILENT else value
 
 
-def _plain_wave(record: Record, form: Form) -> Encoded | None:
+def _plain_wave(record: StoredRecord, form: Form) -> Encoded | None:
     """A 16-bit wave under a 44-byte header, with its samples left unread. None if that is not what is wanted."""
     layout = audio.wave_layout(record.data) if form.codec in ("kaldi", "wav") else None
     if not layout or not layout.plain:
@@ -231,7 +232,7 @@ def _depth(file: Payload) -> int | None:
     return (int.from_bytes(start[20:], "big") >> 4 & 31) + 1 if start.startswith(b"fLaC") else None
 
 
-def _decode_despite_fault(record: Record, data: Buffer, fault: KaldiSharError) -> Samples:
+def _decode_despite_fault(record: StoredRecord, data: Buffer, fault: KaldiSharError) -> Samples:
     """A faulty file that a set holds is still read if libsndfile gives just what its manifest lists.
 
     Such a file was faulty before it was packed, and the set has lost nothing since.

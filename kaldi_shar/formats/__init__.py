@@ -125,7 +125,7 @@ def pieces_of(spec: Specifier, source: Source) -> list[Source] | None:
     return split(source) if split else None
 
 
-def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
+def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     quick = provided(spec.container, "open_table")
     if quick and not spec.has_views:
         return quick(spec, kind, skips)  # type: ignore[no-any-return]
@@ -140,7 +140,7 @@ def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
     return FieldTable(open_source(spec, Reading(kind=kind), skips), spec, kind)
 
 
-def open_table_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
+def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
     return _required(spec, "open_table_sink", "one table")(spec, kind, method)  # type: ignore[no-any-return]
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.loader import quick_run
-from kaldi_shar.codecs.record import Encoded, Form, Record, place
+from kaldi_shar.codecs.record import Encoded, Encoding, Form, Record, StoredRecord, place
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, ValueTypeError
 from kaldi_shar.formats.scp import ScriptOutput
@@ -64,7 +64,7 @@ def _not_a_key(start: bytes) -> DataError:
     return DataError(f"{start[-24:]!r} stands where a key should; the archive is damaged, or of another type")
 
 
-def scan(reader: Reader, kind: Kind, skips: Skips, in_runs: bool = False) -> Iterator[tuple[int, Any]]:
+def scan(reader: Reader, kind: Kind[object], skips: Skips, in_runs: bool = False) -> Iterator[tuple[int, Any]]:
     """Each Record, or with `in_runs` a Run where one forms, with the offset of its key.
 
     Nothing can be found after a fault, so one ends the scan.
@@ -91,12 +91,12 @@ def scan(reader: Reader, kind: Kind, skips: Skips, in_runs: bool = False) -> Ite
             line = line if line and reader.peek(1) != b"\0" else 0
             encoding, data = kind.frame(reader)
             line = line if encoding == "kaldi" else 0
-            yield offset, Record(key, encoding, data, reader.name, line)
+            yield offset, StoredRecord(key, encoding, data, reader.name, line)
             if line:
                 line += bytes(load(data)).count(b"\n")
     except KaldiSharError as error:
         after = f", after key {before[:200]}" if key is None and before else ""
-        _give_up(error._at(place(reader.name, key or "", line) + after), skips)
+        _give_up(error.at(place(reader.name, key or "", line) + after), skips)
 
 
 def _skip_space(reader: Reader) -> int:
@@ -117,13 +117,13 @@ def _give_up(error: KaldiSharError, skips: Skips) -> None:
 class _Archive(Table):
     """Look-ups keep offsets: into the file, or into a temporary copy of what has come down a pipe."""
 
-    def __init__(self, spec: Specifier, kind: Kind, skips: Skips) -> None:
+    def __init__(self, spec: Specifier, kind: Kind[object], skips: Skips) -> None:
         self._spec, self._kind, self._skips = spec, kind, skips
         self._reader = open_input(spec.name)
         self._file, self._start = self._reader.file, self._reader.tell()
         self._scan = scan(self._reader, kind, skips)
         self._offsets: dict[str, int] = {}
-        self._spooled: dict[str, tuple[str, int, int, int]] = {}
+        self._spooled: dict[str, tuple[Encoding, int, int, int]] = {}
         self._spool = Spool()
         self._last: str | None = None
         self._complete = False
@@ -147,7 +147,7 @@ class _Archive(Table):
                 check_order(self._last, record.key, record.place)
                 self._last = record.key
             if record.key in self._offsets:
-                raise repeated_key()._at(record.place)
+                raise repeated_key().at(record.place)
             self._offsets[record.key] = offset
             if not self._file:
                 span = self._spool.add(record.data)
@@ -168,11 +168,11 @@ class _Archive(Table):
             return None
         if not self._file:
             encoding, offset, size, line = self._spooled[key]
-            return Record(key, encoding, Span(self._spool.file, offset, size).read(), self._reader.name, line)
+            return StoredRecord(key, encoding, Span(self._spool.file, offset, size).read(), self._reader.name, line)
         reader = from_file(self._file, self._offsets[key])
         if _read_key(reader, reader.most) != key:
             raise DataError(f"{reader.name} has changed since it was opened; open it again")
-        return Record(key, *self._kind.frame(reader), reader.name)
+        return StoredRecord(key, *self._kind.frame(reader), reader.name)
 
     def keys(self) -> Collection[str]:
         if not self._file:
@@ -246,7 +246,7 @@ class _SortedArchive(_Archive):
             _check_end(self._reader, self._skips)
 
 
-def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
+def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     return (_SortedArchive if spec.sorted and spec.called_sorted else _Archive)(spec, kind, skips)
 
 
@@ -311,5 +311,5 @@ class ArchiveSink(TableSink):
             self.script.abort()
 
 
-def open_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
+def open_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
     return ArchiveSink(spec, method)

@@ -7,13 +7,14 @@ from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import VALUE, Record, Timing
+from kaldi_shar.codecs.record import Field, Timing, ValueRecord
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.model import manifests
 from kaldi_shar.model.attach import CutEditor
-from kaldi_shar.model.common_names import USUAL_NAMES, attach_payload
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
+from kaldi_shar.model.usual_names import USUAL_NAMES
+from kaldi_shar.model.with_cut import attach_payload
 from kaldi_shar.support import log
 
 Cells = Mapping[str, Any]
@@ -149,7 +150,7 @@ def _field_name(column: str, taken: Collection[str]) -> str:
 
 def row_item(
     key: str,
-    audio: Record | None,
+    audio: Field | None,
     labels: Mapping[str, str],
     values: Mapping[str, Any],
     fields: Collection[str] | None,
@@ -162,7 +163,7 @@ def row_item(
     `audio` is an audio file's record, or a DEFERRED one with its `info`. Give None where `fields` leaves the recording
     out; the cut then has the `duration` that the row states. Otherwise its length comes from the audio.
     """
-    cut, records = manifests.new_cut(key), {}
+    cut, records = manifests.new_cut(key), dict[str, Field]()
     editor = CutEditor(cut, recording_id=recording_id)
     if audio is None:
         cut["duration"] = duration or 0
@@ -173,5 +174,5 @@ def row_item(
         editor.supervise(field, text)
     for field, value in values.items():
         if fields is None or field in fields:
-            records[field] = Record(key, VALUE, value, origin)
+            records[field] = ValueRecord(key, value, origin)
     return Item(key, records, cut, origin=origin)

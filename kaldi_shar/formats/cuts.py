@@ -10,16 +10,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import place
-from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.codecs.record import Field, place
+from kaldi_shar.errors import DataError, UsageError, located
 from kaldi_shar.formats import cut_lines
 from kaldi_shar.formats.columns import is_usual
 from kaldi_shar.formats.json_rows import as_text, first_row, json_rows
 from kaldi_shar.formats.paths import input_names
 from kaldi_shar.model import lhotse_storage, manifests, through_lhotse
+from kaldi_shar.model.cut import COMPOSITE, checked_cut, checked_manifest, checked_supervision
 from kaldi_shar.model.excerpts import is_plain_wave
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields, FieldType, Reading, Source
@@ -79,18 +80,18 @@ class CutsSource(ListedSource):
         for where, line in cuts:
             if root and isinstance(line, dict):
                 cut_lines.start_paths_at(root, line)
+            row = jsontext.dumps(line)
             try:
                 key, recording = self._survey(line)
             except DataError as error:
                 skips.add(DataError(f"{path}, {where}: {error}"))
                 continue
             unit, number = where.split()
-            row = jsontext.dumps(line)
             try:
                 self.add(key, row, recording)
             except DataError as error:
                 first = "" if skips.permissive else f" (and {unit} {numbers[self.first_position(key)]})"
-                skips.add(error._at(place(f"{path}, {where}", key) + first))
+                skips.add(error.at(place(f"{path}, {where}", key) + first))
             else:
                 numbers.append(int(number))
         self.finish()
@@ -102,8 +103,8 @@ class CutsSource(ListedSource):
             remedy = "read Lhotse's other manifests as cuts:RECORDINGS,SUPERVISIONS, and rows of audio with manifest:"
             raise DataError(f"this is not a cut, which has an id and a type; {remedy}")
         lines.as_utf8(line["id"])
-        cut, lhotse_cut = through_lhotse.plain_cut(dict(line))
-        with manifests.checking(f"key {cut['id']}"):
+        cut, lhotse_cut = through_lhotse.plain_cut(line)
+        with located(f"key {cut['id']}"):
             for field in self._reading.exclude:
                 if manifests.entry(cut, field) is not None:
                     self._dropped[field] = None
@@ -121,7 +122,9 @@ class CutsSource(ListedSource):
         for field in self._dropped:
             manifests.set_entry(cut, field, None)
         wanted = [field for field in manifests.data_fields(cut) if fields is None or field in fields]
-        records = {field: self._storage.deferred(cut, field, self.name, lhotse_cut) for field in wanted}
+        records: dict[str, Field] = {
+            field: self._storage.deferred(cut, field, self.name, lhotse_cut) for field in wanted
+        }
         return Item(key, records, cut, origin=self.name)
 
     def is_cheap_to_cut(self, row: bytes) -> bool:
@@ -148,20 +151,21 @@ def _trimmed(path: str, skips: Skips) -> PlacedObjects:
             yield where, line  # The source says what is wrong with it.
             continue
         try:
-            with manifests.checking(f"{path}, {where}"):
-                is_mix = line["type"] in through_lhotse.COMPOSITE
-                cuts = cut_lines.trimmed_mix(line) if is_mix else list(_pieces(line, overhanging))
+            with located(f"{path}, {where}"):
+                cut = checked_cut(line)
+                is_mix = cut["type"] in COMPOSITE
+                cuts = cut_lines.trimmed_mix(cut) if is_mix else list(_pieces(cut, overhanging))
         except DataError as error:
             skips.add(error)
             continue
-        unsupervised += not cuts and not line.get("supervisions")
+        unsupervised += not cuts and not cut["supervisions"]
         yield from ((where, copy.deepcopy(cut)) for cut in cuts)
     if unsupervised:
         log.warn(f"{path}: left out {unsupervised} cut(s) with no supervision")
 
 
-def _pieces(cut: Manifest, overhanging: Seen) -> Iterator[Manifest]:
-    for supervision in cut.get("supervisions") or ():
+def _pieces(cut: CutLine, overhanging: Seen) -> Iterator[CutLine]:
+    for supervision in cut["supervisions"]:
         start, end = supervision["start"], supervision["start"] + supervision["duration"]
         if (start >= 0 and end <= cut["duration"]) or overhanging.add(f"{supervision['id']} {supervision['duration']}"):
             yield cut_lines.trimmed(cut, supervision)
@@ -178,15 +182,18 @@ def _of_supervisions(recordings: str, supervisions: str, skips: Skips) -> Placed
                 continue
             row = lines.key_bytes(str(recording["id"])), jsontext.dumps(recording)
             if not database.execute("INSERT OR IGNORE INTO recordings VALUES (?, ?)", row).rowcount:
-                raise repeated_key()._at(place(f"{recordings}, {where}", str(recording["id"])))
+                raise repeated_key().at(place(f"{recordings}, {where}", str(recording["id"])))
         for where, supervision in _objects(supervisions, skips, "supervision"):
             try:
-                with manifests.checking(f"{supervisions}, {where}"):
+                with located(f"{supervisions}, {where}"):
+                    if not {"id", "recording_id"} <= checked_supervision(supervision).keys():
+                        raise DataError("this is not a supervision, which has an id and a recording_id; mend it")
                     name = str(supervision["recording_id"])
                     found = database.execute("SELECT line FROM recordings WHERE id = ?", [lines.key_bytes(name)])
                     if (stored := found.fetchone()) is None:
                         raise DataError(f"{recordings} has no recording {name}; add it, or remove the supervision")
-                    cut = cut_lines.trimmed(cut_lines.whole_cut(jsontext.loads(stored[0])), supervision)
+                    whole = cut_lines.whole_cut(checked_manifest(jsontext.loads(stored[0]), "recording"))
+                    cut = cut_lines.trimmed(whole, supervision)
             except DataError as error:
                 skips.add(error)
             else:

@@ -23,7 +23,7 @@ def as_text(raw: Reader, name: str) -> Reader:
         reader = unzipped(raw)
         lines.start_text(reader)
     except KaldiSharError as error:
-        raise error._at(name) from None
+        raise error.at(name) from None
     return reader
 
 
@@ -37,7 +37,7 @@ def json_rows(reader: Reader, name: str, skips: Skips, noun: str = "row") -> Gen
         try:
             value = jsontext.loads(line)
         except KaldiSharError as error:
-            skips.add(error._at(f"{name}, line {number}"))
+            skips.add(error.at(f"{name}, line {number}"))
         else:
             yield f"line {number}", value
 
@@ -47,7 +47,7 @@ def _document(reader: Reader, name: str) -> Iterator[Any]:
     try:
         document = jsontext.loads(load(reader.rest()))
     except KaldiSharError as error:
-        raise error._at(name) from None
+        raise error.at(name) from None
     if isinstance(document, list):
         return iter(document)
     if all(isinstance(row, dict) for row in document.values()):

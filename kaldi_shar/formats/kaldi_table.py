@@ -24,11 +24,11 @@ def recognises(path: str) -> bool | str:
     return not os.path.isdir(path) and f"{'scp' if path.endswith('.scp') else 'ark'}:{path}"
 
 
-def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
+def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     return _MODULES[spec.container].open_table(spec, kind, skips)  # type: ignore[no-any-return]
 
 
-def open_table_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
+def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
     return _MODULES[spec.container].open_sink(spec, kind, method)  # type: ignore[no-any-return]
 
 

@@ -16,9 +16,9 @@ from kaldi_shar.codecs.record import Encoded, Timing, place
 from kaldi_shar.errors import DataError, ExistsError, UsageError
 from kaldi_shar.formats.tar.shards import natural
 from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import under_both_names, with_cut
 from kaldi_shar.model.export import export
-from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.item import EncodedItem, Item, cut_in
+from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.resuming import has_receipts
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
@@ -44,7 +44,6 @@ def target_path(spec: Specifier) -> str:
 
 def export_recording(item: Item, codecs: Codecs) -> tuple[EncodedItem, list[str]]:
     """For a format that holds one recording and small values: the item with only those, and the fields left out."""
-    codecs = under_both_names(codecs, item)
     item = with_cut(item, Timing())
     if "recording" not in item.fields:
         raise DataError("it has no audio to write; leave it out, or choose another container")
@@ -57,8 +56,8 @@ def labels_of(item: EncodedItem) -> dict[str, Any]:
 
     A stored field of such a name wins over a single supervision. It cannot stand for several.
     """
-    cut = item.cut or {}
-    stored = item.fields if len(cut.get("supervisions") or ()) < 2 else ()
+    cut = cut_in(item)
+    stored = item.fields if len(cut["supervisions"]) < 2 else ()
     labels = {
         field: manifests.entry(cut, field) if field in stored else manifests.own_value(cut, field)
         for field in manifests.SUPERVISION_FIELDS
@@ -75,7 +74,7 @@ def other_values(
     """
     values = {}
     for name, value in custom.items():
-        if name != manifests.UNCLIPPED and value != labels.get(name) and not manifests.type_of(value):
+        if value != labels.get(name) and not manifests.type_of(value):
             column = name
             while column in labels or is_taken(column) or column in values or (column != name and column in custom):
                 column += "_column"
@@ -198,7 +197,7 @@ class RowsSink(StagedSink):
         parts, seen = [receipt for receipt in receipts if receipt.items], Seen()
         for key in (jsontext.loads(key) for part in parts for key, _ in _lines_of(part)):
             if not seen.add(key):
-                raise repeated_key()._at(place(self._spec.source, key))
+                raise repeated_key().at(place(self._spec.source, key))
         names = self.stage(parts)
         with self._transaction.locked():
             gone = set(self.replaceable_files()) - set(names)

@@ -32,7 +32,7 @@ def _index(script: Iterable[ScriptLine], name: str, ordered: bool) -> dict[str, 
     previous = None
     for number, key, target in script:
         if key in entries:
-            raise repeated_key()._at(f"{place(name, key, number)} (and line {entries[key][0]})")
+            raise repeated_key().at(f"{place(name, key, number)} (and line {entries[key][0]})")
         if ordered:
             check_order(previous, key, place(name, key, number))
             previous = key
@@ -41,7 +41,7 @@ def _index(script: Iterable[ScriptLine], name: str, ordered: bool) -> dict[str, 
 
 
 class Script(Table):
-    def __init__(self, spec: Specifier, kind: Kind, skips: Skips) -> None:
+    def __init__(self, spec: Specifier, kind: Kind[object], skips: Skips) -> None:
         self._spec, self._kind, self._skips = spec, kind, skips
         self._pin = ListPin(spec.name)
         self._reader = open_input(spec.name)
@@ -130,7 +130,7 @@ class Script(Table):
         self._loader = Loader(self._kind)
 
 
-def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
+def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     return Script(spec, kind, skips)
 
 
@@ -157,7 +157,7 @@ class _ListedFiles(TableSink):
                 for part in item.parts:
                     output.write(part)
         except KaldiSharError as error:
-            raise error._at(place(self._name, item.key, number)) from None
+            raise error.at(place(self._name, item.key, number)) from None
 
     def commit(self) -> None:
         self.dropped = self._skips.count
@@ -167,7 +167,7 @@ class _ListedFiles(TableSink):
         pass
 
 
-def open_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
+def open_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
     return _ListedFiles(spec, method)
 
 

@@ -21,12 +21,12 @@ from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.sets.listed import ListedSource, file_of
 from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fields, FieldType, Positions, Reading, Source
 from kaldi_shar.specifier import Specifier
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.files import head, load
 from kaldi_shar.streams.pins import ListPin, replaced
 from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support.skips import Skips
 
-_KINDS: dict[str, Kind] = {
+_KINDS: dict[str, Kind[object]] = {
     "matrix": arrays.MATRIX,
     "vector": arrays.VECTOR,
     "int vector": ints.INT_ARRAY,
@@ -41,7 +41,7 @@ _SURVEYED = 16  # Values of text that the type is told from. A binary value tell
 _LINES_PER_TASK = 500
 
 
-def _kind_of(records: Iterable[Record]) -> Kind:
+def _kind_of(records: Iterable[Record]) -> Kind[object]:
     types = set()
     for record in islice(records, _SURVEYED):
         found = guess(record)
@@ -170,7 +170,7 @@ def _check_records(records: Iterable[Record], deep: bool, faults: Faults) -> Rep
         with faults.noting(record.place):
             if record.encoding != VALUE:
                 record.data = load(record.data)
-            if deep or (record.encoding == "kaldi" and record.data[:2] != b"\0B"):
+            if deep or (record.encoding == "kaldi" and head(record.data, 2) != b"\0B"):
                 UNKNOWN.decode(record)
     return Report(len(keys), faults.found, keys)
 

@@ -17,7 +17,7 @@ from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.guess import UNKNOWN
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, Kind
-from kaldi_shar.codecs.record import VALUE, ArrayInfo, Record
+from kaldi_shar.codecs.record import VALUE, ArrayInfo, Framed, Record, StoredRecord
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError
@@ -28,10 +28,6 @@ from kaldi_shar.support.lazy import lazy_module
 
 soundfile = lazy_module("soundfile")
 
-# The encoding of audio that kaldiio reads with soundfile, and so gives as float64: all but a bare wave.
-_SOUNDFILE = "soundfile"
-# The encoding of binary vectors. As "kaldi", a range would cut them by the header of a matrix.
-_BINARY_VECTOR = "vector"
 _FLOATS = {kind.token[:4]: kind for kind in (MATRIX, DOUBLE_MATRIX, VECTOR, DOUBLE_VECTOR)}
 _HEADER_SIZES = {token: 15 if kind.ndim == 2 else 10 for token, kind in _FLOATS.items()}
 _COMPRESSED = b"\0BCM"
@@ -50,7 +46,7 @@ class _Audio(NamedTuple):
         raise DataError("a range cannot be taken of audio; remove it, and cut the audio with segments=")
 
 
-def _binary_kind(start: bytes) -> Kind:
+def _binary_kind(start: bytes) -> Kind[object]:
     return INT_ARRAY if start.startswith(_INTS) else _FLOATS.get(start[:4], MATRIX)
 
 
@@ -63,16 +59,15 @@ class _Detected(Floats):
         super().__init__(2, double=False)
         self.noun = "an array or audio"
 
-    def frame(self, reader: Reader, whole: bool = False) -> tuple[str, Payload]:
+    def frame(self, reader: Reader, whole: bool = False) -> Framed:
         start = reader.peek(4)
-        if kind := _FLOATS.get(start):
-            return "kaldi" if kind.ndim == 2 else _BINARY_VECTOR, kind.frame_binary(reader)
-        if start.startswith(_INTS):
-            return _BINARY_VECTOR, INT_ARRAY.frame_binary(reader)
+        if start in _FLOATS or start.startswith(_INTS):
+            return "kaldi", _binary_kind(start).frame_binary(reader)
         if start.startswith(BINARY):
             return MATRIX.frame(reader)
         encoding, payload = UNKNOWN.frame(reader, whole)
-        return _SOUNDFILE if encoding == "audio" and start not in riff.MAGICS else encoding, payload
+        # kaldiio reads all audio but a bare wave with soundfile, and so gives it as float64.
+        return "bytes" if encoding == "audio" and start not in riff.MAGICS else encoding, payload
 
     def take_run(self, data: bytes, at: int) -> tuple[Run, int] | None:
         at_object = data.find(b" ", at) + 1
@@ -92,12 +87,12 @@ class _Detected(Floats):
             value = _from_samples(value)
         return tuple(value) if isinstance(value, _Audio) else value
 
-    def from_record(self, record: Record) -> Any:
-        if record.encoding in ("kaldi", _BINARY_VECTOR):
+    def from_record(self, record: StoredRecord) -> Any:
+        if record.encoding == "kaldi":
             return _from_kaldi(record.data)
         if record.encoding == "audio":
             return _from_audio(record)
-        if record.encoding == _SOUNDFILE:
+        if record.encoding == "bytes" and audio.format_of(record.data):
             return _as_soundfile_reads(record)
         if record.encoding == "json":
             return _from_json(jsontext.loads(load(record.data)))
@@ -133,7 +128,7 @@ def _from_text(text: bytes) -> NDArray[Any]:
     text = text.strip()
     bracketed = text.startswith(b"[") and text.endswith(b"]")
     if bracketed and (b"\n" in text or text == b"[]"):
-        return MATRIX.from_record(Record("", "kaldi", text, ""))
+        return MATRIX.from_record(StoredRecord("", "kaldi", text, ""))
     words = text[1:-1] if bracketed else text
     if _NOT_AN_INTEGER.search(words) or (bracketed and not words.strip()):
         return numbers.parse_floats(words, "<f4")[0]
@@ -158,7 +153,7 @@ def _from_samples(samples: audio.Samples) -> _Audio:
     return _Audio(samples.rate, _one_axis_if_mono(np.require(samples.data, dtype, ("C", "W"))))
 
 
-def _from_audio(record: Record) -> _Audio:
+def _from_audio(record: StoredRecord) -> _Audio:
     """A bare wave, or audio in shards, which gives what the wave that it was packed from would."""
     data = record.data
     layout = audio.wave_layout(data)
@@ -174,7 +169,7 @@ def _from_audio(record: Record) -> _Audio:
     return _Audio(rate, samples)
 
 
-def _as_soundfile_reads(record: Record) -> _Audio:
+def _as_soundfile_reads(record: StoredRecord) -> _Audio:
     data = load(record.data)
     decoded = audio.decode(data, record.place)
     samples, rate = decoded.data, decoded.rate

@@ -74,7 +74,7 @@ def encode(key: str, value: Any, style: Style) -> Parts:
     )
 
 
-def for_shards(value: Any, style: Style) -> tuple[Kind, Any]:
+def for_shards(value: Any, style: Style) -> tuple[Kind[object], Any]:
     """The kind of table that holds this value, and the value as that kind takes it."""
     if isinstance(value, (tuple, list)):
         rate, samples = _as_audio(value)

@@ -142,7 +142,7 @@ class Segments(Mapping[str, Any]):
                 try:
                     segment = parse_segment(words)
                 except DataError as error:
-                    raise error._at(place(self._name, words[0], number)) from None
+                    raise error.at(place(self._name, words[0], number)) from None
                 if segment.key in self._segments:
                     repeated.append(segment.key)
                 self._segments[segment.key] = number, segment
@@ -158,7 +158,7 @@ class Segments(Mapping[str, Any]):
         try:
             return self._cut(segment)
         except KaldiSharError as error:
-            raise error._at(place(self._name, key, number)) from None
+            raise error.at(place(self._name, key, number)) from None
 
     def _recording(self, key: str) -> Any:
         last = self._last

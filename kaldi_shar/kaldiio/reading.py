@@ -9,7 +9,7 @@ from typing import IO, Any
 from kaldi_shar.api.tables.objects import read_record
 from kaldi_shar.api.tables.records import RecordReader
 from kaldi_shar.codecs.loader import Loader
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats import ark
@@ -151,9 +151,9 @@ def load_mat(ark_name: FileOrName, endian: str = "<", fd_dict: dict[str, Any] | 
         return DETECTED.value(read_record(name, DETECTED))
     with _borrowed(binary_side(ark_name)) as reader:
         try:
-            return DETECTED.value(Record("", *DETECTED.frame(reader), reader.name))
+            return DETECTED.value(StoredRecord("", *DETECTED.frame(reader), reader.name))
         except KaldiSharError as error:
-            raise error._at(reader.name) from None
+            raise error.at(reader.name) from None
 
 
 class ReadHelper(Closing):

@@ -39,7 +39,7 @@ def _entry(name: str, key: str, value: Any, style: Style, longest_key: int) -> P
         check_key(key, longest_key)
         return encode(key, value, style)
     except KaldiSharError as error:
-        raise recoverable(error._at(place(name, str(key)))) from None
+        raise recoverable(error.at(place(name, str(key)))) from None
 
 
 class _Archive(Publishing):
@@ -75,7 +75,7 @@ class _Shards(Publishing):
             self._writer = self._writer or RecordWriter(self._name, kind, self._method)
             item = self._writer.encode(key, value)
         except KaldiSharError as error:
-            located = error._at(place(self._name, str(key)))
+            located = error.at(place(self._name, str(key)))
             raise recoverable(located) if self._writer else located from None
         self._writer.put_checked(item)
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
 
-from kaldi_shar.codecs.record import AudioInfo, Timing
+from kaldi_shar.codecs.record import AudioInfo, Manifest, Timing
 from kaldi_shar.errors import DataError, UsageError, ValueTypeError
 from kaldi_shar.model import manifests, timing
-from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISIONS, Manifest
+from kaldi_shar.model.cut import checked_supervision
+from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISIONS, CutLine, Supervision
 from kaldi_shar.model.timing import FRAME_SLACK, TIME_SLACK
 
 Shape = tuple[int, ...]
@@ -32,7 +32,7 @@ class CutEditor:
 
     def __init__(
         self,
-        cut: Manifest,
+        cut: CutLine,
         stored: Mapping[str, Manifest] | None = None,
         given: Timing = _UNKNOWN,
         recording_id: str | None = None,
@@ -45,7 +45,7 @@ class CutEditor:
 
     @property
     def recording_id(self) -> str:
-        supervision = (self.cut.get("supervisions") or [{}])[0]
+        supervision: Supervision = self.cut["supervisions"][0] if self.cut["supervisions"] else {}
         found = self._recording.get("id") or self._features.get("recording_id") or supervision.get("recording_id")
         return str(found or self._recording_id or self.cut["id"])
 
@@ -70,14 +70,9 @@ class CutEditor:
     def remove(self, field: str) -> None:
         if field == "recording":
             self._recording = {}
-        elif field == "features" and self._features:
+        elif field == "features":
             self._features = {}
-            timing.unclip(self.cut)
         manifests.set_entry(self.cut, field, None)
-
-    def _shortfall_of_features(self) -> int:
-        """How many frames the features may lack. Call it before `timing.unclip`, which erases what it needs."""
-        return timing.allowed_shortfall(self.cut, self._features.get("frame_shift") or timing.DEFAULT_SHIFT)
 
     def _fitted_recording(self, info: AudioInfo) -> Manifest:
         cut, features, duration = self.cut, self._features, info.seconds
@@ -88,8 +83,8 @@ class CutEditor:
                 f"the audio is at {info.rate} Hz but the features declare {features['sampling_rate']} Hz; "
                 f"write the features again with sampling-rate={info.rate}, or add the audio under another field="
             )
-        before = timing.full_duration(cut)
-        shortfall = self._shortfall_of_features()
+        before = cut["duration"]
+        shortfall = timing.allowed_shortfall(cut, features.get("frame_shift", timing.DEFAULT_SHIFT))
         timing.set_duration(cut, duration)
         if features and features["num_frames"]:
             fits = -shortfall <= timing.fit_to_frames(cut, features, shortfall=shortfall) <= FRAME_SLACK
@@ -105,15 +100,16 @@ class CutEditor:
             )
         if len(manifests.channels_of(cut.get("channel", 0))) != info.channels:
             cut["type"] = "MonoCut" if info.channels == 1 else "MultiCut"
-            for item in (cut, *cut.get("supervisions", ())):
-                item["channel"] = 0 if info.channels == 1 else list(range(info.channels))
+            cut["channel"] = 0 if info.channels == 1 else list(range(info.channels))
+            for supervision in cut["supervisions"]:
+                supervision["channel"] = cut["channel"]
         return manifests.recording(self.recording_id, info, manifests.channels_of(cut.get("channel", 0)))
 
     def _other_audio(self, field: str, info: AudioInfo) -> Manifest:
         cut, manifest = self.cut, manifests.recording(self.cut["id"], info)
         if not cut["duration"]:
             timing.set_duration(cut, manifest["duration"])
-        unaligned = abs(manifest["duration"] - timing.full_duration(cut)) > 1 / info.rate or cut["start"]
+        unaligned = abs(manifest["duration"] - cut["duration"]) > 1 / info.rate or cut["start"]
         manifests.set_entry(cut, f"{field}_unaligned", True if unaligned else None)
         manifests.set_entry(cut, f"{field}_channel_selector", None)
         return manifest
@@ -134,7 +130,7 @@ class CutEditor:
         cut, shift = self.cut, self._given.frame_shift or known.frame_shift or timing.DEFAULT_SHIFT
         rate = self._rate_of_features(shift, known)
         manifest = manifests.features(shape, timing.hop(shift, rate), rate, self.recording_id, cut.get("channel", 0))
-        manifest |= {"type": known.feature_type or manifest["type"], "start": cut.get("start", 0)}
+        manifest |= {"type": known.feature_type or manifest["type"], "start": cut["start"]}
         if not cut["duration"]:
             timing.set_duration(cut, manifest["duration"])
             return manifest
@@ -149,8 +145,8 @@ class CutEditor:
         cut, shift = self.cut, self._given.frame_shift or known.frame_shift
         if not shift or not shape:
             return manifests.array(shape)
-        manifest = manifests.array(shape, shift, cut.get("start", 0))
-        expected = timing.frames_in(timing.full_duration(cut), manifest)
+        manifest = manifests.array(shape, shift, cut["start"])
+        expected = timing.frames_in(cut["duration"], manifest)
         if not cut["duration"]:
             timing.set_duration(cut, round(shape[0] * shift, 12))
         elif not -timing.allowed_shortfall(cut, shift, known.snipped_frames) <= shape[0] - expected <= FRAME_SLACK:
@@ -161,43 +157,40 @@ class CutEditor:
 
     def _wrong_length(self, frames: int, expected: int, shift: float) -> DataError:
         return DataError(
-            f"there are {frames} frames, but a cut of {timing.full_duration(self.cut):g} s has {expected} of "
+            f"there are {frames} frames, but a cut of {self.cut['duration']:g} s has {expected} of "
             f"{shift:g} s; give their true shift (frame-shift=, --frame-shift or frame_shift=), or store other values, "
             "such as statistics, under another field= (mode=replace starts a set of one field anew, and job= writes "
             "a part)"
         )
 
-    def supervise(self, field: str, value: Any) -> None:
+    def supervise(self, field: str, value: object) -> None:
         """Set text, speaker, language, gender or all the supervisions, or remove that with None."""
-        supervisions = self.cut.get("supervisions") or []
+        supervisions = self.cut["supervisions"]
         if field == SUPERVISIONS:
             self._replace_supervisions([] if value is None else value)
         elif value is None:
             for supervision in supervisions:
-                supervision.pop(field, None)
+                manifests.set_key(supervision, field, None)
         elif len(supervisions) < 2:
             self.cut["supervisions"] = supervisions or [manifests.new_supervision(self.cut, self.recording_id)]
-            self.cut["supervisions"][0][field] = value
+            manifests.set_key(self.cut["supervisions"][0], field, value)
         elif value != manifests.own_value(self.cut, field):
             raise DataError(
                 f"this cut has {len(supervisions)} supervisions, so its {field} cannot be set by the cut's key; "
                 "store it under another field=, or write the field supervisions with SampleWriter"
             )
 
-    def _replace_supervisions(self, given: Any) -> None:
-        if not isinstance(given, list) or not all(map(_is_supervision, given)):
+    def _replace_supervisions(self, given: object) -> None:
+        if not isinstance(given, list) or not all(map(_has_times, given)):
             raise ValueTypeError("supervisions are a list of dicts, each with a start and a duration in seconds")
-        cut, recording_id = self.cut, self.recording_id
-        shortfall = self._shortfall_of_features()
-        timing.unclip(cut)
-        ours = {"recording_id": recording_id}
+        cut, ours = self.cut, {"recording_id": self.recording_id}
         cut["supervisions"] = [
-            {"id": f"{cut['id']}-{number}", **ours, "channel": cut.get("channel", 0), **supervision, **ours}
-            for number, supervision in enumerate(given)
+            checked_supervision(
+                {"id": f"{cut['id']}-{number}", **ours, "channel": cut.get("channel", 0), **one, **ours}
+            )
+            for number, one in enumerate(given)
         ]
-        if self._features:
-            timing.fit_to_frames(cut, self._features, bool(self._recording), shortfall)
 
 
-def _is_supervision(value: Any) -> bool:
+def _has_times(value: object) -> bool:
     return isinstance(value, dict) and all(isinstance(value.get(name), int | float) for name in ("start", "duration"))

@@ -3,20 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from kaldi_shar.codecs.audio_changes import AudioChange, changed_info
-from kaldi_shar.codecs.record import AudioInfo
+from kaldi_shar.codecs.record import AudioInfo, Manifest
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.dependence import NEVER, Change, by_manifest
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import Aligned, CutLine, Supervision
 from kaldi_shar.model.side_tables import SEGMENT_START
 
 
 class ChangedCut(NamedTuple):
     """The new line, and what must happen to the fields beside it."""
 
-    cut: Manifest
+    cut: CutLine
     audio: dict[str, AudioChange]  # The fields of audio that change, and how.
     stale_fields: set[str]  # Frame-wise fields that no longer describe the audio.
     lost_supervisions: bool = False  # Whether some were only in channels that are gone.
@@ -27,7 +27,7 @@ def speed_prefix(speed: float | None) -> str:
     return "" if speed in (None, 1) else f"sp{speed:.15g}-"
 
 
-def changed_cut(line: Manifest, stored: Mapping[str, Manifest], change: AudioChange) -> ChangedCut:
+def changed_cut(line: CutLine, stored: Mapping[str, Manifest], change: AudioChange) -> ChangedCut:
     """`stored` has manifests that win over the line's own. No audio is read."""
     described = {**manifests.data_fields(line), **stored}
     types = {field: manifests.type_of(manifest) for field, manifest in described.items()}
@@ -41,7 +41,7 @@ def changed_cut(line: Manifest, stored: Mapping[str, Manifest], change: AudioCha
 
     extent = Change.TIMES if is_faster_or_slower else Change.SAMPLES
     stale_fields = {field for field, manifest in described.items() if (by_manifest(manifest) or NEVER) <= extent}
-    timing.unclip(cut)
+    cut.pop("frames_end", None)
     for field in stale_fields:
         manifests.set_entry(cut, field, None)
     duration = cut["duration"] / (change.speed or 1)
@@ -55,7 +55,7 @@ def changed_cut(line: Manifest, stored: Mapping[str, Manifest], change: AudioCha
     return ChangedCut(cut, audio, stale_fields, len(cut["supervisions"]) < count)
 
 
-def _change_manifest(cut: Manifest, field: str, old: Manifest, change: AudioChange) -> AudioChange | None:
+def _change_manifest(cut: CutLine, field: str, old: Manifest, change: AudioChange) -> AudioChange | None:
     """List the changed audio in the cut. Returns the change that this field needs, or None if it needs none."""
     channels = slicing.channels_used(cut, field, old)
     if field != "recording" and len(channels) == 1:  # Such as the clean signal beside an array of microphones.
@@ -70,7 +70,7 @@ def _change_manifest(cut: Manifest, field: str, old: Manifest, change: AudioChan
     return change
 
 
-def _part_info(cut: Manifest, recording: Manifest) -> AudioInfo:
+def _part_info(cut: CutLine, recording: Manifest) -> AudioInfo:
     """The cut's own part of its recording. One that lacks only the last sample is read whole."""
     rate, _, length = manifests.audio_info(recording)
     span = slicing.sample_span(cut, "recording", recording)
@@ -78,7 +78,7 @@ def _part_info(cut: Manifest, recording: Manifest) -> AudioInfo:
     return AudioInfo(rate, len(slicing.channels_used(cut, "recording", recording)), samples)
 
 
-def _retime(cut: Manifest, duration: float, speed: float) -> None:
+def _retime(cut: CutLine, duration: float, speed: float) -> None:
     """The new `duration` is whole samples. Supervisions that ended within the cut, or with it, still do."""
     supervisions = []
     for old in cut["supervisions"]:
@@ -87,8 +87,8 @@ def _retime(cut: Manifest, duration: float, speed: float) -> None:
         if room > -timing.SAME_TIME and (room < timing.SAME_TIME or new["start"] + new["duration"] > duration):
             new["duration"] = max(round(duration - new["start"], 12), 0) if new["start"] else duration
         supervisions.append(new)
-    cut.update(start=_scaled(cut.get("start", 0), speed), duration=duration, supervisions=supervisions)
-    if isinstance(start := manifests.entry(cut, SEGMENT_START), int | float):
+    cut.update({"start": _scaled(cut["start"], speed), "duration": duration, "supervisions": supervisions})
+    if (start := manifests.seconds_in(cut, SEGMENT_START)) is not None:
         manifests.set_entry(cut, SEGMENT_START, _scaled(start, speed))
     if (speaker := manifests.entry(cut, "speaker")) is not None and speed != 1:
         manifests.set_entry(cut, "speaker", f"{speed_prefix(speed)}{speaker}")
@@ -98,27 +98,28 @@ def _scaled(seconds: float, speed: float) -> float:
     return round(seconds / speed, 9) if seconds and speed != 1 else seconds
 
 
-def supervision_at_speed(supervision: Manifest, speed: float) -> Manifest:
+def supervision_at_speed(supervision: Supervision, speed: float) -> Supervision:
     """A copy with its times and alignments scaled, and Kaldi's prefix before its speaker."""
+    new = supervision.copy()
     if speed == 1:
-        return dict(supervision)
-    new = _span_at_speed(supervision, speed)
+        return new
+    new["start"], new["duration"] = _scaled(new["start"], speed), _scaled(new["duration"], speed)
     if new.get("speaker") is not None:
         new["speaker"] = f"{speed_prefix(speed)}{new['speaker']}"
     if alignments := new.get("alignment"):
         new["alignment"] = {unit: [_span_at_speed(one, speed) for one in spans] for unit, spans in alignments.items()}
-    return new  # type: ignore[no-any-return]
+    return new
 
 
-def _span_at_speed(span: Any, speed: float) -> Any:
-    """Lhotse writes an item of an alignment as [symbol, start, duration, score], and once wrote it as a dict."""
+def _span_at_speed(span: Aligned, speed: float) -> Aligned:
+    symbol, start, duration = manifests.parts_of(span)
+    start, duration = _scaled(start, speed), _scaled(duration, speed)
     if isinstance(span, dict):
-        return span | {name: _scaled(span[name], speed) for name in ("start", "duration")}
-    symbol, start, duration, *rest = span
-    return [symbol, _scaled(start, speed), _scaled(duration, speed), *rest]
+        return span | {"start": start, "duration": duration}
+    return cast(Aligned, [symbol, start, duration, *span[3:]])
 
 
-def _keep_channel(cut: Manifest, channels: list[int], chosen: int | str) -> None:
+def _keep_channel(cut: CutLine, channels: list[int], chosen: int | str) -> None:
     """Make the cut mono. `chosen` counts among its `channels`. What was said only in the others goes with them."""
     if len(channels) == 1:
         return
@@ -128,4 +129,4 @@ def _keep_channel(cut: Manifest, channels: list[int], chosen: int | str) -> None
         for supervision in cut["supervisions"]
         if set(manifests.channels_of(supervision.get("channel", heard))).intersection(heard)
     ]
-    cut.update(type="MonoCut", channel=0)
+    cut.update({"type": "MonoCut", "channel": 0})

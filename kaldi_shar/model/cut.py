@@ -1,240 +1,202 @@
-"""A light cut: a Lhotse manifest line, and the means to load what it describes."""
+"""The border between Lhotse's cuts and ours. A cut is checked once on its way in, and clipped on its way out.
+
+Lhotse cannot batch features that are a few frames short of their cut, as Kaldi's are. So a stored cut is clipped to
+them, and keeps its true duration as UNCLIPPED. No code inside the border sees either.
+"""
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from numbers import Integral, Real
+from typing import NamedTuple, cast
 
-from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.audio_samples import Samples
-from kaldi_shar.codecs.lazy_values import values
-from kaldi_shar.codecs.record import VALUE, Record, Timing
-from kaldi_shar.codecs.typed import kind_of
-from kaldi_shar.codecs.wave import WAVE
-from kaldi_shar.errors import DataError, MissingKeyError, UsageError, ValueTypeError
-from kaldi_shar.model import manifests, through_lhotse, timing
-from kaldi_shar.model.attach import CutEditor
-from kaldi_shar.model.item import Item
-from kaldi_shar.model.lhotse_storage import Storage
-from kaldi_shar.model.manifests import Manifest
-from kaldi_shar.support.lazy import np
+from kaldi_shar.codecs.record import Manifest
+from kaldi_shar.errors import DataError
+from kaldi_shar.model import manifests, timing
+from kaldi_shar.model.manifests import MAIN_FIELDS, MOST_SECONDS, UNCLIPPED, Custom, CutLine, Supervision
 
-if TYPE_CHECKING:
-    from numpy.typing import ArrayLike, NDArray
+COMPOSITE = ("MixedCut", "PaddingCut")  # Only Lhotse can load these.
 
 
-class Cut:
-    """A span of a recording with its features, supervisions and custom fields, as in Lhotse.
+class _Rule(NamedTuple):
+    """What one key must hold. `bounds` are the least allowed number and the first that is too large."""
 
-    `manifest` is a line of a cut manifest, as JSON text or a dict, or a real Lhotse cut. Keys that we do not know
-    are kept. `supervisions` and `custom` are the manifest's own plain list and dict, and may be edited.
-    """
-
-    def __init__(self, manifest: Any) -> None:
-        lhotse = None
-        if isinstance(manifest, str | bytes):
-            line = jsontext.loads(manifest.encode() if isinstance(manifest, str) else manifest)
-        elif isinstance(manifest, Mapping):
-            line = copy.deepcopy(dict(manifest))
-        elif hasattr(manifest, "compute_features"):
-            line, lhotse = manifest.to_dict(), manifest
-        else:
-            raise ValueTypeError(f"a {type(manifest).__name__} cannot make a Cut; give a Lhotse cut or its manifest")
-        line, self._lhotse = through_lhotse.plain_cut(line, lhotse)
-        self._item = Item(line["id"], {}, line)  # Its fields are the values in memory or in a shard.
-
-    @property
-    def _line(self) -> Manifest:
-        return self._item.cut or {}
-
-    @classmethod
-    def from_arrays(
-        cls,
-        id: str,
-        audio: ArrayLike | values.Wave | None = None,
-        sampling_rate: int | None = None,
-        features: ArrayLike | None = None,
-        frame_shift: float = timing.DEFAULT_SHIFT,
-        *,
-        text: str | None = None,
-        speaker: str | None = None,
-        language: str | None = None,
-        gender: str | None = None,
-        custom: Mapping[str, Any] | None = None,
-    ) -> Cut:
-        """`audio` is a Wave, or channels by samples: int16, or floats with full scale at 1.
-
-        `features` are frames by bins. Arrays in `custom` are attached whole; see `attach` for frame-wise ones.
-        """
-        if audio is None and features is None:
-            raise UsageError(f"the cut {id} needs audio or features; give one of them")
-        cut = cls(manifests.new_cut(id))
-        editor = CutEditor(cut._line)
-        if audio is not None:
-            record = cut._item.fields["recording"] = _audio_record(id, audio, sampling_rate)
-            editor.attach("recording", record.data.info)
-        for field, value in zip(manifests.SUPERVISION_FIELDS, (text, speaker, language, gender), strict=True):
-            editor.supervise(field, value)
-        if features is not None:
-            cut.attach("features", features, frame_shift, sampling_rate)
-        for name, value in (custom or {}).items():
-            cut.attach(name, value)
-        return cut
-
-    def attach(self, name: str, value: Any, frame_shift: float | None = None, sampling_rate: int | None = None) -> None:
-        """Set a custom field to a JSON value or an array, or "features" to a matrix. Nothing is copied.
-
-        An array with a `frame_shift` has one row for each frame. With a `sampling_rate`, or as a Wave, it is audio.
-        """
-        manifests.check_field_name(name)
-        if name == "recording":
-            raise UsageError("a cut's own audio cannot be replaced; make a new cut with Cut.from_arrays")
-        record, entry = None, value
-        if name == "features":
-            record = Record(self.id, VALUE, np.asarray(value), name)
-            entry = self._describe_features(record, frame_shift, sampling_rate)
-        elif sampling_rate or isinstance(value, values.Wave):
-            record = _audio_record(self.id, value, sampling_rate)
-            entry = manifests.recording(self.id, record.data.info)
-        elif frame_shift or (hasattr(value, "__array__") and not np.isscalar(value)):
-            record = Record(self.id, VALUE, np.asarray(value), name)
-            entry = manifests.array(record.data.shape, frame_shift, self._line.get("start", 0))
-        manifests.set_entry(self._line, name, entry)
-        fields = {field: other for field, other in self._item.fields.items() if field != name}
-        stored = {field: manifest for field, manifest in self._item.manifests.items() if field != name}
-        self._item = self._item._replace(fields=fields | ({name: record} if record else {}), manifests=stored)
-
-    def _describe_features(self, record: Record, frame_shift: float | None, rate: int | None) -> Manifest:
-        with manifests.checking(record.place):
-            if record.data.ndim != 2 or not record.data.size:
-                raise DataError(f"features are frames by bins, not of shape {record.data.shape}; mend or remove them")
-            editor = CutEditor(self._line, given=Timing(frame_shift, None if self.sampling_rate else rate))
-            return editor.describe("features", record.data.shape)
-
-    @property
-    def id(self) -> str:
-        return str(self._line["id"])
-
-    @property
-    def start(self) -> float:
-        return float(self._line.get("start", 0))
-
-    @property
-    def duration(self) -> float:
-        """In seconds. Features with snipped edges shorten it, and `load_audio` still gives all the audio."""
-        return float(self._line["duration"])
-
-    @property
-    def channel(self) -> int | list[int]:
-        return self._line.get("channel", 0)  # type: ignore[no-any-return]
-
-    @property
-    def supervisions(self) -> list[dict[str, Any]]:
-        return self._line.setdefault("supervisions", [])  # type: ignore[no-any-return]
-
-    @property
-    def custom(self) -> dict[str, Any]:
-        if self._line.get("custom") is None:
-            self._line["custom"] = {}
-        return self._line["custom"]  # type: ignore[no-any-return]
-
-    @property
-    def text(self) -> str | None:
-        """The text of the supervisions in time order, unless the set has a field of that name."""
-        record = self._item.value("text")
-        return record.data if record and record.is_json else None
-
-    @property
-    def sampling_rate(self) -> int | None:
-        described = self._line.get("recording") or self._line.get("features")
-        return described.get("sampling_rate") if described else None
-
-    @property
-    def has_recording(self) -> bool:
-        return self._line.get("recording") is not None
-
-    @property
-    def has_features(self) -> bool:
-        return self._line.get("features") is not None
-
-    def has_custom(self, name: str) -> bool:
-        return name in (self._line.get("custom") or {})
-
-    def load_audio(self) -> NDArray[np.float32] | None:
-        """float32, channels by samples, with full scale at 1. None if the cut has no recording."""
-        return self._load("recording") if self.has_recording else None
-
-    def load_features(self) -> NDArray[Any] | None:
-        """Frames by bins. None if the cut has no features."""
-        return self._load("features") if self.has_features else None
-
-    def load_custom(self, name: str) -> Any:
-        """A custom array, custom audio in the form of `load_audio`, or a plain JSON value."""
-        if not self.has_custom(name):
-            raise MissingKeyError(f"the cut {self.id} has no field {name}; it has: {', '.join(self.custom) or 'none'}")
-        return self._load(name) if manifests.type_of(self.custom[name]) else self.custom[name]
-
-    def _load(self, field: str) -> NDArray[Any]:
-        record = item_of(self, [field]).value(field)
-        if record is None or (kind := kind_of(record)) is None:
-            raise DataError(f"{field} is neither audio nor an array; read it with SampleReader")._at(self._item.place)
-        value = kind.decode(record)
-        return np.array(value.normalized().T, order="C") if kind is WAVE else value
-
-    def to_dict(self) -> dict[str, Any]:
-        """A copy of the manifest. Data held in memory or in a shard appears as a placeholder."""
-        return {key: copy.deepcopy(value) for key, value in self._line.items() if (key, value) != ("custom", {})}
-
-    def __repr__(self) -> str:
-        return f"Cut({self.id!r}, {self.duration:g} s, with {', '.join(data_fields(self)) or 'no data'})"
+    key: str
+    types: tuple[type, ...]
+    is_required: bool = False
+    bounds: tuple[float, float] | None = None
 
 
-def cut_of(item: Item, opened: Collection[str] = ()) -> Cut:
-    """An item of a set as a Cut. It lacks those of the `opened` fields for which the set has only a placeholder."""
-    cut = Cut.__new__(Cut)
-    with manifests.checking(item.place):
-        line, cut._lhotse = through_lhotse.plain_cut(item.cut)
-        line = item._replace(cut=line).line()
-        for field, manifest in manifests.data_fields(line).items():
-            if field in opened and field not in item.fields and not cut._lhotse and manifests.is_stub(manifest):
-                manifests.set_entry(line, field, None)
-    cut._item = item._replace(cut=line)
+_NUMBER, _WHOLE, _LIST = (float, int, Real), (int, Integral), (list, tuple)
+_TIME, _OFFSET, _COUNT = (0, MOST_SECONDS), (-MOST_SECONDS, MOST_SECONDS), (0, 2**62)
+_RATE = _Rule("sampling_rate", _NUMBER, True, (1, 2**31))
+_SHIFT = _Rule("frame_shift", _NUMBER, True, (1e-9, MOST_SECONDS))
+_START = _Rule("start", _NUMBER, True, _OFFSET)
+_DURATION = _Rule("duration", _NUMBER, True, _TIME)
+_CHANNEL, _CUSTOM = _Rule("channel", (int, list, Integral)), _Rule("custom", (dict,))
+_STORAGE = _Rule("storage_type", (str,), True), _Rule("storage_path", (str,)), _Rule("storage_key", (str, bytes), True)
+_ARRAY = (*_STORAGE, _Rule("shape", _LIST, True))
+_SPAN = _START, _Rule("duration", _NUMBER, True, _OFFSET)
+_RULES = {
+    "cut": (_DURATION, _Rule("start", _NUMBER, False, _TIME), _Rule("supervisions", (list,)), _CHANNEL, _CUSTOM),
+    "supervision": (*_SPAN, _CHANNEL, _CUSTOM, _Rule("alignment", (dict,))),
+    "alignment": (*_SPAN, _Rule("symbol", (object,), True)),
+    "recording": (
+        _RATE,
+        _DURATION,
+        _Rule("id", (str, int), True),
+        _Rule("num_samples", _NUMBER, True, _COUNT),
+        _Rule("sources", _LIST, True),
+    ),
+    "source": (_Rule("type", (str,), True), _Rule("channels", _LIST, True), _Rule("source", (str, bytes), True)),
+    "features": (
+        *_STORAGE,
+        _RATE,
+        _START,
+        _DURATION,
+        _SHIFT._replace(is_required=False),
+        _Rule("num_frames", _WHOLE, True, _COUNT),
+        _Rule("num_features", _WHOLE, True, _COUNT),
+    ),
+    "temporal": (_SHIFT, _START, _Rule("temporal_dim", _WHOLE, False, (-32, 32))),
+    "array": _ARRAY,
+    "image": _STORAGE,
+}
+
+
+def _malformed(fault: str) -> DataError:
+    return DataError(f"a manifest of this cut is malformed ({fault}); mend it")
+
+
+def _check(part: object, noun: str) -> None:
+    """Keys that are null are removed, so that a key is either absent or of its type."""
+    if not isinstance(part, dict):
+        raise _malformed(f"its {noun} is {part!r:.40}")
+    for key, types, is_required, bounds in _RULES[noun]:
+        value = part.get(key)
+        if value is None:
+            if is_required:
+                raise _malformed(f"its {noun} lacks {key}")
+            if key in part:
+                del part[key]
+        elif not isinstance(value, types) or (bounds and not bounds[0] <= value < bounds[1]):  # type: ignore[operator]
+            raise _malformed(f"its {noun} has the {key} {value!r:.40}")
+
+
+def _check_counts(numbers: object, what: str) -> None:
+    for number in numbers if isinstance(numbers, _LIST) else (numbers,):
+        if not (isinstance(number, _WHOLE) and 0 <= int(number) < _COUNT[1]):
+            raise _malformed(f"it has the {what} {numbers!r:.40}")
+
+
+def _check_channels(channels: object) -> None:
+    if channels != 0:
+        _check_counts(channels if channels != [] else None, "channels")
+
+
+def checked_manifest(value: object, field: str) -> Manifest:
+    """The manifest of a field's audio or array. Old features get the frame shift that they leave out."""
+    kind, manifest = manifests.type_of(value), cast(Manifest, value)
+    if kind is None or (field in MAIN_FIELDS and kind != field):
+        raise _malformed(f"its {field} is not a Lhotse manifest of that kind")
+    _check(manifest, kind)
+    if kind == "recording":
+        for source in manifest["sources"] or (None,):
+            _check(source, "source")
+            _check_channels(source and source["channels"])
+    elif kind == "temporal":
+        _check(manifest["array"], "array")
+        _check_counts(manifest["array"]["shape"] or None, "shape")
+    elif kind == "array":
+        _check_counts(manifest["shape"], "shape")
+    elif kind == "features" and "frame_shift" not in manifest:
+        manifest["frame_shift"] = round(manifest["duration"] / (manifest["num_frames"] or 1), 3)
+        if not manifest["frame_shift"]:
+            raise _malformed("its features lack frame_shift")
+    return manifest
+
+
+def checked_supervision(value: object) -> Supervision:
+    _check(value, "supervision")
+    supervision = cast(Supervision, value)
+    _check_channels(supervision.get("channel", 0))
+    if "custom" in supervision:
+        _check_custom(supervision["custom"])
+    for spans in supervision["alignment"].values() if "alignment" in supervision else ():
+        for span in spans if isinstance(spans, _LIST) else (None,):
+            names = ("symbol", "start", "duration")
+            _check(dict(zip(names, span, strict=False)) if isinstance(span, _LIST) else span, "alignment")
+    return supervision
+
+
+def _check_custom(custom: Custom) -> None:
+    for field, value in custom.items():
+        if isinstance(value, dict) and (kind := manifests.type_of(value)):
+            checked_manifest(value, "")
+            if kind == "recording" and (selector := custom.get(f"{field}_channel_selector")) is not None:
+                _check_channels(selector)
+
+
+def checked_cut(line: object) -> CutLine:
+    """A line of Lhotse's as one of ours, with its true duration. The line is changed in place."""
+    if not isinstance(line, dict) or not isinstance(line.get("id"), str):
+        raise DataError("this is not a cut, as it has no id; mend or restore the manifest")
+    if line.get("type") in COMPOSITE:
+        line.setdefault("duration", 0)
+    _check(line, "cut")
+    cut = cast(CutLine, line)
+    cut.setdefault("start", 0)
+    cut.pop("frames_end", None)
+    _check_channels(cut.get("channel", 0))
+    for supervision in cut.setdefault("supervisions", []):
+        checked_supervision(supervision).setdefault("id", cut["id"])
+    for field in MAIN_FIELDS:
+        if line.get(field) is not None:
+            checked_manifest(line[field], field)
+        elif field in line:
+            del line[field]
+    if "custom" in cut:
+        _check_custom(cut["custom"])
+        if UNCLIPPED in cut["custom"]:
+            _unclip(cut)
     return cut
 
 
-def data_fields(cut: Cut) -> dict[str, Manifest]:
-    return manifests.data_fields(cut._line)
+def _is_clipped_from(cut: CutLine, before: float) -> bool:
+    """Lhotse copies `custom` when it trims a cut, and the mark then no longer holds."""
+    features, recording = cut.get("features"), cut.get("recording")
+    usual_clip = (timing.FRAME_SLACK + 0.5) * features["frame_shift"] if features else 2 * timing.TIME_SLACK
+    if before - cut["duration"] <= usual_clip:
+        return before > cut["duration"]
+    has_the_audio = not recording or recording["duration"] >= before - timing.SAME_TIME
+    if not (features and manifests.has_kaldi_frames(features) and has_the_audio):
+        return False
+    return abs(features["num_frames"] * features["frame_shift"] - cut["duration"]) < timing.SAME_TIME
 
 
-def item_of(cut: Cut, fields: Collection[str], storages: dict[bool, Storage] | None = None) -> Item:
-    """A cut as an item with its audio and arrays of these `fields`. Pass the same `storages` for a run of cuts."""
-    item, from_set = cut._item, bool(cut._item.origin)
-    storages = {} if storages is None else storages
-    records = {}
-    with manifests.checking(item.place):
-        for field in manifests.data_fields(cut._line):
-            if field in fields and field in item.fields:
-                records[field] = item.fields[field]
-            elif field in fields:
-                if from_set not in storages:
-                    storages[from_set] = Storage(from_set)
-                records[field] = storages[from_set].deferred(cut._line, field, item.origin, cut._lhotse)
-    return item._replace(fields=records)
+def _unclip(cut: CutLine) -> None:
+    is_clipped = _is_clipped_from(cut, manifests.seconds_in(cut, UNCLIPPED) or 0)
+    if is_clipped:
+        cut["frames_end"] = cut["duration"]
+    parts: list[CutLine | Supervision] = [cut, *cut["supervisions"]]
+    for part in parts:
+        if is_clipped:
+            part["duration"] = max(part["duration"], manifests.seconds_in(part, UNCLIPPED) or 0)
+        manifests.set_entry(part, UNCLIPPED, None)
 
 
-def _audio_record(key: str, audio: Any, rate: int | None) -> Record:
-    if isinstance(audio, values.Wave):
-        return Record(key, VALUE, WAVE.check(audio), "audio")
-    array = np.atleast_2d(audio)
-    if not rate or rate < 1 or rate != int(rate):
-        raise UsageError(f"the audio of {key} needs a sampling_rate, a whole number of Hz; give one, or use a Wave")
-    if (
-        array.ndim != 2
-        or not (array.dtype == np.int16 or array.dtype.kind == "f")
-        or len(array) > max(array.shape[1], 64)
-    ):
-        raise ValueTypeError(f"audio is int16 or floats, channels by samples, not {array.dtype} of shape {array.shape}")
-    return Record(
-        key, VALUE, Samples(array.T if array.dtype == np.int16 else array.T.astype(np.float32), int(rate)), "audio"
-    )
+def for_lhotse(cut: CutLine) -> CutLine:
+    """The line to store, or to hand to Lhotse. It may be the cut itself."""
+    if cut.get("type") in COMPOSITE:
+        added = ("start", "supervisions", "duration") if cut["type"] == "MixedCut" else ("start", "supervisions")
+        return cast(CutLine, {key: value for key, value in cut.items() if key not in added})
+    if "frames_end" not in cut:
+        return cut
+    line = manifests.editable(cut)
+    end = line.pop("frames_end")
+    parts: list[CutLine | Supervision] = [line, *line["supervisions"]]
+    for part in parts:
+        start = 0 if part is line else part["start"]
+        if start < end < start + part["duration"]:
+            manifests.set_entry(part, UNCLIPPED, part["duration"])
+            part["duration"] = round(end - start, 12) if start else end
+    return line

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from enum import IntEnum
 
+from kaldi_shar.codecs.record import Manifest
 from kaldi_shar.model import manifests, timing
-from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.model.timing import Lengths
 
 Sizes = Sequence[tuple[tuple[int, ...], float]]  # For some items, the shape of a value and the seconds of the item.

@@ -8,7 +8,7 @@ from functools import partial
 
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.audio_samples import Samples
-from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Record
+from kaldi_shar.codecs.record import VALUE, AudioInfo, DeferredRecord, Record, StoredRecord, ValueRecord
 from kaldi_shar.codecs.wave import WAVE, DecodedRecord
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.streams.files import File, Span, load, part
@@ -45,21 +45,23 @@ class Excerpts:
         every_channel = columns is None or list(columns) == list(range(self.info.channels))
         if first == 0 and end >= self.info.samples and every_channel and whole.encoding != VALUE:
             if self._samples is None:
-                return Record(key, whole.encoding, whole.data, whole.origin, whole.line, whole.info)
+                return StoredRecord(key, whole.encoding, whole.data, whole.origin, whole.line, whole.info)
             return DecodedRecord(key, whole, self._samples)
         piece = self._piece(first, end)
         data = piece.data if every_channel else piece.data[:, list(columns or ())]
-        return Record(key, VALUE, piece._replace(data=np.ascontiguousarray(data)), whole.origin, whole.line)
+        return ValueRecord(key, piece._replace(data=np.ascontiguousarray(data)), whole.origin, whole.line)
 
-    def deferred(self, key: str, first: int, end: int, origin: str, columns: Sequence[int] | None = None) -> Record:
+    def deferred(
+        self, key: str, first: int, end: int, origin: str, columns: Sequence[int] | None = None
+    ) -> DeferredRecord:
         """As `take`, but nothing is read until the record's value is asked for."""
         info = AudioInfo(self.info.rate, len(columns) if columns else self.info.channels, end - first)
-        return Record(key, DEFERRED, partial(self.take, key, first, end, columns), origin, info=info)
+        return DeferredRecord(key, partial(self.take, key, first, end, columns), origin, info=info)
 
     def _piece(self, first: int, end: int) -> Samples:
         whole = self._record
-        layout = audio.wave_layout(whole.data) if self._has_header else None
-        if not layout or not layout.plain:
+        layout = audio.wave_layout(whole.data) if self._has_header and whole.encoding != VALUE else None
+        if not layout or not layout.plain or whole.encoding == VALUE:
             samples = self.samples()
             return samples._replace(data=samples.data[first:end])
         if isinstance(whole.data, Span) and whole.data.crc is not None:

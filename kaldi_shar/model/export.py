@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from kaldi_shar.codecs.policy import Codecs, check_fits
-from kaldi_shar.codecs.record import VALUE, Encoded, Record
+from kaldi_shar.codecs.record import Encoded, Manifest, ValueRecord
 from kaldi_shar.codecs.typed import as_json, kind_of
-from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.codecs.wave import WAVE
+from kaldi_shar.errors import DataError, UsageError, located
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.lhotse_storage import lies_outside
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.streams.files import load
 from kaldi_shar.support import log
 
@@ -26,7 +27,7 @@ def export(item: Item, codecs: Codecs, keep_outside: bool = True, start: float |
     was written earlier.
     """
     line = item.line()
-    with manifests.checking(item.place):
+    with located(item.place):
         line["type"] = "MultiCut" if line.get("type") == "MultiCut" else "MonoCut"
         line.setdefault("channel", 0)
         for name in _ADDED_BY_READING:
@@ -35,18 +36,21 @@ def export(item: Item, codecs: Codecs, keep_outside: bool = True, start: float |
         in_custom = [name for name in codecs.by_field if manifests.entry(line, name) is not None]
         names = sorted(dict.fromkeys((*item.fields, *in_custom)), key=lambda name: name != "recording")
         fields = {name: encoded for name in names if (encoded := _encoded(item, name, line, codecs))}
-    line = {name: value for name, value in line.items() if value is not None and (name, value) != ("custom", {})}
+    for name in [name for name, value in line.items() if value is None or (name, value) == ("custom", {})]:
+        manifests.set_key(line, name, None)
+    if "features" not in line:
+        line.pop("frames_end", None)
     return EncodedItem(item.key, fields, line)
 
 
-def _move_start(line: Manifest, stored: Collection[str], keep_outside: bool, start: float | None) -> None:
+def _move_start(line: CutLine, stored: Collection[str], keep_outside: bool, start: float | None) -> None:
     """Make the cut start at 0 where it can, and keep the data that is not stored in step with that."""
     unsaved = {field: manifest for field, manifest in manifests.data_fields(line).items() if field not in stored}
     if not unsaved:
         line["start"] = 0 if start is None else start
         return
     kept = {field: manifest for field, manifest in unsaved.items() if keep_outside and lies_outside(manifest)}
-    before = line.get("start", 0)
+    before = line["start"]
     # A Recording has no offset of its own, so the cut must keep its start while audio stays outside.
     tied = [field for field in kept if "sources" in kept[field] and not manifests.entry(line, f"{field}_unaligned")]
     if start is None and before and tied and "recording" in stored:
@@ -64,35 +68,39 @@ def _move_start(line: Manifest, stored: Collection[str], keep_outside: bool, sta
             manifests.set_entry(line, field, manifest | {"start": manifest["start"] - before + line["start"]})
 
 
-def _encoded(item: Item, field: str, line: Manifest, codecs: Codecs) -> Encoded | None:
-    described = manifests.entry(line, field)
-    if not manifests.type_of(described):
+def _encoded(item: Item, field: str, line: CutLine, codecs: Codecs) -> Encoded | None:
+    described = manifests.manifest_in(line, field)
+    if described is None:
         check_fits(field, codecs.named_for(field) or "jsonl", ("jsonl",))
-        return None if described is None else as_json(Record(item.key, VALUE, described, item.origin))
+        value = manifests.entry(line, field)
+        return None if value is None else as_json(ValueRecord(item.key, value, item.origin))
     if manifests.type_of(described) == "image":
         raise UsageError(f"{field} is an image, which Shar fields do not hold here; leave the field out")
     if field not in item.fields:
         return None
-    record = item.value(field)
-    if record is None or (kind := kind_of(record)) is None:
-        raise DataError(f"{field} is neither audio nor an array; leave it out with --fields")
+    record = item.payload(field)
+    kind = kind_of(record)
+    if kind is None or (kind is WAVE) != (manifests.type_of(described) == "recording"):
+        raise DataError(f"{field} is not the audio or array that its cut lists; leave it out with --fields")
     encoded = codecs.encode(field, kind, record)
     manifest = _describe(line, field, described, encoded)
     manifests.set_entry(line, field, manifest)
     return encoded._replace(parts=tuple(map(load, encoded.parts)), manifest=manifest)
 
 
-def _describe(line: Manifest, field: str, old: Manifest, encoded: Encoded) -> Manifest:
+def _describe(line: CutLine, field: str, old: Manifest, encoded: Encoded) -> Manifest:
     """The manifest of what was stored. The line is changed where the two must agree."""
     kind, new = manifests.type_of(old), manifests.stub(old)
     if kind == "recording":
         return {**new, **_describe_audio(line, field, old, encoded)}
-    shape = encoded.info.shape
+    shape = encoded.array.shape
     if kind == "array":
         return {**new, "shape": list(shape)}
     if kind == "temporal":
         return {**new, "start": line["start"], "array": {**new["array"], "shape": list(shape)}}
-    shift = timing.frame_shift_of(old)
+    if len(shape) < 2:
+        raise DataError(f"features are frames by bins, and these have the shape {shape}; write them again")
+    shift = old["frame_shift"]
     new |= {"start": line["start"], "frame_shift": shift, "num_frames": shape[-2], "num_features": shape[-1]}
     rate = (line.get("recording") or old)["sampling_rate"]
     if timing.is_whole_hop(shift, rate):  # Lhotse takes a cut's rate from its features.
@@ -101,20 +109,20 @@ def _describe(line: Manifest, field: str, old: Manifest, encoded: Encoded) -> Ma
         log.detail(
             f"key {line['id']}: the features keep their rate of {new['sampling_rate']} Hz beside {rate} Hz audio"
         )
-    if timing.frames_in(line["duration"], new) - shape[-2] > 1:  # Lhotse makes up for one frame.
+    if timing.frames_in(timing.framed_duration(line), new) - shape[-2] > 1:  # Lhotse makes up for one frame.
         timing.fit_to_frames(line, new)
-    fits = timing.frames_in(line["duration"], new) == shape[-2]
-    return {**new, "duration": line["duration"] if fits else shape[-2] * shift}
+    seconds = timing.framed_duration(line)
+    return {**new, "duration": seconds if timing.frames_in(seconds, new) == shape[-2] else shape[-2] * shift}
 
 
-def _describe_audio(line: Manifest, field: str, old: Manifest, encoded: Encoded) -> Manifest:
+def _describe_audio(line: CutLine, field: str, old: Manifest, encoded: Encoded) -> Manifest:
     channels = slicing.channels_used(line, field, old)
-    if len(channels) != encoded.info.channels:
-        channels = list(range(encoded.info.channels))
+    if len(channels) != encoded.audio.channels:
+        channels = list(range(encoded.audio.channels))
     if field != "recording":
         manifests.set_entry(line, f"{field}_channel_selector", None)
         if line["start"]:
             manifests.set_entry(line, f"{field}_unaligned", True)
     elif line["start"]:
         raise UsageError(f"the set has this cut start at {line['start']} s, so its audio cannot be stored from 0")
-    return manifests.recording(old["id"], encoded.info, channels)
+    return manifests.recording(old["id"], encoded.audio, channels)

@@ -3,32 +3,44 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
-from kaldi_shar.codecs.record import DEFERRED, VALUE, Encoded, Record, Timing, place
-from kaldi_shar.model import manifests, slicing, timing
-from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, Manifest
+from kaldi_shar.codecs.record import (
+    DEFERRED,
+    VALUE,
+    Encoded,
+    Field,
+    Manifest,
+    Record,
+    StoredRecord,
+    Timing,
+    ValueRecord,
+    place,
+)
+from kaldi_shar.errors import KaldiSharError, located
+from kaldi_shar.model import manifests, slicing
+from kaldi_shar.model.cut import checked_manifest
+from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, CutLine
 
 
 class Item(NamedTuple):
     """A key with its fields, which stay unread until someone asks for a `value`.
 
     Attributes:
-        fields: What is stored beside the cut, such as audio, arrays and JSON values.
+        fields: What is stored beside the cut, such as audio, arrays and JSON values. They have the same names in
+            every format: `recording`, `features`, `text` and so on.
         cut: Times, supervisions and metadata as a line of Lhotse's cuts, where the format has them.
         manifests: For payloads in a Shar shard, their own manifests. These win over the cut's line, and such a
             payload may reach beyond the cut.
         origin: The file that lists the item, for messages.
-        by_member: Whether the fields have the names of tar members, such as `wav`, and not the common ones.
-        absent: The fields of joined sources that lack this key.
+        absent: The members of joined tars that lack this key.
     """
 
     key: str
-    fields: dict[str, Record]
-    cut: Manifest | None = None
+    fields: dict[str, Field]
+    cut: CutLine | None = None
     manifests: Mapping[str, Manifest] = {}
     origin: str = ""
-    by_member: bool = False
     absent: tuple[str, ...] = ()
 
     @property
@@ -46,51 +58,60 @@ class Item(NamedTuple):
         try:
             if record is None:
                 value = None if self.cut is None else _from_cut(self.cut, field)
-                return None if value is None else Record(self.key, VALUE, value, self.origin)
+                return None if value is None else ValueRecord(self.key, value, self.origin)
             if record.encoding == DEFERRED:
-                return record.data()  # type: ignore[no-any-return]
-            if self.cut is not None and field in self.manifests:
+                return record.load()
+            if self.cut is not None and field in self.manifests and record.encoding != VALUE:
                 return slicing.from_shard(self.cut, field, self.manifests[field], record)
             return record
-        except manifests.MALFORMED as error:
-            raise manifests.explained(error, self.place) from None
+        except KaldiSharError as error:
+            raise error.at(self.place) from None
+
+    def payload(self, field: str) -> Record:
+        """The `value` of one of the item's `fields`, which always has one."""
+        return cast(Record, self.value(field))
 
     def has(self, field: str) -> bool:
         return field in self.fields or self.value(field) is not None
 
     def manifest(self, field: str) -> Manifest | None:
         """What is known of a field's audio or array without reading it."""
-        found = self.manifests.get(field) or (self.cut and manifests.entry(self.cut, field))
-        return found if manifests.type_of(found) else None
+        return self.manifests.get(field) or (manifests.manifest_in(self.cut, field) if self.cut else None)
 
     def timing(self, field: str) -> Timing | None:
         """The frame shift and rate of a field that runs along time."""
-        manifest = self.manifests.get(field) or self.manifest(field) or {}
-        shift, rate = manifest.get("frame_shift"), manifest.get("sampling_rate")
-        if not isinstance(shift, float) or not shift > 0 or manifest.get("temporal_dim"):
+        manifest = self.manifest(field)
+        if not manifest or "frame_shift" not in manifest or manifest.get("temporal_dim"):
             return None
         feature_type = manifest.get("type") if manifest.get("type") in manifests.COMPUTED_TYPES else None
-        return Timing(shift, rate if isinstance(rate, int) and rate > 0 else None, feature_type=feature_type)
+        return Timing(manifest["frame_shift"], manifest.get("sampling_rate"), feature_type=feature_type)
 
-    def line(self) -> Manifest:
+    def line(self) -> CutLine:
         """A copy of the cut that lists the fields stored beside it, and that may be edited."""
-        with manifests.checking(self.place):
-            line = manifests.editable(self.cut or manifests.new_cut(self.key))
-            timing.drop_stale_mark(line)
-            for field, record in self.fields.items():
-                if field in self.manifests:
-                    manifests.set_entry(line, field, self.manifests[field])
-                elif record.is_json:
-                    manifests.set_entry(line, field, record.data)
-            return line
+        line = manifests.editable(self.cut or manifests.new_cut(self.key))
+        for field, record in self.fields.items():
+            if field in self.manifests:
+                manifests.set_entry(line, field, self.manifests[field])
+            elif record.encoding == VALUE and record.is_json:
+                if field in manifests.MAIN_FIELDS or manifests.type_of(record.data):
+                    with located(self.place):
+                        checked_manifest(record.data, field)
+                manifests.set_entry(line, field, record.data)
+        return line
 
 
-def _from_cut(cut: Manifest, field: str) -> Any:
-    if field != SUPERVISIONS:
-        return manifests.own_value(cut, field)
-    cut = manifests.editable(cut)
-    timing.unclip(cut)
-    return cut[SUPERVISIONS]
+def cut_in(item: Item | EncodedItem) -> CutLine:
+    """The item's cut, or an empty one if its format has none."""
+    return item.cut or manifests.new_cut(item.key)
+
+
+def shard_record(item: Item, field: str) -> StoredRecord:
+    """The whole payload of a field that has a manifest of its own, as it lies in its Shar shard."""
+    return cast(StoredRecord, item.fields[field])
+
+
+def _from_cut(cut: CutLine, field: str) -> object:
+    return manifests.editable(cut)[SUPERVISIONS] if field == SUPERVISIONS else manifests.own_value(cut, field)
 
 
 class EncodedItem(NamedTuple):
@@ -98,4 +119,4 @@ class EncodedItem(NamedTuple):
 
     key: str
     fields: Mapping[str, Encoded]
-    cut: Manifest | None = None
+    cut: CutLine | None = None

@@ -5,26 +5,40 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from itertools import accumulate, pairwise
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs import arrays, audio, llc, npy, ranges
 from kaldi_shar.codecs.audio_samples import Samples
 from kaldi_shar.codecs.loader import Loader, script_lines
-from kaldi_shar.codecs.record import DEFERRED, VALUE, Record
+from kaldi_shar.codecs.record import (
+    AudioSource,
+    DeferredRecord,
+    Encoding,
+    Field,
+    Manifest,
+    Record,
+    StoredRecord,
+    ValueRecord,
+)
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.model import manifests, slicing, through_lhotse, timing
+from kaldi_shar.model.cut import COMPOSITE
 from kaldi_shar.model.excerpts import Excerpts
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.item import Item, cut_in
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.streams.files import File, Payload, Recent, Span, identity, load, open_file
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import open_command, open_path
 from kaldi_shar.support import log, settings
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.skips import Skips
+
+if TYPE_CHECKING:
+    from lhotse.cut import Cut as LhotseCut
 
 _CHUNK_FRAMES = 500  # Of lilcom_chunky.
 
@@ -48,7 +62,7 @@ def _not_stored() -> DataError:
     )
 
 
-def _storage_of(manifest: Manifest) -> list[tuple[str, Any]]:
+def _storage_of(manifest: Manifest) -> list[tuple[str, str | bytes]]:
     """The type and the source or key of each place that holds the data."""
     if "sources" in manifest:
         return [(source["type"], source["source"]) for source in manifest["sources"]]
@@ -61,7 +75,7 @@ def lies_outside(manifest: Manifest) -> bool:
     return not manifests.is_stub(manifest) and all(isinstance(source, str) for _, source in _storage_of(manifest))
 
 
-def paths_in(item: Any) -> Iterator[str]:
+def paths_in(item: object) -> Iterator[str]:
     """The files that a cut's line names, at any depth."""
     if isinstance(item, dict):
         if item.get("type") == "file" and "source" in item:
@@ -70,12 +84,11 @@ def paths_in(item: Any) -> Iterator[str]:
             yield os.path.join(str(item.get("storage_path")), str(item.get("storage_key")))
         elif "storage_path" in item:
             yield re.sub(r":[0-9]+$", "", str(item["storage_path"]))
-    for inner in item.values() if isinstance(item, dict) else item:
-        if isinstance(inner, dict | list):
-            yield from paths_in(inner)
+    for inner in item.values() if isinstance(item, dict) else item if isinstance(item, list) else ():
+        yield from paths_in(inner)
 
 
-def _identity(kind: str, source: Any) -> object:
+def _identity(kind: str, source: str | bytes) -> object:
     try:
         return identity(os.stat(source)) if kind == "file" else None
     except OSError:
@@ -94,38 +107,47 @@ class Storage:
         self._matrices = Loader(arrays.MATRIX)
         self._from_set = from_set
 
-    def deferred(self, line: Manifest, field: str, origin: str, lhotse_cut: Any = None) -> Record:
+    def deferred(self, line: CutLine, field: str, origin: str, lhotse_cut: LhotseCut | None = None) -> DeferredRecord:
         """A record that gives what Lhotse would load for the cut. `lhotse_cut` is the real cut, if there is one."""
-        return Record(line["id"], DEFERRED, partial(self._load, line, field, lhotse_cut), origin)
+        return DeferredRecord(line["id"], partial(self._load, line, field, lhotse_cut), origin)
 
-    def _load(self, line: Manifest, field: str, lhotse_cut: Any) -> Record:
-        manifest = manifests.entry(line, field)
+    def payloads(self, item: Item, fields: Collection[str], lhotse_cut: LhotseCut | None = None) -> dict[str, Field]:
+        """The audio and arrays among `fields` that an item's cut lists, both those it holds and those outside."""
+        cut = cut_in(item)
+        return {
+            field: item.fields.get(field) or self.deferred(cut, field, item.origin, lhotse_cut)
+            for field in manifests.data_fields(cut)
+            if field in fields
+        }
+
+    def _load(self, line: CutLine, field: str, lhotse_cut: LhotseCut | None) -> Record:
+        manifest = manifests.data_fields(line)[field]
         try:
-            if type(lhotse_cut).__name__ in through_lhotse.COMPOSITE:
+            if type(lhotse_cut).__name__ in COMPOSITE:
                 raise NeedsLhotse("a mixed or padded cut")
             return self._load_alone(line, field, manifest)
         except NeedsLhotse as need:
             check_may_run(f"Lhotse, which may run commands, to load {need}", self._from_set)
             return through_lhotse.load(lhotse_cut or through_lhotse.lhotse_cut(line, str(need)), field, manifest)
 
-    def _load_alone(self, line: Manifest, field: str, manifest: Manifest) -> Record:
+    def _load_alone(self, line: CutLine, field: str, manifest: Manifest) -> Record:
         kind = manifests.type_of(manifest)
         if kind == "recording":
             return self._audio(line, field, manifest)
         if kind == "array":
             return self._array(line["id"], manifest, None)
-        if kind is None:
-            raise DataError(f"its {field} is not a Lhotse manifest; mend it")
         if kind == "image":
             raise NeedsLhotse("an image")
-        if line.get("start", 0) - manifest["start"] < -0.001:
+        if line["start"] - manifest["start"] < -0.001:
             raise DataError(f"the cut starts before its {field}, which start at {manifest['start']} s; correct it")
         span = slicing.frame_span(line, manifest)
         if kind == "temporal":
             return self._array(line["id"], manifest["array"], span)
-        return _filled(self._array(line["id"], manifest, span), timing.frames_in(line["duration"], manifest))
+        return _filled(
+            self._array(line["id"], manifest, span), timing.frames_in(timing.framed_duration(line), manifest)
+        )
 
-    def _audio(self, line: Manifest, field: str, recording: Manifest) -> Record:
+    def _audio(self, line: CutLine, field: str, recording: Manifest) -> Record:
         if recording.get("transforms"):
             raise NeedsLhotse("a recording with transforms")
         key, rate, channels = line["id"], recording["sampling_rate"], slicing.channels_used(line, field, recording)
@@ -145,13 +167,13 @@ class Storage:
                 pieces.append(opened[at].take(key, span.start, span.stop, columns))
         return pieces[0] if len(pieces) == 1 else _stacked(pieces)
 
-    def _open(self, key: str, kind: str, source: Any, rate: int) -> Excerpts:
+    def _open(self, key: str, kind: str, source: str | bytes, rate: int) -> Excerpts:
         payload: Payload
         if kind == "shar":
             raise _not_stored()
         if kind == "memory" and isinstance(source, bytes):
             origin, payload = "audio in memory", source
-        elif kind in ("file", "command") or (kind == "url" and is_url(source)):
+        elif isinstance(source, str) and (kind in ("file", "command") or (kind == "url" and is_url(source))):
             if kind == "command":
                 check_may_run(f"the command '{source}'", self._from_set)
             with open_command(source) if kind == "command" else open_path(source) as reader:
@@ -164,10 +186,10 @@ class Storage:
                     raise type(error)(f"{origin}: {error}") from None
         else:
             raise NeedsLhotse(f"an audio source of type {kind}")
-        excerpts = Excerpts(Record(key, "audio", payload, origin))
+        excerpts = Excerpts(StoredRecord(key, "audio", payload, origin))
         if excerpts.info.rate != rate and audio.format_of(payload) == "opus":  # Opus has no rate of its own.
             data = audio.soxr.resample(excerpts.samples().normalized(), excerpts.info.rate, rate)
-            return Excerpts(Record(key, VALUE, excerpts.samples()._replace(data=data, rate=rate), origin))
+            return Excerpts(ValueRecord(key, excerpts.samples()._replace(data=data, rate=rate), origin))
         return excerpts
 
     def _file(self, path: str) -> File:
@@ -179,17 +201,19 @@ class Storage:
         kind, path, name = storage["storage_type"], storage.get("storage_path") or "", storage["storage_key"]
         if kind == "shar":
             raise _not_stored()
+        if isinstance(name, bytes):
+            if kind not in ("memory_lilcom", "memory_npy"):
+                raise NeedsLhotse(f"the storage type {kind}")
+            encoding: Encoding = "npy" if name.startswith(npy.MAGIC) else "llc"
+            return slicing.rows_of(StoredRecord(key, encoding, name, "an array in memory"), span)
         if kind == "lilcom_chunky":
             return _chunks(key, self._file(path), name, span)
         if kind == "kaldiio":
             return self._kaldi(key, path, name, span)
-        if kind in ("lilcom_files", "numpy_files"):
-            file = self._file(os.path.join(path, name))
-            record = Record(key, "llc" if kind == "lilcom_files" else "npy", Span(file, 0, file.size), file.name)
-        elif kind in ("memory_lilcom", "memory_npy") and isinstance(name, bytes):
-            record = Record(key, "npy" if name.startswith(npy.MAGIC) else "llc", name, "an array in memory")
-        else:
+        if kind not in ("lilcom_files", "numpy_files"):
             raise NeedsLhotse(f"the storage type {kind}")
+        file = self._file(os.path.join(path, name))
+        record = StoredRecord(key, "llc" if kind == "lilcom_files" else "npy", Span(file, 0, file.size), file.name)
         return slicing.rows_of(record, span)
 
     def _kaldi(self, key: str, rxfilename: str, name: str, span: range | None) -> Record:
@@ -203,7 +227,7 @@ class Storage:
             check_may_run(f"the command '{rxfilename}'", self._from_set)
         record = self._matrices.record(key, rxfilename, origin, line)
         first, end = (0, None) if span is None else (span.start, span.stop)
-        return Record(key, VALUE, ranges.take_rows(arrays.MATRIX, record, first, end), origin, line)
+        return ValueRecord(key, ranges.take_rows(arrays.MATRIX, record, first, end), origin, line)
 
 
 def _read_script(path: str) -> dict[str, tuple[int, str]]:
@@ -221,11 +245,13 @@ def _filled(features: Record, count: int) -> Record:
     if found != count - 1 or not found:
         return features
     array = arrays.ARRAY.decode(features)
-    return Record(features.key, VALUE, np.concatenate((array, array[-1:])), features.origin)
+    return ValueRecord(features.key, np.concatenate((array, array[-1:])), features.origin)
 
 
 def _chunks(key: str, file: File, sizes: str, span: range | None) -> Record:
     """The storage key is the first chunk's offset, then each chunk's size."""
+    if not re.fullmatch(r"[0-9]{1,18}(,[0-9]{1,18})*", sizes):
+        raise DataError(f"{sizes!r:.40} is no list of the chunks in {file.name}; mend the manifest")
     edges = list(accumulate(map(int, sizes.split(","))))
     if edges[0] < 0 or edges != sorted(edges) or edges[-1] > file.size:
         raise DataError(f"{file.name} does not hold the bytes that the manifest lists; it is truncated or rewritten")
@@ -237,11 +263,11 @@ def _chunks(key: str, file: File, sizes: str, span: range | None) -> Record:
     if not chunks:
         raise DataError(f"the array in {file.name} ends before the cut starts; correct the cut")
     if len(chunks) == 1:
-        return slicing.rows_of(Record(key, "llc", chunks[0], file.name), span)
-    return slicing.rows_of(Record(key, VALUE, np.concatenate([llc.decode(chunk) for chunk in chunks]), file.name), span)
+        return slicing.rows_of(StoredRecord(key, "llc", chunks[0], file.name), span)
+    return slicing.rows_of(ValueRecord(key, np.concatenate([llc.decode(chunk) for chunk in chunks]), file.name), span)
 
 
-def _check_source(key: str, excerpts: Excerpts, source: Manifest, rate: int, span: range) -> None:
+def _check_source(key: str, excerpts: Excerpts, source: AudioSource, rate: int, span: range) -> None:
     found = excerpts.info
     name = source["source"] if isinstance(source["source"], str) else "the audio"
     if (found.rate, found.channels) != (rate, len(source["channels"])):
@@ -263,4 +289,4 @@ def _stacked(pieces: list[Record]) -> Record:
     columns = [samples.data if same else samples.normalized() for samples in decoded]
     length = max(map(len, columns))
     data = np.hstack([np.pad(column, ((0, length - len(column)), (0, 0))) for column in columns])
-    return Record(pieces[0].key, VALUE, decoded[0]._replace(data=data), pieces[0].origin)
+    return ValueRecord(pieces[0].key, decoded[0]._replace(data=data), pieces[0].origin)

@@ -1,23 +1,69 @@
-"""Lhotse's manifests as plain dicts: making them, and reading and changing what they say."""
+"""Lhotse's cuts and manifests as typed dicts: making them, and reading and changing what they say."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Iterable
+from typing import Final, Literal, TypedDict, cast
 
-from kaldi_shar.codecs.record import AudioInfo
-from kaldi_shar.errors import DataError, KaldiSharError, UsageError
+from kaldi_shar.codecs.record import AudioInfo, Manifest
+from kaldi_shar.errors import UsageError
 
-Manifest = dict[str, Any]
+Channels = int | list[int]
+Custom = dict[str, object]
+
+
+class Supervision(TypedDict, total=False):
+    id: str
+    recording_id: str
+    start: float
+    duration: float
+    channel: Channels
+    text: object
+    speaker: object
+    language: object
+    gender: object
+    alignment: dict[str, list[Aligned]]
+    custom: Custom
+
+
+class AlignedDict(TypedDict):
+    symbol: object
+    start: float
+    duration: float
+
+
+Aligned = AlignedDict | tuple[object, float, float]
+"""An item of an alignment. Lhotse writes [symbol, start, duration, score], and once wrote a dict."""
+
+
+class CutLine(TypedDict, total=False):
+    """A line of Lhotse's cuts, which has passed `checked_cut`. Keys that we do not know are kept.
+
+    `duration` is the true one, or 0 if it is not known yet. `frames_end` is ours, and is never stored: it is where
+    features end that are a few frames short, and `for_lhotse` clips the cut there.
+    """
+
+    id: str
+    type: str
+    start: float
+    duration: float
+    frames_end: float
+    channel: Channels
+    supervisions: list[Supervision]
+    recording: Manifest
+    features: Manifest
+    custom: Custom
+
+
+ManifestType = Literal["recording", "features", "temporal", "array", "image"]
 MAIN_FIELDS = ("recording", "features")  # A cut's line has these at its top, and every other field in `custom`.
 SUPERVISION_FIELDS = ("text", "speaker", "language", "gender")
-SUPERVISIONS = "supervisions"  # As a field: all of a cut's supervisions, with their times.
-UNCLIPPED = "unclipped_duration"  # In `custom`: the duration before the cut was shortened to fit its features.
+SUPERVISIONS: Final = "supervisions"  # As a field: all of a cut's supervisions, with their times.
+UNCLIPPED = "unclipped_duration"  # In a stored cut's `custom`: its duration before it was clipped.
+MOST_SECONDS = 1e12  # A time beyond this is a mistake, and would overflow as a count of samples.
 COMPUTED_TYPES = ("kaldi-fbank", "kaldi-mfcc")  # Of features that we compute. Those of a table are just "kaldi".
-IN_SHARD = {"storage_type": "shar", "storage_path": "", "storage_key": ""}
-MALFORMED = (KaldiSharError, LookupError, TypeError, ValueError, AttributeError, ArithmeticError)
+IN_SHARD: Manifest = {"storage_type": "shar", "storage_path": "", "storage_key": ""}
 
 # Lhotse would let a field of such a name replace an attribute of the cut, or hide it behind one.
 _RESERVED = (
@@ -25,23 +71,6 @@ _RESERVED = (
     "num_channels sampling_rate frame_shift features_type has_features has_recording shard_origin shar_epoch "
     + UNCLIPPED
 ).split()
-
-
-def explained(error: Exception, place: str) -> KaldiSharError:
-    """One of the MALFORMED errors, which using a cut's manifests can raise, as our own."""
-    if not isinstance(error, KaldiSharError):
-        fault = f"it lacks {error}" if isinstance(error, KeyError) else error
-        error = DataError(f"a manifest of this cut is malformed ({fault}); mend it")
-    return error._at(place)
-
-
-@contextmanager
-def checking(place: str) -> Iterator[None]:
-    """Name the place in our errors, and turn those that a malformed manifest causes into ours."""
-    try:
-        yield
-    except MALFORMED as error:
-        raise explained(error, place) from None
 
 
 def check_field_name(field: str) -> None:
@@ -62,17 +91,13 @@ def is_free_name(field: str) -> bool:
     return field not in (*MAIN_FIELDS, *SUPERVISION_FIELDS)
 
 
-def new_cut(key: str) -> Manifest:
-    """A duration of 0 stands for one that is not known yet."""
+def new_cut(key: str) -> CutLine:
     return {"id": key, "start": 0, "duration": 0, "channel": 0, "supervisions": [], "type": "MonoCut"}
 
 
-def new_supervision(cut: Manifest, recording_id: str) -> Manifest:
-    supervision = {"id": cut["id"], "recording_id": recording_id, "start": 0, "duration": cut["duration"]}
-    supervision["channel"] = cut.get("channel", 0)
-    if UNCLIPPED in (cut.get("custom") or {}):
-        supervision["custom"] = {UNCLIPPED: cut["custom"][UNCLIPPED]}
-    return supervision
+def new_supervision(cut: CutLine, recording_id: str) -> Supervision:
+    channel = cut.get("channel", 0)
+    return {"id": cut["id"], "recording_id": recording_id, "start": 0, "duration": cut["duration"], "channel": channel}
 
 
 def recording(recording_id: str, info: AudioInfo, channels: list[int] | None = None) -> Manifest:
@@ -87,7 +112,7 @@ def recording(recording_id: str, info: AudioInfo, channels: list[int] | None = N
     }
 
 
-def features(shape: tuple[int, ...], hop: int, rate: int, recording_id: str, channel: Any = 0) -> Manifest:
+def features(shape: tuple[int, ...], hop: int, rate: int, recording_id: str, channel: Channels = 0) -> Manifest:
     """`hop` is the frame shift in samples."""
     return {
         "type": "kaldi",
@@ -105,14 +130,14 @@ def features(shape: tuple[int, ...], hop: int, rate: int, recording_id: str, cha
 
 def array(shape: tuple[int, ...], frame_shift: float | None = None, start: float = 0) -> Manifest:
     """An Array, or with `frame_shift` a TemporalArray."""
-    plain = {**IN_SHARD, "shape": list(shape)}
+    plain: Manifest = {**IN_SHARD, "shape": list(shape)}
     if frame_shift is None:
         return plain
     return {"array": plain, "temporal_dim": 0, "frame_shift": frame_shift, "start": start}
 
 
-def type_of(manifest: Any) -> str | None:
-    """One of "recording", "features", "temporal", "array" and "image", by Lhotse's signs. None for a plain value."""
+def type_of(manifest: object) -> ManifestType | None:
+    """By Lhotse's signs. None for a plain value."""
     if not isinstance(manifest, dict):
         return None
     if "sources" in manifest and "sampling_rate" in manifest:
@@ -136,18 +161,17 @@ def has_kaldi_frames(features: Manifest) -> bool:
     return features.get("type") == "kaldi" or (features.get("type") in COMPUTED_TYPES and is_stub(features))
 
 
-def stub(value: Any) -> Any:
-    """A manifest that says "in the shard, from 0" in place of where its data is. A plain value stays as it is."""
-    kind = type_of(value)
+def stub(manifest: Manifest) -> Manifest:
+    """A manifest that says "in the shard, from 0" in place of where its data is."""
+    kind = type_of(manifest)
     if kind == "recording":
-        rest = {name: part for name, part in value.items() if name != "transforms"}
-        return rest | {"sources": [{"type": "shar", "channels": channels_in(value), "source": ""}]}
-    if kind == "temporal":
-        return value | {"array": stub(value["array"]), "start": 0}
-    return value | IN_SHARD if kind else value
+        changed = manifest | {"sources": [{"type": "shar", "channels": channels_in(manifest), "source": ""}]}
+        changed.pop("transforms", None)
+        return changed
+    return manifest | {"array": stub(manifest["array"]), "start": 0} if kind == "temporal" else manifest | IN_SHARD
 
 
-def channels_of(channel: int | list[int]) -> list[int]:
+def channels_of(channel: Channels) -> list[int]:
     return channel if isinstance(channel, list) else [channel]
 
 
@@ -165,61 +189,89 @@ def shape_of(manifest: Manifest) -> tuple[int, ...]:
     return tuple(manifest.get("array", manifest)["shape"])
 
 
-def entry(cut: Manifest, field: str) -> Any:
-    """What the cut's own line has for a field."""
-    return (cut if field in MAIN_FIELDS else cut.get("custom") or {}).get(field)
+def extent_of(manifest: Manifest) -> AudioInfo | tuple[int, ...] | None:
+    """The `audio_info` or the shape. None for an image."""
+    kind = type_of(manifest)
+    return None if kind == "image" else audio_info(manifest) if kind == "recording" else shape_of(manifest)
 
 
-def set_entry(cut: Manifest, field: str, value: Any) -> None:
-    """None removes it, since Lhotse fails on a null. `custom` is replaced, so a shallow copy of a cut is safe."""
+def entry(holder: CutLine | Supervision, field: str) -> object:
+    """What a cut's own line has for a field, or a supervision's `custom`."""
+    return (holder if field in MAIN_FIELDS else holder.get("custom") or {}).get(field)
+
+
+def manifest_in(cut: CutLine, field: str) -> Manifest | None:
+    """The `entry` of a field of audio or arrays. None for a plain value."""
+    found = entry(cut, field)
+    return cast(Manifest, found) if type_of(found) else None
+
+
+def seconds_in(holder: CutLine | Supervision, field: str) -> float | None:
+    """The `entry` of a field, if it is a time."""
+    found = entry(holder, field)
+    return found if isinstance(found, int | float) and 0 <= found < MOST_SECONDS else None
+
+
+def set_key(holder: CutLine | Supervision, key: str, value: object) -> None:
+    """Set a key whose name is a field's. None removes it, since Lhotse fails on a null."""
+    if value is None:
+        cast(Custom, holder).pop(key, None)
+    else:
+        cast(Custom, holder)[key] = value
+
+
+def set_entry(holder: CutLine | Supervision, field: str, value: object) -> None:
+    """None removes it. `custom` is replaced, so a shallow copy of a cut is safe."""
     if field in MAIN_FIELDS:
-        if value is None:
-            cut.pop(field, None)
-        else:
-            cut[field] = value
+        set_key(holder, field, value)
+        if field == "features" and value is None:
+            set_key(holder, "frames_end", None)
     elif value is not None:
-        cut["custom"] = {**(cut.get("custom") or {}), field: value}
-    elif field in (cut.get("custom") or {}):
-        cut["custom"] = {name: other for name, other in cut["custom"].items() if name != field}
-        if not cut["custom"]:
-            del cut["custom"]
+        holder["custom"] = {**holder.get("custom", {}), field: value}
+    elif field in holder.get("custom", ()):
+        set_key(holder, "custom", {name: other for name, other in holder["custom"].items() if name != field} or None)
 
 
-def data_fields(cut: Manifest) -> dict[str, Manifest]:
+def data_fields(cut: CutLine) -> dict[str, Manifest]:
     """The manifests of a cut's audio, arrays and images."""
-    found = {field: cut[field] for field in MAIN_FIELDS if cut.get(field) is not None}
-    return found | {field: value for field, value in (cut.get("custom") or {}).items() if type_of(value)}
+    found = {field: cut.get(field) for field in MAIN_FIELDS if field in cut}
+    found |= {field: value for field, value in cut.get("custom", {}).items() if type_of(value)}
+    return cast(dict[str, Manifest], found)
 
 
-def editable(cut: Manifest) -> Manifest:
+def editable(cut: CutLine) -> CutLine:
     """A copy whose times, entries and supervisions can be changed."""
-    return {**cut, "supervisions": [dict(supervision) for supervision in cut.get("supervisions") or ()]}
+    return {**cut, "supervisions": [supervision.copy() for supervision in cut["supervisions"]]}
 
 
-def supervision_custom(cut: Manifest) -> Manifest:
+def supervision_custom(cut: CutLine) -> Custom:
     """The `custom` of the cut's supervision, if it has exactly one."""
-    supervisions = cut.get("supervisions") or []
-    return (supervisions[0].get("custom") if len(supervisions) == 1 else None) or {}
+    return cut["supervisions"][0].get("custom", {}) if len(cut["supervisions"]) == 1 else {}
 
 
-def nested(value: Any, path: Iterable[str]) -> Any:
+def parts_of(aligned: Aligned) -> tuple[object, float, float]:
+    """The symbol, the start and the duration."""
+    return (aligned["symbol"], aligned["start"], aligned["duration"]) if isinstance(aligned, dict) else aligned[:3]
+
+
+def nested(value: object, path: Iterable[str]) -> object:
     """The value at a path of names in JSON objects, or None."""
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value
 
 
-def own_value(cut: Manifest, field: str) -> Any:
+def own_value(cut: CutLine, field: str) -> object:
     """A JSON value from the cut's line, or None.
 
     The texts of several supervisions are joined in time order. If they differ in speaker, language or gender, the cut
     as a whole has none.
     """
     if field in SUPERVISION_FIELDS:
-        supervisions = cut.get("supervisions") or ()
+        supervisions = cut["supervisions"]
         if len(supervisions) > 1:
             supervisions = sorted(supervisions, key=lambda supervision: supervision["start"])
-        found = [supervision[field] for supervision in supervisions if supervision.get(field) is not None]
+        found = [value for supervision in supervisions if (value := supervision.get(field)) is not None]
         if field == "text" and len(found) > 1:
             return " ".join(filter(None, map(str, found)))
         if found:

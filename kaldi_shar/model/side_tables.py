@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model.attach import CutEditor
-from kaldi_shar.model.item import Item
+from kaldi_shar.model.item import Item, cut_in
+from kaldi_shar.model.manifests import Supervision
 from kaldi_shar.streams.files import Buffer
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support import log
@@ -47,8 +48,8 @@ def is_by_speaker(name: str) -> bool:
 def speakers_of(item: Item) -> list[str]:
     """An utterance without a speaker is its own."""
     if "speaker" in item.fields:
-        return [str(item.fields["speaker"].data)]
-    supervisions = (item.cut or {}).get("supervisions") or [{}]
+        return [str(item.payload("speaker").data)]
+    supervisions: list[Supervision] = cut_in(item)["supervisions"] or [{}]
     return [item.key if one.get("speaker") is None else str(one["speaker"]) for one in supervisions]
 
 

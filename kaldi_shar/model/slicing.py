@@ -2,69 +2,72 @@
 
 from __future__ import annotations
 
+from typing import cast
+
 from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.arrays import ARRAY
-from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.record import Manifest, Record, StoredRecord, ValueRecord
 from kaldi_shar.errors import DataError
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.excerpts import Excerpts
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import Channels, CutLine
 from kaldi_shar.model.timing import FRAME_SLACK, TIME_SLACK
 
 
-def channels_used(cut: Manifest, field: str, recording: Manifest) -> list[int]:
+def channels_used(cut: CutLine, field: str, recording: Manifest) -> list[int]:
     """The channels of a recording that a cut uses, in the order of the sources."""
     present = manifests.channels_in(recording)
     chosen = cut.get("channel") if field == "recording" else manifests.entry(cut, f"{field}_channel_selector")
     if chosen is None:
         return present
-    chosen = manifests.channels_of(chosen)
-    return sorted(chosen, key=[*present, *chosen].index)
+    used = manifests.channels_of(cast(Channels, chosen))
+    return sorted(used, key=[*present, *used].index)
 
 
-def sample_span(cut: Manifest, field: str, recording: Manifest) -> range:
+def sample_span(cut: CutLine, field: str, recording: Manifest) -> range:
     """The samples of a recording that belong to a cut."""
     rate, length = recording["sampling_rate"], recording["num_samples"]
     if manifests.entry(cut, f"{field}_unaligned"):
         return range(length)
-    first = timing.samples_in(cut.get("start", 0), rate)
-    if not cut.get("duration"):
+    first = timing.samples_in(cut["start"], rate)
+    if not cut["duration"]:
         return range(first, length)
-    end = first + timing.samples_in(timing.full_duration(cut), rate)
+    end = first + timing.samples_in(cut["duration"], rate)
     if not first and end < length and _is_timed_by_features(cut, (length - end) / rate):
         return range(length)
     return range(first, end)
 
 
-def _is_timed_by_features(cut: Manifest, seconds_beyond: float) -> bool:
+def _is_timed_by_features(cut: CutLine, seconds_beyond: float) -> bool:
     """Whether we took the cut's duration from its features, and the audio that came later has their snipped edges."""
-    features = cut.get("features") or {}
+    features = cut.get("features")
     return bool(
-        manifests.has_kaldi_frames(features)
-        and features.get("duration") == cut["duration"]
+        features
+        and manifests.has_kaldi_frames(features)
+        and features["duration"] == timing.framed_duration(cut)
         and seconds_beyond <= (FRAME_SLACK + 0.5) * features["frame_shift"]
     )
 
 
-def frame_span(cut: Manifest, manifest: Manifest) -> range:
+def frame_span(cut: CutLine, manifest: Manifest) -> range:
     """The rows of Features or of a TemporalArray that belong to a cut."""
-    offset = cut.get("start", 0) - manifest.get("start", 0)
+    offset = cut["start"] - manifest.get("start", 0)
     first = timing.frames_in(offset, manifest) if offset > 0 else 0
-    return range(first, first + timing.frames_in(timing.full_duration(cut), manifest))
+    return range(first, first + timing.frames_in(cut["duration"], manifest))
 
 
 def rows_of(record: Record, span: range | None) -> Record:
     """Part of an array, or the record itself if that is all of it."""
     if span is None or (span.start == 0 and span.stop >= (ARRAY.describe(record).shape or (0,))[0]):
         return record
-    return Record(record.key, VALUE, ranges.take_rows(ARRAY, record, span.start, span.stop), record.origin, record.line)
+    return ValueRecord(record.key, ranges.take_rows(ARRAY, record, span.start, span.stop), record.origin, record.line)
 
 
-def from_shard(cut: Manifest, field: str, manifest: Manifest, record: Record) -> Record:
+def from_shard(cut: CutLine, field: str, manifest: Manifest, record: StoredRecord) -> Record:
     """The cut's part of a stored payload. One that the cut covers whole stays undecoded."""
     if record.encoding == "audio":
         return _stored_audio(cut, field, manifest, record)
-    if not manifest.get("frame_shift") or not cut.get("duration") or manifest.get("temporal_dim", 0):
+    if not manifest.get("frame_shift") or not cut["duration"] or manifest.get("temporal_dim", 0):
         return record
     span = frame_span(cut, manifest)
     # What came from a Kaldi table may have a few frames more than Lhotse expects, and goes back with all of them.
@@ -78,24 +81,24 @@ def from_shard(cut: Manifest, field: str, manifest: Manifest, record: Record) ->
     seconds = shape[1 if by_channel else 0] * manifest["frame_shift"]
     if (audio := cut.get("recording")) and seconds > audio["duration"] + (FRAME_SLACK + 1) * manifest["frame_shift"]:
         fault = f"its frames last {seconds:g} s but its audio {audio['duration']:g} s, so they are of other audio"
-        raise DataError(f"{fault}; compute {field} again")._at(record.place)
+        raise DataError(f"{fault}; compute {field} again").at(record.place)
     if by_channel:
-        return Record(record.key, VALUE, ARRAY.decode(record)[:, span.start : span.stop].copy(), record.origin)
+        return ValueRecord(record.key, ARRAY.decode(record)[:, span.start : span.stop].copy(), record.origin)
     return rows_of(record, span)
 
 
-def _stored_audio(cut: Manifest, field: str, manifest: Manifest, record: Record) -> Record:
+def _stored_audio(cut: CutLine, field: str, manifest: Manifest, record: StoredRecord) -> Record:
     if manifest.get("transforms"):
-        raise DataError("the stored audio has transforms, which only Lhotse applies; export it again")._at(record.place)
-    rate, channels, length = record.info
-    if channels == 1 and not cut.get("start") and abs(cut.get("duration", 0) * rate - length) < 1:
+        raise DataError("the stored audio has transforms, which only Lhotse applies; export it again").at(record.place)
+    rate, channels, length = record.info or manifests.audio_info(manifest)
+    if channels == 1 and not cut["start"] and abs(cut["duration"] * rate - length) < 1:
         return record  # The usual cut, which is all of its recording.
     span = sample_span(cut, field, manifest)
     if field != "recording" and not span.start:
         span = range(length)  # Lhotse stores just the cut's part of other audio, whatever its length.
-    elif span.start + timing.samples_in(cut.get("duration", 0), rate) - length > TIME_SLACK * rate:
+    elif span.start + timing.samples_in(cut["duration"], rate) - length > TIME_SLACK * rate:
         fault = f"the audio lasts {length / rate:g} s but its cut ends at {span.stop / rate:g} s"
-        raise DataError(f"{fault}; write the audio again, or mend the cut")._at(record.place)
+        raise DataError(f"{fault}; write the audio again, or mend the cut").at(record.place)
     present, used = manifests.channels_in(manifest), channels_used(cut, field, manifest)
     columns = [present.index(channel) for channel in used] if set(used) < set(present) else None
     # Resampling for a lossy codec can round the length up by a sample, which is no reason to encode it again.

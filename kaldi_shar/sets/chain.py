@@ -124,7 +124,7 @@ def chained(name: str, parts: Sequence[Source], unique: bool = True) -> Source:
 
 def _repeated(name: str, key: str) -> KaldiSharError:
     remedy = "or keep the sources apart with prefix=, as in: shar-copy shar:A shar,prefix=b-:B shar:BOTH"
-    return DataError(f"{repeated_key()}, {remedy}")._at(place(name, key))
+    return DataError(f"{repeated_key()}, {remedy}").at(place(name, key))
 
 
 def _distinct(name: str, keys: Iterable[str | None]) -> Iterator[str | None]:

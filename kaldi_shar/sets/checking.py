@@ -36,4 +36,4 @@ class Faults(Skips):
         try:
             yield
         except KaldiSharError as error:
-            self.add(error._at(where) if where else error)
+            self.add(error.at(where) if where else error)

@@ -5,58 +5,60 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter, methodcaller
-from typing import Any
+from typing import TypeVar
 
 from kaldi_shar.codecs.decoding import decode_field
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.guess import Guess, guess
-from kaldi_shar.codecs.record import DEFERRED, AudioInfo, Record
+from kaldi_shar.codecs.record import DEFERRED, AudioInfo, Field, Manifest
 from kaldi_shar.codecs.typed import TypedRecord
-from kaldi_shar.errors import KaldiSharError, UsageError
+from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model import manifests, slicing, timing
-from kaldi_shar.model.common_names import with_common_names
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import SUPERVISION_FIELDS, UNCLIPPED, Manifest
+from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISION_FIELDS, CutLine
+from kaldi_shar.model.members import check_members, stored_name
+from kaldi_shar.sets.expression import number_in
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source
 from kaldi_shar.sets.views import below_selections
 from kaldi_shar.support import log
 
+_T = TypeVar("_T")
 MEASURES = ("duration", "sampling_rate", "num_channels", "num_frames")
 _SMALL_MEMBERS = ("txt.gz", "json.gz", "cls")  # Beside those whose encoding says so.
 _ITEMS_FOR_NAMES = 100  # An error lists the names of this many items.
 
 
-def _is_small(record: Record) -> bool:
+def _is_small(record: Field) -> bool:
     if isinstance(record, TypedRecord):
         return record.kind.codecs == ("jsonl",)
     return record.is_json or record.encoding in ("json", "text") or record.suffix.endswith(_SMALL_MEMBERS)
 
 
-def small_value(name: str, record: Record) -> Any:
+def small_value(name: str, record: Field) -> object:
     """The value of a field of text or JSON. None for audio, an array or other bytes."""
-    return decode_field(name, record) if _is_small(record) else None
+    return decode_field(name, record) if record.encoding != DEFERRED and _is_small(record) else None
 
 
 class Row:
-    """An item's values by their common names. None stands for one that it lacks.
+    """An item's values by name. None stands for one that it lacks.
 
     The item may come without its audio and arrays. They are fetched from `source` only for a measure that the cut
-    does not give. A malformed cut raises one of `manifests.MALFORMED`.
+    does not give.
     """
 
-    __slots__ = ("_decoded", "_position", "_seconds", "_source", "item", "small")
+    __slots__ = ("_decoded", "_position", "_seconds", "_source", "item")
 
     def __init__(self, item: Item, source: Source | None = None, position: int = 0) -> None:
-        self.item = self.small = item
+        self.item = item
         self._source, self._position = source, position
-        self._decoded: dict[str, Any] = {}
+        self._decoded: dict[str, object] = {}
         self._seconds: float | None = None  # The duration, once it has been worked out.
-        if item.by_member:
-            self.small = with_common_names(item, _is_small)
+        if item.fields:
+            check_members(item, _is_small)
 
-    def value(self, name: str) -> Any:
+    def value(self, name: str) -> object:
         """The value of a small field, or one in the cut or its one supervision. A dot reaches into JSON."""
-        record, cut = self.small.fields.get(name), self.small.cut
+        record, cut = self.item.fields.get(name), self.item.cut
         if record is not None:
             return self._field(name, record)
         value = None if cut is None else manifests.own_value(cut, name)
@@ -68,7 +70,7 @@ class Row:
             return holder.get(inner) if isinstance(holder, dict) else None
         return value
 
-    def _field(self, name: str, record: Record) -> Any:
+    def _field(self, name: str, record: Field) -> object:
         if name not in self._decoded:
             value = small_value(name, record)
             if isinstance(value, str) and (record.encoding == "text" or record.suffix.endswith("txt.gz")):
@@ -76,12 +78,12 @@ class Row:
             self._decoded[name] = value
         return self._decoded[name]
 
-    def values(self) -> Iterator[tuple[str, Any]]:
+    def values(self) -> Iterator[tuple[str, object]]:
         """Each small value with its name, and then the members of one that is a JSON object."""
-        cut = self.small.cut or {}
-        custom = (*(cut.get("custom") or ()), *manifests.supervision_custom(cut))
-        for name in dict.fromkeys((*SUPERVISION_FIELDS, *self.small.fields, *custom)):
-            if name != UNCLIPPED and (value := self.value(name)) is not None:
+        cut = self.item.cut
+        custom = (*cut.get("custom", ()), *manifests.supervision_custom(cut)) if cut else ()
+        for name in dict.fromkeys((*SUPERVISION_FIELDS, *self.item.fields, *custom)):
+            if (value := self.value(name)) is not None:
                 yield name, value
                 if isinstance(value, dict):
                     yield from ((f"{name}.{inner}", part) for inner, part in value.items() if part is not None)
@@ -90,7 +92,7 @@ class Row:
         """The item's speaker, or that of each supervision if they differ."""
         if (speaker := self.value("speaker")) is not None:
             return [str(speaker)] if speaker != "" else []
-        supervisions = (self.small.cut or {}).get("supervisions") or ()
+        supervisions = self.item.cut["supervisions"] if self.item.cut else ()
         return [str(one["speaker"]) for one in supervisions if one.get("speaker")]
 
     def with_payload(self, field: str) -> Item:
@@ -104,42 +106,47 @@ class Row:
 
     def listed_duration(self) -> float | None:
         """The duration if it is known without opening a payload."""
-        cut = self.small.cut
-        if self._seconds is None and cut is not None and (seconds := cut.get("duration")):
-            self._seconds = float(timing.full_duration(cut) if "custom" in cut else seconds)
+        if self._seconds is None and self.item.cut:
+            self._seconds = float(self.item.cut["duration"]) or None
         return self._seconds
 
-    def duration(self) -> Any:
-        seconds = self.listed_duration() or self.value("duration")
-        if seconds:
-            return seconds
+    def duration(self) -> object:
+        """The seconds, or whatever a field of that name holds where no cut lists them."""
+        if stated := self.listed_duration() or self.value("duration"):
+            return stated
         if audio := self._audio():
-            seconds = audio.seconds
+            self._seconds = audio.seconds or None
         elif self.item.cut and (cut := self.with_payload("features").cut):
-            seconds = float(timing.full_duration(cut)) if cut.get("duration") else None
-        self._seconds = seconds or None
+            self._seconds = float(cut["duration"]) or None
         return self._seconds
 
-    def sampling_rate(self) -> Any:
-        if recording := self.small.manifest("recording"):
+    def seconds(self) -> float:
+        """The duration as a number, or 0 if it is not known."""
+        seconds = number_in(self.duration()) or 0
+        if not 0 <= seconds < MOST_SECONDS:
+            raise DataError(f"its duration is {seconds}; correct it")
+        return seconds
+
+    def sampling_rate(self) -> object:
+        if recording := self.item.manifest("recording"):
             return recording["sampling_rate"]
         if listed := self.value("sampling_rate"):
             return listed
         audio = self._audio()
-        return audio.rate if audio else (self.small.manifest("features") or {}).get("sampling_rate")
+        return audio.rate if audio else (features := self.item.manifest("features")) and features["sampling_rate"]
 
-    def num_channels(self) -> Any:
-        if self.small.cut and (recording := self.small.manifest("recording")):
-            return len(slicing.channels_used(self.small.cut, "recording", recording))
+    def num_channels(self) -> object:
+        if self.item.cut and (recording := self.item.manifest("recording")):
+            return len(slicing.channels_used(self.item.cut, "recording", recording))
         if listed := self.value("num_channels"):
             return listed
         audio = self._audio()
         return audio and audio.channels
 
-    def num_frames(self) -> Any:
-        features = self.small.manifest("features")
-        if self.small.cut and features and "num_frames" in features:
-            return _frames_in(self.small.cut, features)
+    def num_frames(self) -> object:
+        features = self.item.manifest("features")
+        if self.item.cut and features and "num_frames" in features:
+            return _frames_in(self.item.cut, features)
         if listed := self.value("num_frames"):
             return listed
         item = self.with_payload("features")
@@ -159,7 +166,7 @@ class Row:
         return next((found.audio for found in _headers(item, "recording") if found.audio), None)
 
 
-def _frames_in(cut: Manifest, features: Manifest) -> int:
+def _frames_in(cut: CutLine, features: Manifest) -> int:
     """Features may reach beyond their cut. Those that are only a few frames too long belong to it whole."""
     stored: int = features["num_frames"]
     if not cut.get("duration"):
@@ -173,7 +180,7 @@ def _frames_in(cut: Manifest, features: Manifest) -> int:
 
 def _headers(item: Item, main: str) -> Iterator[Guess]:
     """The header of the field `main`. An item with no cut may call it anything, so there each payload is tried."""
-    names = [name for name in item.fields if name.partition(".")[0] == main]
+    names = [main] if main in item.fields else []
     other = ARRAY_ENCODINGS if main == "recording" else ("audio",)
     for name in names or ([] if item.cut else item.fields):
         if item.fields[name].encoding not in other and not _is_small(item.fields[name]):
@@ -182,21 +189,15 @@ def _headers(item: Item, main: str) -> Iterator[Guess]:
                 yield guess(record)
 
 
-def getter(name: str) -> Callable[[Row], Any]:
+def getter(name: str) -> Callable[[Row], object]:
     if name == "key":
         return attrgetter("item.key")
     return getattr(Row, name) if name in MEASURES else methodcaller("value", name)
 
 
-def holder(row: Row, field: str) -> Item | None:
-    """The item, if it stores the field under its own name or its common one."""
-    item = row.item if field in row.item.fields else with_common_names(row.item)
-    return item if field in item.fields else None
-
-
 def has(row: Row, name: str) -> bool:
     """Whether the item has anything of this name: a small value, audio or an array."""
-    if getter(name)(row) is not None or holder(row, name) is not None:
+    if getter(name)(row) is not None or stored_name(row.item, name):
         return True
     manifest = row.item.manifest(name)
     return manifest is not None and not manifests.is_stub(manifest)
@@ -245,7 +246,7 @@ class NameCheck:
         self.unmet = [name for name in self.unmet if not self._tests[name](row, name)]
         if self.unmet and self._rows < _ITEMS_FOR_NAMES:
             if not self._rows:
-                with suppress(*manifests.MALFORMED):
+                with suppress(KaldiSharError):
                     self._known |= dict.fromkeys(name for name in MEASURES if getter(name)(row) is not None)
             self._known |= dict.fromkeys(name for name, _ in row.values())
             self._payloads.update(name for name in self.unmet if has(row, name) and not _has_value(row, name))
@@ -284,22 +285,21 @@ class NameCheck:
             return item
         try:
             self.see(Row(item, source, position))
-        except manifests.MALFORMED as error:
+        except KaldiSharError as error:
             return fault_of(error, item)
         return None
 
 
-def fault_of(error: Exception, item: Item) -> KaldiSharError:
+def fault_of(error: KaldiSharError, item: Item) -> KaldiSharError:
     """What a Row raised, as the item's fault. An error that is no item's fault is raised."""
-    explained = manifests.explained(error, item.place)
-    if not isinstance(explained, ITEM_FAULTS):
-        raise explained from None
-    return explained
+    if not isinstance(error, ITEM_FAULTS):
+        raise error.at(item.place) from None
+    return error.at(item.place)
 
 
 def evaluated(
-    source: Source, fields: Fields, check: NameCheck, function: Callable[[Row], Any]
-) -> Iterator[tuple[int, Row, Any]]:
+    source: Source, fields: Fields, check: NameCheck, function: Callable[[Row], _T]
+) -> Iterator[tuple[int, Row, _T]]:
     """Each intact item's position and row, and what the function makes of that. Under `p`, faults are counted."""
     check.look_ahead(fields)
     for position, item in source.read(None, fields):
@@ -311,7 +311,7 @@ def evaluated(
             if check.unmet:
                 check.see(row)
             result = function(row)
-        except manifests.MALFORMED as error:
+        except KaldiSharError as error:
             source.skips.add(fault_of(error, item))
         else:
             yield position, row, result

@@ -8,12 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from kaldi_shar.codecs.decoding import decode_field
-from kaldi_shar.codecs.record import VALUE, Record, place
+from kaldi_shar.codecs.record import Field, ValueRecord, place
 from kaldi_shar.codecs.wave import marked_if_faint
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.samples import sample_of
+from kaldi_shar.sets.samples import Sampler
 from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fault, Fields, Positions, Source, sizes_of_runs
 from kaldi_shar.sets.user_function import FunctionError, UserFunction, failure
 from kaldi_shar.sets.views import View
@@ -30,10 +29,10 @@ class Computed(View):
     With a `batch_size`, the function takes and returns lists. An exception in it is the fault of its item.
     """
 
-    def __init__(self, whole: Source, function: UserFunction, fields: Fields, batch_size: int | None) -> None:
+    def __init__(self, whole: Source, function: UserFunction, sampler: Sampler, batch_size: int | None) -> None:
         super().__init__(whole)
         self.schema = None
-        self._function, self._fields, self._batch_size = function, fields, batch_size
+        self._function, self._sampler, self._fields, self._batch_size = function, sampler, sampler.fields, batch_size
 
     def shard_sizes(self) -> list[int]:
         """The shards of the source, with long ones cut between batches. The number of workers has no say in this."""
@@ -65,7 +64,7 @@ class Computed(View):
 
     def _decoded(self, item: Item | Fault) -> dict[str, Any] | Fault:
         try:
-            return sample_of(item, self._fields, decode_field) if isinstance(item, Item) else item
+            return self._sampler(item) if isinstance(item, Item) else item
         except ITEM_FAULTS as fault:
             return fault
 
@@ -80,17 +79,17 @@ class Computed(View):
                 found = f"{len(returned)} results" if isinstance(returned, list | tuple) else _type_in_words(returned)
                 raise ValueTypeError(
                     f"{name} returned {found} for a batch of {len(items)}; return a list with a dict or None for each"
-                )._at(place(self.name, items[0].key))
+                ).at(place(self.name, items[0].key))
             return [self._item(item.key, *pair) for item, *pair in zip(items, samples, returned, strict=True)]
         if len(items) == 1:
-            return [fault._at(place(self.name, items[0].key))]
+            return [fault.at(place(self.name, items[0].key))]
         return self._one_by_one(items, fault)
 
     def _one_by_one(self, items: Sequence[Item], fault: FunctionError) -> list[Item | Fault]:
         """Find out which samples made a batch fail. They are decoded again, as the function may have changed them."""
         results = [result for item in items for result in self._apply([item])]
         if not any(isinstance(result, Fault) for result in results):
-            fault._at(f"{self.name}, the batch of {log.examples((item.key for item in items), len(items))}")
+            fault.at(f"{self.name}, the batch of {log.examples((item.key for item in items), len(items))}")
             if not self.skips.permissive:
                 raise fault
             log.warn(f"{fault}; its samples were done one at a time")
@@ -102,9 +101,9 @@ class Computed(View):
             raise ValueTypeError(
                 f"{self._function.name} returned {_type_in_words(values)}; "
                 "return a dict from each new field's name to its value, or None"
-            )._at(place(self.name, key))
-        fields = {
-            field: Record(key, VALUE, marked_if_faint(_off_device(value), sample.values()), self.name)
+            ).at(place(self.name, key))
+        fields: dict[str, Field] = {
+            field: ValueRecord(key, marked_if_faint(_off_device(value), sample.values()), self.name)
             for field, value in values.items()
             if value is not None and not (field.startswith("__") and field.endswith("__"))
         }

@@ -12,7 +12,6 @@ from typing import Any, NamedTuple, TypeVar
 from kaldi_shar.codecs.record import place
 from kaldi_shar.codecs.remarks import Tally
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.model.common_names import common_payload_names
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets import resuming, spill
 from kaldi_shar.sets.sink import PartWriter, Receipt, Sink
@@ -46,7 +45,7 @@ class _Job(NamedTuple):
                 try:
                     result = self.encode(item)
                 except ITEM_FAULTS as fault:
-                    self.source.skips.add(fault._at(place(self.source.name, item.key)))
+                    self.source.skips.add(fault.at(place(self.source.name, item.key)))
             if isinstance(result, EncodedItem):
                 self.tally.add(result.fields.values())
             if self.expected_fields and isinstance(item, Item):
@@ -55,16 +54,11 @@ class _Job(NamedTuple):
             yield result
 
 
-def _has_field(name: str, item: Item, result: Any) -> bool:
-    """Whether `name` is a field of the item, whose encoded form is `result`.
-
-    A tar member has several names: its own (`wav`), its common one (`recording`) and the one that it is written under
-    (`flac`). `clean.wav` also counts as `clean`.
-    """
-    fields = [*item.fields]
-    if item.by_member and isinstance(result, EncodedItem):
-        fields += [*result.fields, *common_payload_names(item).values()]
-    return any(name in (field, field.partition(".")[0]) for field in fields) or item.has(name)
+def _has_field(name: str, item: Item, result: object) -> bool:
+    """Whether `name` is a field of the item, a tar member that holds one, or the member that it is written as."""
+    members = [record.member for record in item.fields.values()]
+    members += result.fields if any(members) and isinstance(result, EncodedItem) else ()
+    return item.has(name) or any(name in (member, member.partition(".")[0]) for member in members)
 
 
 def _run_task(job: _Job, function: Callable[[_Job, _T], _R], task: _T) -> tuple[_R, int, Tally]:

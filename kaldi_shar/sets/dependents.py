@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
+from typing import cast
 
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.extensions import is_video
+from kaldi_shar.codecs.record import DEFERRED, Manifest
 from kaldi_shar.codecs.typed import kind_of
+from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import CUT_MEMBER
 from kaldi_shar.model.dependence import NEVER, Change, by_manifest, by_sizes, has_times
-from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import SUPERVISIONS, Manifest
+from kaldi_shar.model.item import Item, cut_in
+from kaldi_shar.model.manifests import SUPERVISIONS, CutLine, Supervision
 from kaldi_shar.sets.columns import Row, small_value
-from kaldi_shar.sets.source import Entries, Source
+from kaldi_shar.sets.source import Entries, Fault, Source
 from kaldi_shar.sets.views import below_selections
 
 _SURVEYED = 32
 _HELD = 8  # The items that are read ahead, with their payloads, to judge a field that is new.
-_KEPT_IN_STEP = ("recording", SUPERVISIONS, f"{SUPERVISIONS}.json", CUT_MEMBER)  # These change with the audio.
+_KEPT_IN_STEP = ("recording", SUPERVISIONS)  # These change with the audio.
 _OF_SUPERVISION = "supervisions.custom."  # Before the name of a value in a supervision's `custom`.
 
 Evidence = int | tuple[int, ...]  # The least Change that makes a value false if that is plain, or else its shape.
@@ -28,20 +30,20 @@ Evidence = int | tuple[int, ...]  # The least Change that makes a value false if
 
 def _names(item: Item) -> Iterator[str]:
     """Its fields, and the values in its cut and its supervisions."""
-    cut = item.cut or {}
-    names = [*item.fields, *manifests.data_fields(cut), *(cut.get("custom") or ())]
-    names += [_OF_SUPERVISION + name for one in cut.get(SUPERVISIONS) or () for name in one.get("custom") or ()]
+    cut = cut_in(item)
+    names = [*item.fields, *manifests.data_fields(cut), *cut.get("custom", ())]
+    names += [_OF_SUPERVISION + name for one in cut["supervisions"] for name in one.get("custom") or ()]
     return (name for name in dict.fromkeys(names) if name not in _KEPT_IN_STEP)
 
 
-def _holders(cut: Manifest, name: str) -> list[tuple[Manifest, str]]:
+def _holders(cut: CutLine, name: str) -> list[tuple[CutLine | Supervision, str]]:
     """The cut or the supervisions that have a value, each with its name there."""
     own = name.removeprefix(_OF_SUPERVISION)
-    holders = [cut] if own == name else cut.get(SUPERVISIONS) or []
+    holders: Sequence[CutLine | Supervision] = [cut] if own == name else cut["supervisions"]
     return [(holder, own) for holder in holders if manifests.entry(holder, own) is not None]
 
 
-def remove_value(cut: Manifest, name: str) -> bool:
+def remove_value(cut: CutLine, name: str) -> bool:
     """Take a value that `made_false` has named out of an editable cut. Returns whether it was there."""
     holders = _holders(cut, name)
     for holder, own in holders:
@@ -52,40 +54,46 @@ def remove_value(cut: Manifest, name: str) -> bool:
 def _of_json(value: object, row: Row) -> Evidence:
     if not isinstance(value, list | dict):
         return NEVER
-    if has_times(value, str(row.value("text") or ""), float(row.duration() or 0)):
+    if has_times(value, str(row.value("text") or ""), row.seconds()):
         return Change.TIMES
     return (len(value),) if isinstance(value, list) else NEVER
+
+
+def _of_manifest(manifest: Manifest) -> Evidence:
+    return by_manifest(manifest) or manifests.shape_of(manifest) or NEVER
 
 
 def _evidence(row: Row, name: str) -> Iterator[tuple[Evidence, float | None]]:
     """For each value of this name, also the seconds of its supervision if it has one."""
     item = row.item
     if manifest := item.manifest(name):
-        yield by_manifest(manifest) or manifests.shape_of(manifest) or NEVER, None
+        yield _of_manifest(manifest), None
     elif (record := item.fields.get(name)) is None:
-        for holder, own in _holders(item.cut or {}, name):
+        for holder, own in _holders(item.cut, name) if item.cut else ():
             value, seconds = manifests.entry(holder, own), None if holder is item.cut else holder["duration"]
-            is_manifest = manifests.type_of(value)
-            yield (by_manifest(value) or manifests.shape_of(value)) if is_manifest else _of_json(value, row), seconds
+            yield _of_manifest(cast(Manifest, value)) if manifests.type_of(value) else _of_json(value, row), seconds
     elif is_video(record.suffix):
         yield Change.TIMES, None
-    elif isinstance(kind := kind_of(record), Array):
-        yield Change.SAMPLES if name.partition(".")[0] == "features" else kind.describe(record).shape or NEVER, None
+    elif isinstance(kind := kind_of(record), Array) and record.encoding != DEFERRED:
+        yield Change.SAMPLES if name == "features" else kind.describe(record).shape or NEVER, None
     else:
         yield _of_json(small_value(name, record), row), None
 
 
-def _judged(rows: Iterable[Row]) -> dict[str, int]:
+def _judged(entries: Iterable[tuple[int, Item | Fault]], source: Source | None = None) -> dict[str, int]:
     """For each value that these items have, the least Change that makes it false."""
     least: dict[str, int] = {}
     sizes: dict[str, list[tuple[tuple[int, ...], float]]] = {}
-    for row in rows:
-        for name in _names(row.item):
-            with suppress(*manifests.MALFORMED):  # The fault is told when the real work meets it.
+    for position, item in entries:
+        if not isinstance(item, Item):
+            continue
+        for name in _names(item):
+            with suppress(KaldiSharError):  # The fault is told when the real work meets it.
+                row = Row(item, source, position)
                 for evidence, own_seconds in _evidence(row, name):
                     if isinstance(evidence, int):
                         least[name] = min(evidence, least.get(name, NEVER))
-                    elif all(evidence) and (seconds := own_seconds or row.duration()):
+                    elif all(evidence) and (seconds := own_seconds or row.seconds()):
                         sizes.setdefault(name, []).append((evidence, float(seconds)))
     return least | {name: min(by_sizes(found), least.get(name, NEVER)) for name, found in sizes.items()}
 
@@ -99,12 +107,10 @@ class Dependents:
             source = below_selections(source)
             fields = None if source.schema is None else [field for field in source.schema if field != "recording"]
             entries = islice(source.read(None, fields), _SURVEYED)
-            self._known = _judged(Row(item, source, at) for at, item in entries if isinstance(item, Item))
+            self._known = _judged(entries, source)
 
     def _has_new_field(self, item: Item) -> bool:
-        with suppress(*manifests.MALFORMED):
-            return any(name not in self._known for name in _names(item))
-        return False
+        return any(name not in self._known for name in _names(item))
 
     def judging(self, entries: Entries) -> Entries:
         """The same entries. A few are read ahead at a field that the first items lack, as any is new in a stream."""
@@ -113,7 +119,7 @@ class Dependents:
             held = [entry]
             if isinstance(entry[1], Item) and self._has_new_field(entry[1]):
                 held += islice(entries, _HELD - 1)
-                self._known = _judged(Row(item) for _, item in held if isinstance(item, Item)) | self._known
+                self._known = _judged(held) | self._known
             yield from held
 
     def surveyed(self, change: Change) -> set[str]:
@@ -123,5 +129,5 @@ class Dependents:
     def made_false(self, item: Item, change: Change) -> set[str]:
         """The item's values that this change makes false."""
         names = set(_names(item))
-        known = self._known if names <= self._known.keys() else _judged([Row(item)]) | self._known
+        known = self._known if names <= self._known.keys() else _judged([(0, item)]) | self._known
         return {name for name in names if known.get(name, NEVER) <= change}

@@ -175,7 +175,7 @@ class Expression:
                 warnings.simplefilter("ignore")  # About '\d' in a pattern, which means what its writer wants.
                 self.test = self._term(_parse(text))
         except UsageError as error:
-            raise error._at(f"where={text:.200}") from None
+            raise error.at(f"where={text:.200}") from None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Expression, (self.text, self._getter, self._has)

@@ -2,20 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from itertools import islice
 
 from kaldi_shar.codecs import tokens
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS, encoding_of, is_video
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.members import closeness, family
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.members import family, match
+from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.codecs.typed import for_kind, kind_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
-from kaldi_shar.model.common_names import CUT_MEMBER, take_timing_from_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
+from kaldi_shar.model.members import members_in, stored_name
 from kaldi_shar.sets.samples import is_in_cuts
 from kaldi_shar.sets.source import Fields, Source, peek_items
 from kaldi_shar.specifier import Specifier
@@ -28,7 +29,7 @@ _SURVEYED = 64  # Samples of a tar that the choice is made from.
 class DeclaredField:
     """In a source that declares its fields: the one named, or the type's usual one, or the only one of that type."""
 
-    def __init__(self, source: Source, spec: Specifier, kind: Kind) -> None:
+    def __init__(self, source: Source, spec: Specifier, kind: Kind[object]) -> None:
         self._source, self._kind = source, kind
         self._name = self._choose(spec.field)
         self.fields: Fields = [self._name]
@@ -88,11 +89,11 @@ class DeclaredField:
 
 
 class DiscoveredField:
-    """In a source that declares no fields, such as tars. Each field is judged when it first shows."""
+    """In tars, which declare no fields. Each member is judged when it first shows."""
 
     fields: Fields = None
 
-    def __init__(self, source: Source, spec: Specifier, kind: Kind) -> None:
+    def __init__(self, source: Source, spec: Specifier, kind: Kind[object]) -> None:
         self._source, self._spec, self._kind = source, spec, kind
         self._ranks: dict[str, tuple[int, ...]] = {}
         self._names: list[str] = []  # The chosen field, under each codec that it comes in.
@@ -105,11 +106,11 @@ class DiscoveredField:
         kind, named = self._kind, self._spec.field
         encoding = encoding_of(record.suffix.removesuffix(".gz"))
         fits = encoding in kind.encodings or (encoding == "kaldi" and kind.encodings != ("audio",))
-        match = closeness(named, field) if named else 0
-        if not (match if named else fits):
+        closeness = match(named, field) if named else 0
+        if not (closeness if named else fits):
             return (0,) if self._serves_as_audio(field) else ()
-        usual = bool(kind.field and closeness(kind.field, field)) or (kind.field, field) == ("text", "txt")
-        return match, fits, usual, fits and (encoding == "audio" or self._decodes(record)), encoding != "json"
+        usual = bool(kind.field and match(kind.field, field)) or (kind.field, field) == ("text", "txt")
+        return closeness, fits, usual, fits and (encoding == "audio" or self._decodes(record)), encoding != "json"
 
     def _serves_as_audio(self, field: str) -> bool:
         """The sound of a video is read from a sample that has no other audio."""
@@ -127,15 +128,17 @@ class DiscoveredField:
             return record
         try:
             data = unzip(load(record.data)) if record.suffix.endswith(".gz") else record.data
-            return Record(record.key, *self._kind.frame_member(record.suffix.removesuffix(".gz"), data), record.origin)
+            return StoredRecord(
+                record.key, *self._kind.frame_member(record.suffix.removesuffix(".gz"), data), record.origin
+            )
         except KaldiSharError as error:
-            raise error._at(record.place) from None
+            raise error.at(record.place) from None
 
-    def _rank_new_fields(self, item: Item) -> bool:
+    def _rank_new_fields(self, members: Mapping[str, Record]) -> bool:
         """True if the item has a field that we had not met."""
-        if item.fields.keys() <= self._ranks.keys():
+        if members.keys() <= self._ranks.keys():
             return False
-        for field, record in item.fields.items():
+        for field, record in members.items():
             if field not in self._ranks:
                 self._ranks[field] = self._rank(field, record)
         return True
@@ -153,44 +156,47 @@ class DiscoveredField:
             return
         items = peek_items(self._source.read())
         for item in islice(items, _SURVEYED):
-            self._rank_new_fields(item)
+            self._rank_new_fields(self._members(item))
         while not any(self._ranks.values()) and (later := next(items, None)):
-            self._rank_new_fields(later)
+            self._rank_new_fields(self._members(later))
         self.finish()
         self._choose_best()
         self._surveyed = True
 
-    def _pick(self, item: Item) -> str | None:
+    def _members(self, item: Item) -> dict[str, Record]:
+        return members_in(item, [self._spec.field or ""])
+
+    def _pick(self, key: str, members: Mapping[str, Record]) -> str | None:
         names, field = self._last
-        if item.fields.keys() != names:  # Most samples have the same fields as the one before.
-            field = self._pick_anew(item)
-            self._last = set(item.fields), field
+        if members.keys() != names:  # Most samples have the same members as the one before.
+            field = self._pick_anew(key, members)
+            self._last = set(members), field
         return field
 
-    def _pick_anew(self, item: Item) -> str | None:
-        if self._rank_new_fields(item):
+    def _pick_anew(self, key: str, members: Mapping[str, Record]) -> str | None:
+        if self._rank_new_fields(members):
             self._choose_best()
-        found = [field for field in self._names if field in item.fields]
+        found = [field for field in self._names if field in members]
         if len(found) > 1:
             if self._spec.field not in found:
-                raise self._error(f"the key {item.key} has both {found[0]} and {found[1]}")
+                raise self._error(f"the key {key} has both {found[0]} and {found[1]}")
             return self._spec.field
         if not found:
-            return next(filter(self._serves_as_audio, item.fields), None)
+            return next(filter(self._serves_as_audio, members), None)
         self._used = self._used or family(found[0])
         return found[0]
 
     def has(self, item: Item) -> bool:
-        return self._pick(item) is not None
+        return self._pick(item.key, self._members(item)) is not None
 
     def record(self, item: Item) -> Record | None:
-        field = self._pick(item)
-        record = item.value(field) if field else None
-        if record is None or record.encoding not in ARRAY_ENCODINGS:
-            return record and self._framed(record)
-        if CUT_MEMBER in item.fields:
-            take_timing_from_cut(item)
-        return record
+        members = self._members(item)
+        if (member := self._pick(item.key, members)) is None:
+            return None
+        record = members[member]
+        if item.cut and record.encoding in ARRAY_ENCODINGS:
+            record.timing = item.timing(stored_name(item, member) or "")
+        return self._framed(record)
 
     def finish(self) -> None:
         if self._ranks and not any(self._ranks.values()):

@@ -17,7 +17,7 @@ from kaldi_shar.specifier import Specifier
 class FieldTable(Table):
     """Items that lack the field are left out."""
 
-    def __init__(self, source: Source, spec: Specifier, kind: Kind) -> None:
+    def __init__(self, source: Source, spec: Specifier, kind: Kind[object]) -> None:
         self._source, self._spec = source, spec
         choose_field = DiscoveredField if source.schema is None else DeclaredField
         self._field = choose_field(below_selections(source), spec, kind)

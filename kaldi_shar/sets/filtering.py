@@ -14,11 +14,10 @@ from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.record import VALUE, Record
 from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.codecs.wave import WAVE
-from kaldi_shar.errors import UsageError
-from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import is_wanted_member
+from kaldi_shar.errors import UsageError, located
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter, has, holder
+from kaldi_shar.model.members import stored_name, with_only
+from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter, has
 from kaldi_shar.sets.expression import Expression
 from kaldi_shar.sets.source import Entries, Fields, Positions, Source
 from kaldi_shar.sets.views import Selection, View
@@ -102,15 +101,6 @@ def _both(first: Fields, second: Fields) -> Fields:
     return None if first is None or second is None else list(dict.fromkeys((*first, *second)))
 
 
-def _narrowed(item: Item, fields: Fields) -> Item:
-    """Without the fields that only the filter needed."""
-    if fields is None or not (item.fields or item.absent):
-        return item
-    is_wanted = partial(is_wanted_member, fields=fields) if item.by_member else fields.__contains__
-    stored = {name: record for name, record in item.fields.items() if is_wanted(name)}
-    return item._replace(fields=stored, absent=tuple(filter(is_wanted, item.absent)))
-
-
 class _Filtered(Selection):
     """A filter over a seekable source.
 
@@ -134,7 +124,7 @@ class _Filtered(Selection):
         chosen = self._so_far = array("q")
         for position, item in self._one_pass(self.whole, fields):
             chosen.append(position)
-            yield len(chosen) - 1, _narrowed(item, fields)
+            yield len(chosen) - 1, with_only(item, fields)
         self.chosen = chosen
 
     def at(self, position: int, fields: Fields = None) -> Item:
@@ -152,7 +142,7 @@ class _FilteredStream(View):
         self._one_pass = one_pass
 
     def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
-        return enumerate(_narrowed(item, fields) for _, item in self._one_pass(self.whole, fields))
+        return enumerate(with_only(item, fields) for _, item in self._one_pass(self.whole, fields))
 
 
 class _StreamWhere(_FilteredStream):
@@ -165,10 +155,10 @@ class _StreamWhere(_FilteredStream):
         item = self.whole.find(key, None)
         if item is None:
             return None
-        with manifests.checking(item.place):
+        with located(item.place):
             row = Row(item)
             self._check.see(row)
-            return _narrowed(item, fields) if self._conditions.hold(row) else None
+            return with_only(item, fields) if self._conditions.hold(row) else None
 
     def close(self) -> None:
         """Only warn of a name that no item had: look-ups see just part of a stream, and other items may have it."""
@@ -201,8 +191,8 @@ def _content(record: Record) -> tuple[Any, Any]:
 def _digest(field: str, row: Row) -> bytes | None:
     if (value := getter(field)(row)) is not None:
         form, data = None, ascii(value).encode()
-    elif (item := holder(row, field)) and (record := item.value(field)):
-        form, data = _content(record)
+    elif name := stored_name(row.item, field):
+        form, data = _content(row.item.payload(name))
     else:
         return None
     digest = hashlib.sha256(repr(form).encode())

@@ -113,7 +113,7 @@ class ListedSource(Source):
         try:
             return self.item(key, row, fields)
         except ITEM_FAULTS as fault:
-            raise fault._at(place(self.name, key)) from None
+            raise fault.at(place(self.name, key)) from None
         finally:  # After a fault too, which `p` would otherwise skip.
             self.check_not_replaced(position)
 
@@ -125,7 +125,7 @@ class ListedSource(Source):
         positions = Numbering()
         for position, key in enumerate(self.keys()):
             if positions.add(key) != position:
-                raise repeated_key()._at(place(self.name, key))
+                raise repeated_key().at(place(self.name, key))
         return positions
 
     def position(self, key: str) -> int | None:

@@ -5,16 +5,18 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable, Iterator
 from functools import partial
+from typing import TypeVar, cast
 
-from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import DEFERRED, Record
+from kaldi_shar.codecs.record import DeferredRecord, Field, Manifest, Record
 from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import CUT_MEMBER, cut_in_members
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import CutLine, Supervision
 from kaldi_shar.model.side_tables import SideTables, with_prefixed_recordings
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.views import Mapped
+
+_Field = TypeVar("_Field", bound=Field)
+_Part = TypeVar("_Part", CutLine, Supervision, Manifest)
 
 
 def prefixed(source: Source, prefix: str) -> Source:
@@ -42,19 +44,16 @@ class _Prefixed(Mapped):
     def change(self, item: Item, fields: Fields) -> Item:
         prefix, key = self._prefix, self._prefix + item.key
         records = {field: _with_key(key, record) for field, record in item.fields.items()}
-        with manifests.checking(item.place):
-            if line := cut_in_members(item):
-                records[CUT_MEMBER].data = jsontext.dumps(_prefixed_cut(prefix, line))
-            cut = item.cut and _prefixed_cut(prefix, item.cut)
-            stored = {field: _prefixed_manifest(prefix, manifest) for field, manifest in item.manifests.items()}
+        cut = _prefixed_cut(prefix, item.cut) if item.cut else None
+        stored = {field: _with_prefixed_ids(prefix, manifest) for field, manifest in item.manifests.items()}
         return item._replace(key=key, fields=records, cut=cut, manifests=stored)
 
 
-def _with_key(key: str, record: Record) -> Record:
+def _with_key(key: str, record: _Field) -> _Field:
     renamed = copy.copy(record)
     renamed.key = key
-    if record.encoding == DEFERRED:
-        renamed.data = partial(_loaded_with_key, key, record.data)
+    if isinstance(renamed, DeferredRecord):
+        renamed.load = partial(_loaded_with_key, key, renamed.load)
     return renamed
 
 
@@ -62,18 +61,15 @@ def _loaded_with_key(key: str, load: Callable[[], Record]) -> Record:
     return _with_key(key, load())
 
 
-def _with_prefixed_ids(prefix: str, part: Manifest) -> Manifest:
-    return part | {name: f"{prefix}{part[name]}" for name in ("id", "recording_id") if part.get(name) is not None}
+def _with_prefixed_ids(prefix: str, part: _Part) -> _Part:
+    ids = {name: f"{prefix}{part.get(name)}" for name in ("id", "recording_id") if part.get(name) is not None}
+    return cast(_Part, {**part, **ids})
 
 
-def _prefixed_manifest(prefix: str, manifest: Manifest) -> Manifest:
-    return _with_prefixed_ids(prefix, manifest) if manifests.type_of(manifest) else manifest
-
-
-def _prefixed_cut(prefix: str, line: Manifest) -> Manifest:
+def _prefixed_cut(prefix: str, line: CutLine) -> CutLine:
     """Recordings get the prefix too, since their ids may clash between two corpora just as keys do."""
     cut = _with_prefixed_ids(prefix, line)
-    cut["supervisions"] = [_with_prefixed_ids(prefix, supervision) for supervision in line.get("supervisions") or ()]
+    cut["supervisions"] = [_with_prefixed_ids(prefix, supervision) for supervision in line["supervisions"]]
     for field, manifest in manifests.data_fields(line).items():
-        manifests.set_entry(cut, field, _prefixed_manifest(prefix, manifest))
+        manifests.set_entry(cut, field, _with_prefixed_ids(prefix, manifest))
     return cut

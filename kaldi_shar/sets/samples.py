@@ -3,44 +3,54 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
-from kaldi_shar.codecs.decoding import Decoder
+from kaldi_shar.codecs.decoding import Decoder, decode_field
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
-from kaldi_shar.sets.source import Entries, Fields, Source, good_items
-from kaldi_shar.support.skips import Skips
+from kaldi_shar.model.members import check_members, json_value, members_in
+from kaldi_shar.sets.source import Fields, Source, good_items
 
 KEY = "__key__"
 
 
-def sample_of(item: Item, fields: Fields, decoder: Decoder) -> dict[str, Any]:
-    """`fields` are those that the item was read with."""
-    sample: dict[str, Any] = {KEY: item.key}
-    if item.by_member:
-        for field, member in item.fields.items():
-            sample[field] = decoder(field, member)
-        for field in item.absent:
-            sample[field] = None
-    else:
-        for field in item.names() if fields is None else fields:
-            if record := item.value(field):
-                sample[field] = decoder(field, record)
-    sample[KEY] = item.key
-    return sample
+Sample = dict[str, Any]  # What a value is depends on the field, so its user knows and we do not.
 
 
-def samples(entries: Entries, fields: Fields, decoder: Decoder, skips: Skips) -> Iterator[dict[str, Any]]:
+class Sampler(NamedTuple):
+    """Makes the samples of items that were read with `fields`. With `member_names`, a tar's members keep theirs."""
+
+    fields: Fields = None
+    decoder: Decoder = decode_field
+    member_names: bool = False
+
+    def __call__(self, item: Item) -> Sample:
+        sample: Sample = {KEY: item.key}
+        if self.member_names:
+            for member, record in members_in(item, self.fields).items():
+                sample[member] = self.decoder(member, record)
+            sample |= dict.fromkeys(item.absent)
+        else:
+            check_members(item)
+            for field in item.names() if self.fields is None else self.fields:
+                if found := item.value(field):
+                    is_label = found.encoding == "text" and field in SUPERVISION_FIELDS
+                    sample[field] = json_value(field, found) if is_label else self.decoder(field, found)
+        sample[KEY] = item.key
+        return sample
+
+
+def samples(source: Source, sampler: Sampler) -> Iterator[Sample]:
     """Under `p`, a sample with a damaged field is left out whole, and the count comes at the end."""
-    for item in good_items(entries, skips):
+    for item in good_items(source.read(None, sampler.fields), source.skips):
         try:
-            sample = sample_of(item, fields, decoder)
+            sample = sampler(item)
         except KaldiSharError as error:
-            skips.add(error)
+            source.skips.add(error)
         else:
             yield sample
-    skips.report()
+    source.skips.report()
 
 
 def is_in_cuts(source: Source, field: str) -> bool:

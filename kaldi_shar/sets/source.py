@@ -35,11 +35,11 @@ class Reading(NamedTuple):
         only_field: What to call that one field, in place of its common name.
         include: Fields that the user asked for, which the format might not offer by itself.
         exclude: Fields that will not be read, so that their files need not be in order.
-        timed: Whether arrays must carry their `timing` even where the cut that tells it is not among the fields read.
+        timed: Whether arrays must carry their `timing` even where the audio that tells it is not among the fields read.
     """
 
     member_fn: MemberFn | None = None
-    kind: Kind | None = None
+    kind: Kind[object] | None = None
     only_field: str | None = None
     include: Collection[str] = ()
     exclude: Collection[str] = ()

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterator
 from functools import cached_property
 
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.codecs.tokens import TOKEN, check_token
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.sets.table import Table, Wanted
@@ -29,7 +29,7 @@ class SpeakerTable(Table):
                 key = key_bytes(check_token(record.key, "key"))
                 utterances[TOKEN.decode(record)].append(key)
             except KaldiSharError as error:
-                self._skips.add(error._at(record.place))
+                self._skips.add(error.at(record.place))
         speakers = sorted(utterances, key=key_bytes)
         return {speakers[at]: sorted(utterances[speakers[at]]) for at in job_range(self._spec.job, len(speakers))}
 
@@ -38,7 +38,7 @@ class SpeakerTable(Table):
 
     def find(self, key: str) -> Record | None:
         found = self._utterances.get(key)
-        return None if found is None else Record(key, "kaldi", b" ".join(found), self._spec.source)
+        return None if found is None else StoredRecord(key, "kaldi", b" ".join(found), self._spec.source)
 
     def records(self, wanted: Wanted = None) -> Iterator[Record]:
         return filter(None, map(self.find, filter(wanted, self._utterances)))

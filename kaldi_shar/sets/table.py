@@ -96,6 +96,6 @@ def repeated_key() -> DataError:
 def check_order(previous: str | None, key: str, place: str) -> None:
     """The promise of the `s` option."""
     if previous == key:
-        raise repeated_key()._at(place)
+        raise repeated_key().at(place)
     if previous is not None and key_bytes(previous) > key_bytes(key):
-        raise DataError(f"it comes after {previous}, against the s option; drop s, or sort with LC_ALL=C")._at(place)
+        raise DataError(f"it comes after {previous}, against the s option; drop s, or sort with LC_ALL=C").at(place)

@@ -9,7 +9,6 @@ from functools import cached_property, partial
 from itertools import islice
 
 from kaldi_shar.errors import UsageError
-from kaldi_shar.model.common_names import with_common_names
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SideTables
 from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fields, Positions, Source, locate, starts_of
@@ -299,19 +298,3 @@ class Mapped(View):
 
     def sorted_positions(self) -> Iterable[int]:
         return self.whole.sorted_positions()
-
-
-class _CommonNames(Mapped):
-    def needed(self, fields: Fields) -> Fields:
-        return None
-
-    def change(self, item: Item, fields: Fields) -> Item:
-        item = with_common_names(item)
-        if fields is None:
-            return item
-        return item._replace(fields={name: record for name, record in item.fields.items() if name in fields})
-
-
-def common_names(source: Source) -> Source:
-    """Tar members under the names that every other format has, such as `recording` and `text`."""
-    return _CommonNames(source) if source.schema is None else source

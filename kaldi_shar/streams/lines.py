@@ -60,7 +60,7 @@ def numbered_lines(reader: Reader) -> Iterator[tuple[int, bytes]]:
                     yield number + 1, line
                 number += 1
     except KaldiSharError as error:
-        raise error._at(f"{reader.name}, line {number + 1}") from None
+        raise error.at(f"{reader.name}, line {number + 1}") from None
 
 
 def _tidy(line: bytes, most: int) -> bytes:
@@ -114,5 +114,5 @@ def read_key_list(rxfilename: str) -> dict[str, None]:
             try:
                 keys[utf8(line.split(None, 1)[0])] = None
             except DataError as error:
-                raise error._at(f"{reader.name}, line {number}") from None
+                raise error.at(f"{reader.name}, line {number}") from None
     return keys

@@ -99,9 +99,9 @@ class LineBlocks:
         place = at - self._firsts[block]
         lines = text.split(b"\n", place + 1)
         if len(text) > self._most:
-            raise settings.over_limit("LINE")._at(f"{self._name}, line {at + 1}")
+            raise settings.over_limit("LINE").at(f"{self._name}, line {at + 1}")
         if crc32(text) != crc or len(lines) != place + 2:
-            raise DataError("the gzip data is damaged; restore the file")._at(f"{self._name}, line {at + 1}")
+            raise DataError("the gzip data is damaged; restore the file").at(f"{self._name}, line {at + 1}")
         return at + 1, lines[place]
 
 

@@ -9,16 +9,15 @@ from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.guess import Guess, common_type, guess
-from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Record
-from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.model import manifests, slicing, timing
+from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Field, Record
+from kaldi_shar.errors import DataError, KaldiSharError, located
+from kaldi_shar.model import manifests, slicing
 from kaldi_shar.model.item import Item
+from kaldi_shar.model.members import CUT_MEMBER
 from kaldi_shar.model.side_tables import SEGMENT_START
-from kaldi_shar.sets.columns import Row
+from kaldi_shar.sets.columns import Row, small_value
 from kaldi_shar.sets.expression import number_in
 from kaldi_shar.sets.source import Fields, good_items
-from kaldi_shar.streams.files import load
-from kaldi_shar.streams.lines import key_text
 from kaldi_shar.support.progress import progress
 from kaldi_shar.tools.looking import aligned, looking_at, records_of
 
@@ -108,11 +107,8 @@ class _Totals:
         """All that can fail comes first, so that a damaged item counts nowhere."""
         described = _described(item, fields)
         guesses = {field: found for field, (found, _) in described.items()}
-        with manifests.checking(item.place):
-            duration, speakers, values = _facts(item)
-            speakers = _speaker_members(item) or speakers
-        measured = next((one.audio.seconds for one in guesses.values() if one.audio), None)
-        duration = (measured or duration) if item.by_member else (duration or measured)
+        listed, speakers, values = _facts(item)
+        duration = listed or next((one.audio.seconds for one in guesses.values() if one.audio), None)
         self.count += 1
         for field, (found, size) in described.items():
             self.fields[field].add(found, size)
@@ -123,7 +119,7 @@ class _Totals:
             self.hundredths[int(duration * 100 + 1e-6)] += 1
             self.columns["duration"].add(duration)
         for name, value in values:
-            is_wanted = item.by_member or not fields or name.partition(".")[0] in fields
+            is_wanted = not fields or name.partition(".")[0] in item.fields or name.partition(".")[0] in fields
             if is_wanted and (name in self.columns or len(self.columns) < _MOST_COLUMNS):
                 self.columns[name].add(value)
 
@@ -131,27 +127,19 @@ class _Totals:
 def _facts(item: Item) -> tuple[float | None, list[str], list[tuple[str, Any]]]:
     """The duration that the item lists, its speakers, and the values to give ranges of.
 
-    A tar member that cannot be decoded hides these, and is no fault here. shar-verify reports it.
+    A tar member that cannot be decoded is left out, and is no fault here. shar-verify reports it.
     """
-    try:
-        row = Row(item)
-        seconds, speakers = row.listed_duration(), row.speakers()
-        if seconds and not 0 < seconds < timing.MOST_SECONDS:
-            raise ValueError(f"its duration is {seconds}")
-    except manifests.MALFORMED:
-        if not item.by_member:
-            raise
-        return None, [], []
-    try:
-        return seconds, speakers, [pair for pair in row.values() if pair[0] not in ("text", "duration")]
-    except manifests.MALFORMED:
-        return seconds, speakers, []
+    readable = {field: one for field, one in item.fields.items() if not one.member or _is_readable(field, one)}
+    row = Row(item._replace(fields=readable))
+    return row.listed_duration(), row.speakers(), [pair for pair in row.values() if pair[0] not in ("text", "duration")]
 
 
-def _speaker_members(item: Item) -> list[str]:
-    """The speakers in a tar's `speaker.*` members. They count whatever their encoding, and whatever else is damaged."""
-    members = [record for name, record in item.fields.items() if item.by_member and name.partition(".")[0] == "speaker"]
-    return [key_text(bytes(load(one.data))).strip() for one in members if one.encoding in ("text", "json")]
+def _is_readable(field: str, member: Field) -> bool:
+    try:
+        small_value(field, member)
+    except DataError:
+        return False
+    return "." not in field and member.member != CUT_MEMBER
 
 
 def _segment_info(item: Item, field: str) -> AudioInfo | None:
@@ -169,7 +157,7 @@ def _segment_info(item: Item, field: str) -> AudioInfo | None:
 def _described(item: Item, fields: Fields) -> dict[str, tuple[Guess, int]]:
     """The form and the size in bytes of each field. A segment has no file of its own, and counts as 16-bit samples."""
     described = {}
-    with manifests.checking(item.place):
+    with located(item.place):
         for field in item.fields:
             if info := _segment_info(item, field):
                 described[field] = Guess("audio", "range", audio=info), 2 * info.channels * info.samples
@@ -182,7 +170,7 @@ def _described(item: Item, fields: Fields) -> dict[str, tuple[Guess, int]]:
 def _stored_size(record: Record) -> int:
     if record.encoding != VALUE:
         return len(record.data)
-    return len(jsontext.dumps(record.data)) if record.is_json else int(record.data.nbytes)
+    return len(jsontext.dumps(record.data)) if record.is_json else record.size()
 
 
 def _dtype_name(dtype: str) -> str:

@@ -7,10 +7,11 @@ from contextlib import closing, contextmanager
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.guess import UNKNOWN
-from kaldi_shar.codecs.record import DEFERRED, Record
+from kaldi_shar.codecs.record import DEFERRED, Record, StoredRecord
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import Item
+from kaldi_shar.model.members import members_in
 from kaldi_shar.sets.filtering import having
 from kaldi_shar.sets.samples import check_fields
 from kaldi_shar.sets.source import Fields, Reading, Source
@@ -46,24 +47,28 @@ def chosen_items(spec: Specifier) -> Iterator[Source]:
 
 
 def records_of(item: Item, fields: Fields, whole: bool) -> dict[str, Record]:
-    """The stored fields and the values in the cut. With `whole`, a payload is not narrowed to the cut's part."""
-    with manifests.checking(item.place):
-        in_cut = (*manifests.SUPERVISION_FIELDS, *(item.cut.get("custom") or ())) if item.cut else ()
-        records = {}
-        for field in dict.fromkeys((*item.fields, *(fields or in_cut))):
-            record = item.fields.get(field)
-            if record is None or record.encoding == DEFERRED or not whole:
-                record = item.value(field)
-            if record and field != manifests.UNCLIPPED:
-                records[field] = _framed(record) if record.suffix and record.encoding == "kaldi" else record
+    """A tar's members, or else the stored fields and the values in the cut.
+
+    With `whole`, a payload is not narrowed to the cut's part.
+    """
+    if members := members_in(item, fields) if any(record.member for record in item.fields.values()) else {}:
+        return {name: _framed(record) if record.encoding == "kaldi" else record for name, record in members.items()}
+    in_cut = (*manifests.SUPERVISION_FIELDS, *item.cut.get("custom", ())) if item.cut else ()
+    records = {}
+    for field in dict.fromkeys((*item.fields, *(fields or in_cut))):
+        record = item.fields.get(field)
+        if record is None or record.encoding == DEFERRED or not whole:
+            record = item.value(field)
+        if record:
+            records[field] = _framed(record) if record.suffix and record.encoding == "kaldi" else record
     return records
 
 
-def _framed(member: Record) -> Record:
+def _framed(member: StoredRecord) -> Record:
     try:
-        return Record(member.key, *UNKNOWN.frame_member(".kaldi", member.data), member.origin)
+        return StoredRecord(member.key, *UNKNOWN.frame_member(".kaldi", member.data), member.origin)
     except KaldiSharError as error:
-        raise error._at(member.place) from None
+        raise error.at(member.place) from None
 
 
 def aligned(rows: list[list[str]], sides: str) -> Iterator[str]:

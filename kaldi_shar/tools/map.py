@@ -11,7 +11,7 @@ from kaldi_shar.errors import UsageError, ValueTypeError
 from kaldi_shar.sets import resuming, views
 from kaldi_shar.sets.computed import Computed
 from kaldi_shar.sets.convert import convert
-from kaldi_shar.sets.samples import check_fields
+from kaldi_shar.sets.samples import Sampler, check_fields
 from kaldi_shar.sets.sink import Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.user_function import UserFunction
@@ -75,8 +75,6 @@ def _open_sink(target: Specifier, label: str, resume: bool) -> Sink:
 def _open_source(spec: Specifier, fields: Fields, job: tuple[int, int] | None) -> Source:
     source = formats.open_source(spec)
     check_fields(source, fields)
-    if fields and {"recording", "text"} & set(fields):
-        source = views.common_names(source)
     return views.share(source, job) if job and not spec.job else source
 
 
@@ -98,7 +96,9 @@ def map_set(
         log.info("The earlier run had done all the samples, and its result is now published.")
         return sink.finished
     try:
-        source = Computed(_open_source(spec, fields, target.job), function, fields, batch_size)
+        member_names = spec.format.has_members and {"recording", "text"}.isdisjoint(fields or ())
+        sampler = Sampler(fields, member_names=member_names)
+        source = Computed(_open_source(spec, fields, target.job), function, sampler, batch_size)
         if sink.work:
             version = function.version
             if resuming.has_other_version(sink.work, version) and not keep_finished:

@@ -12,11 +12,12 @@ from typing import Any, NamedTuple
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.audio_samples import Samples
 from kaldi_shar.codecs.guess import decode_guessed, guess
-from kaldi_shar.codecs.record import VALUE, Record
-from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
+from kaldi_shar.codecs.record import VALUE, Manifest, Record
+from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError, located
 from kaldi_shar.model import manifests, timing
-from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.item import Item, cut_in
+from kaldi_shar.model.manifests import CutLine
+from kaldi_shar.model.members import stored_name
 from kaldi_shar.sets.source import Fields
 from kaldi_shar.streams.files import load
 from kaldi_shar.streams.output import open_output
@@ -30,7 +31,6 @@ _LETTERS = 120  # About as many as fit across the axis.
 _HEIGHTS = {"wave": 1.1, "matrix": 1.8, "curve": 0.7, "spans": 0.4}  # In inches, in the order drawn.
 _INK, _FILLS = "#2b5d8c", ("#dbe7f3", "#b3cde6")
 _MOST_CHANNELS = 8
-_UNIT = ("symbol", "start", "duration")
 
 TimedLabel = tuple[float, float, str]  # Start, end, label.
 
@@ -72,18 +72,18 @@ def tracks_of(name: str, key: str, frame_shift: float) -> list[Track]:
         item = source.find(key, fields)
         if item is None:
             raise MissingKeyError(f"{spec.source} has no key {key}; list its keys with shar-info --keys")
-        with manifests.checking(item.place):
+        with located(item.place):
             return _tracks(item, fields, frame_shift)
 
 
 def _tracks(item: Item, fields: Fields, frame_shift: float) -> list[Track]:
     values = {field: _value(record) for field, record in records_of(item, fields, whole=False).items()}
     tracks = [track for field, value in values.items() if isinstance(value, Samples) for track in _waves(field, value)]
-    duration = timing.full_duration(item.cut) if item.cut and "duration" in item.cut else 0
+    duration = item.cut["duration"] if item.cut else 0
     duration = duration or max((track.end for track in tracks), default=0)
     arrays = {field: value for field, value in values.items() if isinstance(value, np.ndarray)}
     for field, array in sorted(arrays.items(), key=lambda pair: -pair[1].ndim):
-        manifest = item.manifest(field) or {}
+        manifest: Manifest = item.manifest(stored_name(item, field) or field) or {}
         step = None
         if array.size and array.ndim in (1, 2) and array.dtype.kind in "biuf":
             array = np.moveaxis(array, manifest.get("temporal_dim", 0), 0)
@@ -106,7 +106,7 @@ def _value(record: Record) -> Any:
         try:
             value = record.data if record.encoding == VALUE else jsontext.loads(load(record.data))
         except KaldiSharError as error:
-            raise error._at(record.place) from None
+            raise error.at(record.place) from None
         return np.array(value) if isinstance(value, list) and all(type(n) is int for n in value) else value
     if guess(record).type == "text":
         return bytes(load(record.data)).decode(errors="replace").strip()
@@ -131,22 +131,22 @@ def _runs(ids: Any, step: float) -> list[TimedLabel]:
     return [(a * step, b * step, str(int(ids[a]))) for a, b in zip(starts, [*starts[1:], len(ids)], strict=True)]
 
 
-def _supervised(cut: Manifest, with_text: bool) -> Iterator[tuple[str, TimedLabel]]:
-    for supervision in cut.get("supervisions") or ():
+def _supervised(cut: CutLine, with_text: bool) -> Iterator[tuple[str, TimedLabel]]:
+    for supervision in cut["supervisions"]:
         for level, units in (supervision.get("alignment") or {}).items():
             for unit in units:
-                symbol, start, length = [unit[name] for name in _UNIT] if isinstance(unit, dict) else unit[:3]
-                start -= cut.get("start", 0)  # Unlike a supervision's, it counts from the recording's start.
+                symbol, start, length = manifests.parts_of(unit)
+                start -= cut["start"]  # Unlike a supervision's, it counts from the recording's start.
                 yield level, (start, start + length, str(symbol))
         if with_text and supervision.get("text"):
             start = supervision["start"]
-            yield "text", (start, start + timing.full_duration(supervision), str(supervision["text"]))
+            yield "text", (start, start + supervision["duration"], str(supervision["text"]))
 
 
 def _words(item: Item, values: dict[str, Any], duration: float) -> list[Track]:
     """The supervisions' own alignments, then the transcripts."""
     spans: dict[str, list[TimedLabel]] = {}
-    for name, span in _supervised(item.cut or {}, "text" in values and "text" not in item.fields):
+    for name, span in _supervised(cut_in(item), "text" in values and "text" not in item.fields):
         spans.setdefault(name, []).append(span)
     for field, value in values.items():
         if isinstance(value, str) and value and {"text", "txt", ONLY_FIELD} & set(field.split(".")):

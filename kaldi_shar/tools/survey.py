@@ -36,7 +36,7 @@ def _describe(shard: Shard) -> saved.Description:
     try:
         return saved.describe(shard.open())
     except KaldiSharError as error:
-        raise error._at(shard.name) from None
+        raise error.at(shard.name) from None
 
 
 def _spooled(members: Span, file: File) -> Listing | None:
@@ -65,7 +65,7 @@ def scan(sources: Sequence[Location], split: str | None, pattern: str | None, jo
             shard.saved = partial(_spooled, spooled)
         for sample in progress(Column(name, survey.shards, "", split, member_fn, Skips(False, name)).samples()):
             survey.keys.add(sample.key)
-            survey.fields.update(sample.fields.keys())
+            survey.fields.update(sample.members.keys())
         if not survey.fields:
             raise DataError(f"{name} holds no samples; check the path, and the member pattern if there is one")
     return surveys

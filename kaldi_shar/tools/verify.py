@@ -11,7 +11,7 @@ from kaldi_shar.codecs.decoding import Decoder
 from kaldi_shar.codecs.record import place
 from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.sets.keys import Seen
-from kaldi_shar.sets.samples import sample_of
+from kaldi_shar.sets.samples import Sampler
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, parse_rspecifier
@@ -21,12 +21,12 @@ from kaldi_shar.support.progress import progress
 
 def _read_everything(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
     """The check of a format that has none of its own."""
-    faults, decoder, count = Faults(), Decoder(deep), 0
+    faults, sampler, count = Faults(), Sampler(decoder=Decoder(deep)), 0
     source = formats.open_source(spec, skips=faults)
     for item in progress(good_items(source.read(), faults), source.estimate):
         count += 1
         with faults.noting(item.place):
-            sample_of(item, None, decoder)
+            sampler(item)
     yield Report(count, faults.found)
 
 
@@ -40,5 +40,5 @@ def verify(source: str, deep: bool, num_jobs: int | None = None, scheduler: str 
     spec, seen = parse_rspecifier(formats.rspecifier_for(source)), Seen()
     check = formats.provided(spec.container, "verify") or _read_everything
     for report in check(spec, deep, run):
-        repeats = [str(repeated_key()._at(place(where, key))) for key, where in report.keys if not seen.add(key)]
+        repeats = [str(repeated_key().at(place(where, key))) for key, where in report.keys if not seen.add(key)]
         yield Report(report.items, report.faults + repeats)

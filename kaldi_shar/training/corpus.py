@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.api.opening import open_samples
-from kaldi_shar.codecs.decoding import Decoder
+from kaldi_shar.codecs.decoding import Decoder, decode_field
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.samples import sample_of
-from kaldi_shar.sets.source import Entries, Fault, Fields, MemberFn, Source, locate, starts_of
+from kaldi_shar.sets.samples import Sampler
+from kaldi_shar.sets.source import Entries, Fault, MemberFn, Source, locate, starts_of
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training import order
 from kaldi_shar.training.blend import Blend, shares_of
@@ -28,8 +28,8 @@ Entry = tuple[int, Item | Fault]
 class Part:
     """One source. A spawned worker opens it when it first reads, so that an error there reaches the training loop."""
 
-    def __init__(self, rspecifier: str, source: Source, fields: Fields) -> None:
-        self.rspecifier, self.fields = rspecifier, fields
+    def __init__(self, rspecifier: str, source: Source, sampler: Sampler) -> None:
+        self.rspecifier, self.sampler, self.fields = rspecifier, sampler, sampler.fields
         self.sizes = source.shard_sizes()
         self.total = sum(self.sizes)
         self._opened: Source | bytes = source
@@ -63,7 +63,7 @@ class Corpus:
         fields: Collection[str] | None = None,
         *,
         epoch_size: int | None = None,
-        decoder: Decoder | None = None,
+        decoder: Decoder = decode_field,
         member_fn: MemberFn | None = None,
         map_fn: Callable[[dict[str, Any]], Any] | None = None,
         common_names: bool = False,
@@ -71,7 +71,7 @@ class Corpus:
         self._is_blend = isinstance(rspecifier, Mapping)
         shares = shares_of(rspecifier) if isinstance(rspecifier, Mapping) else {rspecifier: 1.0}
         self.parts = [
-            Part(name, *open_samples(name, fields, member_fn, common_names, in_blend=self._is_blend)) for name in shares
+            Part(name, *open_samples(name, fields, member_fn, common_names, decoder, self._is_blend)) for name in shares
         ]
         self.starts = starts_of(part.total for part in self.parts)
         self.size = int(epoch_size or self.starts[-1])
@@ -85,7 +85,7 @@ class Corpus:
             self._check_parts()
             sizes = [part.total for part in self.parts]
             self.identity |= {"sizes": sizes, "weights": list(shares.values()), "epoch_size": self.size}
-        self._decoder, self._map = decoder or Decoder(), map_fn
+        self._map = map_fn
 
     def _check_parts(self) -> None:
         for number, part in enumerate(self.parts):
@@ -129,7 +129,7 @@ class Corpus:
         try:
             if not isinstance(item, Item):
                 raise item
-            sample = sample_of(item, part.fields, self._decoder)
+            sample = part.sampler(item)
         except KaldiSharError as error:
             part.source.skips.add(error)
             return None
@@ -146,7 +146,7 @@ class Corpus:
         part = self.parts[source]
         for other in order.stand_ins(part.total, plan, within):
             try:
-                sample = sample_of(part.source.at(other, part.fields), part.fields, self._decoder)
+                sample = part.sampler(part.source.at(other, part.fields))
             except KaldiSharError:
                 continue
             if (sample := self._finished(part, sample)) is not None:

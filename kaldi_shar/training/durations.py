@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.record import DEFERRED
-from kaldi_shar.codecs.typed import kind_of
+from kaldi_shar.codecs.typed import audio_info_of, kind_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.source import Source
 from kaldi_shar.support.lazy import np
@@ -63,7 +61,7 @@ class Durations:
         if self._field is None:
             uncut = []
             for position, item in source.read(positions, ()):
-                if isinstance(item, Item) and (seconds := _of_cut(item)):
+                if isinstance(item, Item) and item.cut and (seconds := item.cut["duration"]):
                     yield position, seconds
                 else:
                     uncut.append(position)
@@ -87,8 +85,7 @@ class Durations:
                 record = item.value(name) or record
             kind = kind_of(record)
             if kind is WAVE or record.encoding == DEFERRED:
-                info = WAVE.describe(record)
-                return info.seconds
+                return audio_info_of(record).seconds
             if rows is None and isinstance(kind, Array):
                 shape, known = kind.describe(record).shape, item.timing(name) or record.timing
                 if len(shape) >= (1 if self._field else 2):
@@ -96,12 +93,3 @@ class Durations:
         if rows is None:
             raise nothing_to_measure(item.place, self._field)
         return rows
-
-
-def _of_cut(item: Item) -> float:
-    """0 if the item has no cut, or one that does not tell."""
-    try:
-        seconds = timing.full_duration(item.cut) if item.cut else 0
-        return seconds if 0 < seconds < math.inf else 0
-    except manifests.MALFORMED:
-        return 0

@@ -12,7 +12,7 @@ import kaldi_shar as ks
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.audio import LossySamples, Samples
 from kaldi_shar.codecs.audio_changes import AudioChange, changed, changed_info
-from kaldi_shar.codecs.record import VALUE, AudioInfo, Record
+from kaldi_shar.codecs.record import VALUE, AudioInfo, StoredRecord
 
 
 def tone(count=16000, rate=16000, hertz=(440,), peak=9000):
@@ -21,11 +21,11 @@ def tone(count=16000, rate=16000, hertz=(440,), peak=9000):
 
 
 def value(samples):
-    return Record("utt", VALUE, samples, "set")
+    return StoredRecord("utt", VALUE, samples, "set")
 
 
 def file(samples, codec="wav"):
-    return Record("utt", "audio", b"".join(audio.encode("utt", samples, codec).parts), "set")
+    return StoredRecord("utt", "audio", b"".join(audio.encode("utt", samples, codec).parts), "set")
 
 
 def test_the_predicted_info_is_exact():
@@ -43,7 +43,7 @@ def test_the_predicted_info_is_exact():
 
 
 def test_audio_that_needs_no_change_is_the_same_record():
-    listed = Record("utt", "audio", b"never read", "set", info=AudioInfo(16000, 1, 5))
+    listed = StoredRecord("utt", "audio", b"never read", "set", info=AudioInfo(16000, 1, 5))
     for record in (listed, value(tone()), file(tone()), file(tone(), "flac"), file(tone(), "mp3")):
         for change in (AudioChange(), AudioChange(16000, 0, 1.0), AudioChange(channel="mix")):
             assert changed(record, change) is record

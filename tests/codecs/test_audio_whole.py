@@ -13,7 +13,7 @@ from tools import call, error_of, peer, program, python, run
 
 import kaldi_shar as ks
 from kaldi_shar.codecs import mpeg
-from kaldi_shar.codecs.record import AudioInfo, Form, Record
+from kaldi_shar.codecs.record import AudioInfo, Form, StoredRecord
 from kaldi_shar.codecs.wave import WAVE
 
 RATE = 48000
@@ -41,7 +41,7 @@ def without_xing(mp3):
 
 
 def record(data, info=None):
-    return Record("utt", "audio", data, "set", info=info)
+    return StoredRecord("utt", "audio", data, "set", info=info)
 
 
 def read(data):

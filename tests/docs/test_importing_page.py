@@ -8,7 +8,7 @@ from pathlib import Path
 from downloads import emilia, labels, lhotse_manifests, save, save_lines, sound
 from tools import ROOT, call, installed
 
-from kaldi_shar.model.common_names import USUAL_NAMES
+from kaldi_shar.model.usual_names import USUAL_NAMES
 
 PAGE = (ROOT / "docs/importing.md").read_text()
 

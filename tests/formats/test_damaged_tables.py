@@ -12,7 +12,7 @@ from tools import call, error_of, ours, shell
 
 import kaldi_shar as ks
 from kaldi_shar.codecs import arrays
-from kaldi_shar.codecs.record import Form, Record
+from kaldi_shar.codecs.record import Form, StoredRecord
 
 TEXT_ONLY = ("Token", "TokenVector")
 BRACKETED = ("Matrix", "Vector", "CompressedMatrix")
@@ -203,8 +203,8 @@ def test_commands_in_scripts_can_be_refused(monkeypatch):
 
 
 def through(form, values):
-    item = arrays.MATRIX.convert(Record("k", "value", np.float32(values), "a"), form)
-    return arrays.MATRIX.decode(Record("k", item.extension, b"".join(item.parts), "a"))
+    item = arrays.MATRIX.convert(StoredRecord("k", "value", np.float32(values), "a"), form)
+    return arrays.MATRIX.decode(StoredRecord("k", item.extension, b"".join(item.parts), "a"))
 
 
 LOSSY = [*(Form("kaldi", method=method) for method in range(1, 8)), Form("lilcom")]

@@ -15,7 +15,7 @@ import kaldi_shar as ks
 from kaldi_shar.api.tables.encoding import write_all
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.codecs.arrays import MATRIX
-from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.record import ValueRecord
 
 RNG = np.random.default_rng(0)
 TABLES = {
@@ -108,7 +108,7 @@ def test_records_for_lilcom_go_once_they_are_written(monkeypatch):
         for at in range(40):
             matrix = np.ones((3000, 100), np.float32)
             alive.append(weakref.ref(matrix))
-            yield Record(f"u{at}", VALUE, matrix, "")
+            yield ValueRecord(f"u{at}", matrix, "")
 
     with RecordWriter("tar,codec=lilcom:y.tar", MATRIX) as writer:
         assert max(sum(ref() is not None for ref in alive) for _ in write_all(writer, records())) < 10

@@ -20,7 +20,7 @@ from kaldi_shar import specifier
 from kaldi_shar.api.tables.records import RecordReader
 from kaldi_shar.codecs import arrays, audio, htk, ints, jsontext, npy, posterior, ranges, riff, scalars, tokens, wave
 from kaldi_shar.codecs.loader import Loader, script_lines
-from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, AudioInfo, Form, Record
+from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, AudioInfo, Form, StoredRecord
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats import ark
@@ -58,7 +58,7 @@ KINDS = [*VALUES, htk.HTK, htk.SPHINX]
 
 
 def encoded(kind, value, form=KALDI_BINARY):
-    return b"".join(kind.convert(Record("k", VALUE, value, ""), form).parts)
+    return b"".join(kind.convert(StoredRecord("k", VALUE, value, ""), form).parts)
 
 
 def trickle(data):
@@ -116,7 +116,7 @@ def fuzz_ark(data):
         with suppress(KaldiSharError):
             kind.value(record)
     with suppress(KaldiSharError):
-        kind.decode(Record("", *kind.frame_file(from_bytes(data), whole=True), ""))
+        kind.decode(StoredRecord("", *kind.frame_file(from_bytes(data), whole=True), ""))
 
 
 def seed_ark():
@@ -158,7 +158,7 @@ def seed_scp():
 def fuzz_riff(data):
     for whole in (True, False):
         with suppress(KaldiSharError):
-            record = Record("k", "audio", riff.take(trickle(data), whole), "")
+            record = StoredRecord("k", "audio", riff.take(trickle(data), whole), "")
             if audio.wave_layout(record.data).plain:  # All else goes to libsndfile, which is not ours.
                 assert wave.WAVE.describe(record) == wave.WAVE.decode(record).info
                 wave.WAVE.convert(record, KALDI_BINARY)
@@ -183,7 +183,7 @@ def fuzz_npy(data):
         assert array.dtype.kind not in "iuf" or np.array_equal(array, real, equal_nan=True)
     for kind in (arrays.MATRIX, arrays.VECTOR, ints.INT_VECTOR):
         with suppress(KaldiSharError):
-            kind.convert(Record("k", "npy", data, ""), KALDI_BINARY)
+            kind.convert(StoredRecord("k", "npy", data, ""), KALDI_BINARY)
 
 
 def seed_npy():

@@ -241,6 +241,6 @@ def test_a_column_of_tars_cannot_replace_audio_that_other_members_describe():
     clips("tar:base/", lambda _, seconds: {"ali": np.ones(round(100 * seconds), "i4")})
     clips("tar:plain/", lambda *_: {})
     command = "shar-map", "--num-jobs=1", "--fields=recording", "f.py:trim"
-    assert "could make ali.npy false" in refusal(*command, "tar:base/", "tar:base/,short/")
+    assert "could make ali false" in refusal(*command, "tar:base/", "tar:base/,short/")
     assert not list(Path("short").glob("*.tar"))
     call(*command, "tar:plain/", "tar:plain/,short/")

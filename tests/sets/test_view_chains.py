@@ -80,7 +80,7 @@ def argument_for(step, rows, about, chance):
 def check(source, rows, chance):
     """The first use of a view differs from later ones, so the uses come in any order."""
     keys = [row["key"] for row in rows]
-    named, some = views.common_names(source), chance.sample(range(len(rows)), len(rows) // 2)
+    some = chance.sample(range(len(rows)), len(rows) // 2)
 
     def audio(item):
         return item.key, WAVE.value(item.value("recording")).data.tolist()
@@ -90,9 +90,9 @@ def check(source, rows, chance):
 
     uses = [
         lambda: [(at, item.key) for at, item in source.read(None, ())] == list(enumerate(keys)),
-        lambda: [audio(item) for _, item in named.read()] == expected(range(len(rows))),
-        lambda: [audio(item) for _, item in named.read(some, ["recording"])] == expected(some),
-        lambda: [audio(named.find(keys[at])) for at in some] == expected(some),
+        lambda: [audio(item) for _, item in source.read()] == expected(range(len(rows))),
+        lambda: [audio(item) for _, item in source.read(some, ["recording"])] == expected(some),
+        lambda: [audio(source.find(keys[at])) for at in some] == expected(some),
         lambda: [source.position(key) for key in (*keys, "absent")] == [*range(len(keys)), None],
         lambda: source.count() == sum(source.shard_sizes()) == len(rows),
         lambda: list(source.keys()) == keys,

@@ -38,7 +38,7 @@ def _items(reader: RecordReader) -> Iterator[tuple[str, Any]]:
 
 
 class _Reader:
-    _kind: Kind
+    _kind: Kind[object]
 
     def __init__(self, rspecifier: str) -> None:
         self._rspecifier = rspecifier
@@ -130,7 +130,7 @@ class SequentialReader(_Reader, Generic[_V]):
             raise StopIteration
         self._current = _UNREAD
         key, value = item
-        return (key, self._kind.value(value)) if isinstance(value, Record) else item
+        return (key, cast(_V, self._kind.value(value))) if isinstance(value, Record) else item
 
     def close(self) -> None:
         self._items = iter(())
@@ -167,7 +167,7 @@ class RandomAccessReader(_Reader, Generic[_V]):
         record = self._open.find(key) if isinstance(key, str) else None
         if record is None:
             raise missing_key(self._rspecifier, key)
-        return self._kind.value(record)  # type: ignore[no-any-return]
+        return cast(_V, self._kind.value(record))
 
     @overload
     def get(self, key: str) -> _V | None: ...
@@ -209,7 +209,7 @@ class RandomAccessReader(_Reader, Generic[_V]):
 class TableWriter(Writer, Generic[_V]):
     """Nothing replaces earlier data until `Close`. A `with` block that an exception leaves discards its work."""
 
-    _kind: Kind
+    _kind: Kind[object]
     _method = 0
 
     def __init__(self, wspecifier: str) -> None:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, overload
 from kaldi_shar.codecs import arrays, ranges
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.loader import Loader
-from kaldi_shar.codecs.record import Form, Record
+from kaldi_shar.codecs.record import Form, Record, StoredRecord
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.streams import lines
@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from kaldi_shar.values import DoubleMatrix, DoubleVector, FloatMatrix, FloatVector, Wave
 
 
-def read_record(rxfilename: str, kind: Kind) -> Record:
+def read_record(rxfilename: str, kind: Kind[object]) -> Record:
     name, selection = ranges.split_range(rxfilename)
     _, _, offset = parse_rxfilename(name)
     if offset and ".tar:" in name.lower():
@@ -32,18 +32,18 @@ def read_record(rxfilename: str, kind: Kind) -> Record:
         try:
             if offset is None and reader.peek(1) in (b"\xef", b"\xff", b"\xfe") and kind.field != "recording":
                 lines.start_text(reader)
-            record = Record("", *kind.frame_file(reader, whole=offset is None), rxfilename)
+            record = StoredRecord("", *kind.frame_file(reader, whole=offset is None), rxfilename)
             reader.await_command()
             return record if selection is None else ranges.apply_range(kind, record, selection)
         except KaldiSharError as error:
-            raise error._at(reader.name if offset is None else rxfilename) from None
+            raise error.at(reader.name if offset is None else rxfilename) from None
 
 
-def read_object(rxfilename: str, kind: Kind) -> Any:
+def read_object(rxfilename: str, kind: Kind[object]) -> Any:
     return kind.decode(read_record(rxfilename, kind))
 
 
-def write_object(wxfilename: str, kind: Kind, value: Any, binary: bool = True, method: int = 0) -> None:
+def write_object(wxfilename: str, kind: Kind[object], value: Any, binary: bool = True, method: int = 0) -> None:
     item = kind.encode_file(value, Form("kaldi", not binary, method))
     with open_output(wxfilename) as output:
         for part in item.parts:
@@ -77,11 +77,11 @@ def read_wave(rxfilename: PathLike) -> Wave:
     return wave
 
 
-def _read_value(rxfilename: PathLike, kind: Kind) -> Any:
+def _read_value(rxfilename: PathLike, kind: Kind[object]) -> Any:
     return kind.value(read_record(os.fspath(rxfilename), kind))
 
 
-def _of_width(dtype: DTypeLike, single: Kind, double: Kind) -> Kind:
+def _of_width(dtype: DTypeLike, single: Kind[object], double: Kind[object]) -> Kind[object]:
     wanted = np.dtype(dtype)
     if wanted not in (np.float32, np.float64):
         raise UsageError(f"dtype is float32 or float64, not {wanted}; convert the result with .astype()")
@@ -103,6 +103,6 @@ def write_vec(v: NDArray[Any], wxfilename: PathLike, binary: bool = True) -> Non
     _write_floats(v, wxfilename, binary, arrays.VECTOR, arrays.DOUBLE_VECTOR)
 
 
-def _write_floats(array: Any, wxfilename: PathLike, binary: bool, single: Kind, double: Kind) -> None:
+def _write_floats(array: Any, wxfilename: PathLike, binary: bool, single: Kind[object], double: Kind[object]) -> None:
     kind = double if getattr(array, "dtype", None) == "float64" else single
     write_object(os.fspath(wxfilename), kind, kind.check(array), binary)

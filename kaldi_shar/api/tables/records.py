@@ -8,7 +8,7 @@ from typing import Any
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.record import VALUE, Encoded, Record, place
+from kaldi_shar.codecs.record import Encoded, Record, ValueRecord, place
 from kaldi_shar.codecs.remarks import Tally
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError
@@ -21,7 +21,7 @@ from kaldi_shar.support.skips import Skips
 class RecordReader(Closing):
     """A table that is read either in order, with `records`, or by key. Under `p`, only intact records come out."""
 
-    def __init__(self, rspecifier: str, kind: Kind, table: Table | None = None) -> None:
+    def __init__(self, rspecifier: str, kind: Kind[object], table: Table | None = None) -> None:
         """`table` is that of an earlier reader, to go on with."""
         self.spec = parse_rspecifier(rspecifier)
         self.kind = kind
@@ -99,7 +99,7 @@ class RecordReader(Closing):
 class RecordWriter(Publishing):
     """A table being written. `method` is a compression method, or 0 for none."""
 
-    def __init__(self, wspecifier: str, kind: Kind, method: int = 0) -> None:
+    def __init__(self, wspecifier: str, kind: Kind[object], method: int = 0) -> None:
         self.spec = parse_wspecifier(wspecifier)
         self.kind = kind
         self.sink: TableSink = formats.open_table_sink(self.spec, kind, method)
@@ -110,9 +110,9 @@ class RecordWriter(Publishing):
         """Check and encode a user's value. An error here leaves the table as it was."""
         try:
             self.sink.check_key(key)
-            return self.kind.convert(Record(key, VALUE, self.kind.check(value), self.spec.source), self.sink.form)
+            return self.kind.convert(ValueRecord(key, self.kind.check(value), self.spec.source), self.sink.form)
         except KaldiSharError as error:
-            raise error._at(place(self.spec.source, str(key))) from None
+            raise error.at(place(self.spec.source, str(key))) from None
 
     def write(self, key: str, value: Any) -> None:
         self.put_checked(self.encode(key, value))
@@ -121,7 +121,7 @@ class RecordWriter(Publishing):
         try:
             self.sink.check_key(item.key)
         except KaldiSharError as error:
-            raise error._at(self.spec.source) from None
+            raise error.at(self.spec.source) from None
         self.put_checked(item)
 
     def put_checked(self, item: Encoded) -> None:

@@ -23,7 +23,7 @@ from kaldi_shar.formats.rows_sink import (
     target_path,
 )
 from kaldi_shar.model import manifests
-from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.sink import Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
@@ -50,7 +50,7 @@ def _file_stem(key: str) -> str:
 
 def _small_values(item: EncodedItem, fields: Fields) -> dict[str, Any]:
     """Those of the cut, and those in the `custom` of its one supervision, by their columns."""
-    cut, labels = item.cut or {}, labels_of(item)
+    cut, labels = cut_in(item), labels_of(item)
     custom = manifests.supervision_custom(cut) | (cut.get("custom") or {})
     if fields is not None:
         labels = {name: value for name, value in labels.items() if name in fields}
@@ -62,8 +62,8 @@ def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
     """In place of a cut, the result has the row of the metadata and the names of what a row cannot hold."""
     check_member_key(item.key)
     exported, left_out = export_recording(item, codecs)
-    audio, cut = exported.fields["recording"], exported.cut or {}
-    supervisions = cut.get("supervisions") or ()
+    audio, cut = exported.fields["recording"], cut_in(exported)
+    supervisions = cut["supervisions"]
     if len(supervisions) > 1:
         left_out.append("the times of the supervisions in cuts that have several")
     elif any(has_own_times(one, cut) for one in supervisions):
@@ -72,7 +72,7 @@ def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
         left_out.append("the alignments of supervisions")
     name = f"{_file_stem(item.key)}.{audio.extension}"
     row = {"file_name": name, "key": item.key, **_small_values(exported, fields)}
-    row["duration"] = audio.info.seconds
+    row["duration"] = audio.audio.seconds
     return EncodedItem(item.key, {name: audio}, {"row": row, "left_out": left_out})
 
 
@@ -122,5 +122,5 @@ def _check_distinct(work: str, names: list[str]) -> None:
     for name in names:
         other = first.get(name.casefold())
         if other and os.path.samefile(staged_path(work, name), staged_path(work, other)):
-            raise repeated_key()._at(f"the files {other} and {name}")
+            raise repeated_key().at(f"the files {other} and {name}")
         first[name.casefold()] = name

@@ -142,7 +142,7 @@ class _Tree:
                     self._columns.text(row, "key") or "", AudioRow(path, path, labels, {}), key_is_stem
                 )
             except KaldiSharError as error:
-                self._skips.add(error._at(path))
+                self._skips.add(error.at(path))
             else:
                 self._with_text += "text" in labels
                 self._without_text += "text" not in labels
@@ -164,7 +164,7 @@ class _Tree:
                             raise DataError(f"{stem} already has a transcript in {found[stem][0]}; remove one")
                         found[stem] = origin, "".join(text)
                     except DataError as error:
-                        self._skips.add(error._at(origin))
+                        self._skips.add(error.at(origin))
         return found
 
     def finish(self) -> AudioRows:
@@ -195,7 +195,7 @@ def _text_beside(folder: Folder, stem: str) -> str | None:
         try:
             return " ".join(lines.utf8(line) for _, line in lines.numbered_lines(reader))
         except DataError as error:
-            raise error._at(reader.name) from None
+            raise error.at(reader.name) from None
 
 
 def _parquet_rows(path: str) -> Rows:

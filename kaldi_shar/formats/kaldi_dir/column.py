@@ -120,7 +120,7 @@ class KeyedFile:
         try:
             check_line(self.name, line)
         except KaldiSharError as error:
-            skips.add(error._at(place(self.path, lines.key_text(line.split(None, 1)[0]), number)))
+            skips.add(error.at(place(self.path, lines.key_text(line.split(None, 1)[0]), number)))
             return False
         return True
 
@@ -129,7 +129,7 @@ class KeyedFile:
         for row, key in enumerate(self.keys):
             if (first := index.setdefault(key, row)) != row:
                 where = place(self.path, lines.key_text(key), self.numbers[row])
-                skips.add(repeated_key()._at(f"{where} (and line {self.numbers[first]})"))
+                skips.add(repeated_key().at(f"{where} (and line {self.numbers[first]})"))
         return index
 
     def sorted_keys(self) -> list[bytes]:

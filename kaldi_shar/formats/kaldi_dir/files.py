@@ -64,7 +64,7 @@ class KaldiFiles(Closing):
         try:
             self._database.execute("INSERT INTO lines VALUES (?, ?, ?)", row)
         except sqlite3.IntegrityError:
-            raise repeated_key()._at(f"{os.path.join(self._folder, name)}, key {key}") from None
+            raise repeated_key().at(f"{os.path.join(self._folder, name)}, key {key}") from None
 
     def get(self, name: str, key: str) -> bytes | None:
         query = "SELECT value FROM lines WHERE file = ? AND key = ?"

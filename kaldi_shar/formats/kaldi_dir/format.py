@@ -43,7 +43,7 @@ def _has_usual_timing(spec: Specifier, folder: str, files: Collection[str]) -> b
     return (shift or DEFAULT_SHIFT) == DEFAULT_SHIFT and starts_as_usual(folder, bool(shift))
 
 
-def _script_for(spec: Specifier, kind: Kind) -> str | None:
+def _script_for(spec: Specifier, kind: Kind[object]) -> str | None:
     """The path of the script that is just this table, in key order, if the directory has one."""
     from kaldi_shar.formats.kaldi_dir.column import is_sorted_script
     from kaldi_shar.formats.kaldi_dir.tables import files_in
@@ -59,7 +59,7 @@ def _script_for(spec: Specifier, kind: Kind) -> str | None:
     return path if name in files and (name != "wav.scp" or "segments" not in files) and is_sorted_script(path) else None
 
 
-def open_table(spec: Specifier, kind: Kind, skips: Skips) -> Table:
+def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     """Features and unsegmented audio are read as their scripts are, with no other file opened."""
     if path := _script_for(spec, kind):
         from kaldi_shar.formats.scp import Script

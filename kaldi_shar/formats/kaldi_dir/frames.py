@@ -9,7 +9,7 @@ from functools import lru_cache
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.loader import Loader
-from kaldi_shar.codecs.record import AudioInfo
+from kaldi_shar.codecs.record import VALUE, AudioInfo
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.model import timing
@@ -40,7 +40,8 @@ def audio_header(rxfilename: bytes | None) -> AudioInfo | None:
     """What the header of a local wave or FLAC file says. No command is run, and absent audio is no fault."""
     with suppress(KaldiSharError):
         if rxfilename and _is_file(rxfilename):
-            return audio.header_info(Loader(WAVE).record("", os.fsdecode(rxfilename), "wav.scp").data)
+            record = Loader(WAVE).record("", os.fsdecode(rxfilename), "wav.scp")
+            return None if record.encoding == VALUE else audio.header_info(record.data)
     return None
 
 

@@ -10,7 +10,7 @@ from functools import cached_property
 
 from kaldi_shar.codecs import arrays, audio, ints, links, ranges
 from kaldi_shar.codecs.arrays import Array
-from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, Encoded, Record
+from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, Encoded, Record, StoredRecord, ValueRecord
 from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.errors import UsageError
 from kaldi_shar.features.segments import sample_at
@@ -19,7 +19,7 @@ from kaldi_shar.formats.kaldi_dir.recordings import Recordings, seconds, shortes
 from kaldi_shar.formats.kaldi_dir.utterances import Remarks, Utterance, token
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START, recording_of
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.streams.files import Span
@@ -35,11 +35,6 @@ def _kaldi_kind(axes: int, dtype: str) -> Array | None:
     if axes == 1:
         return ints.INT_ARRAY if letter != "f" else arrays.DOUBLE_VECTOR if double else arrays.VECTOR
     return (arrays.DOUBLE_MATRIX if double else arrays.MATRIX) if axes == 2 else None
-
-
-def _time_in(cut: Manifest, name: str) -> float | None:
-    time = manifests.entry(cut, name)
-    return time if isinstance(time, int | float) else None
 
 
 class Payloads:
@@ -70,25 +65,26 @@ class Payloads:
     def _link_to(self, item: Item, field: str, tool: str) -> str:
         """The rxfilename of a field's whole payload in its shard. Kaldi reads only a 16-bit wave there by itself."""
         record = item.fields[field]
-        if not record.suffix or not isinstance(record.data, Span) or record.data.file.name != record.origin:
+        span = record.data if isinstance(record, StoredRecord) and record.suffix else None
+        if not isinstance(span, Span) or span.file.name != record.origin:
             raise UsageError(f"{field} is not in an uncompressed shard, so nothing can point at it; drop --link")
         path = record.origin if is_url(record.origin) else os.path.abspath(record.origin)
         if {"\n", "\r", "|"} & set(path):
             raise UsageError(f"an scp line cannot point into {path!r}; rename the folder, or drop --link")
-        target = f"{path}:{record.data.offset}"
-        layout = audio.wave_layout(record.data) if record.suffix == "wav" and not is_url(path) else None
+        target = f"{path}:{span.offset}"
+        layout = audio.wave_layout(span) if record.suffix == "wav" and not is_url(path) else None
         return target if layout and layout.plain else links.command_for(self._program, tool, target)
 
-    def add_audio(self, item: Item, cut: Manifest, wave: Encoded | None, utterances: list[Utterance]) -> None:
+    def add_audio(self, item: Item, cut: CutLine, wave: Encoded | None, utterances: list[Utterance]) -> None:
         """The item's audio as a recording of its own. Without `wave`, it is linked."""
         name = utterances[0].key if len(cut["supervisions"]) < 2 else token(item.key)
         used = stored = slicing.channels_used(cut, "recording", cut["recording"])
         if wave:
-            rxfilename, info, offset = self._files.append("wav", name, wave.parts), wave.info, 0.0
+            rxfilename, info, offset = self._files.append("wav", name, wave.parts), wave.audio, 0.0
             duration = info.seconds
         else:
             rxfilename, info = self._link_to(item, "recording", "wav-copy"), manifests.audio_info(cut["recording"])
-            offset, stored = cut.get("start", 0), manifests.channels_in(cut["recording"])
+            offset, stored = cut["start"], manifests.channels_in(cut["recording"])
             span = slicing.sample_span(cut, "recording", cut["recording"])
             duration = (min(span.stop, info.samples) - span.start) / info.rate
             self.segmented |= bool(offset) or stored != used or span.stop < info.samples - 1
@@ -103,16 +99,19 @@ class Payloads:
             self._files.add("utt2dur", key, seconds(end - start))
             self.segmented |= times is not None or key != name
 
-    def add_segment(self, item: Item, cut: Manifest, wave: Encoded | None, utterances: list[Utterance]) -> None:
+    def add_segment(self, item: Item, cut: CutLine, wave: Encoded | None, utterances: list[Utterance]) -> None:
         """The item as the part of a longer recording that it was cut from, which `finish` assembles."""
-        name, start = self._remarks.token("recording", recording_of(item)), _time_in(cut, SEGMENT_START) or 0
-        channel = manifests.channels_of(cut.get("channel", 0))[0] if wave and wave.info.channels == 1 else None
+        name, start = (
+            self._remarks.token("recording", recording_of(item)),
+            manifests.seconds_in(cut, SEGMENT_START) or 0,
+        )
+        channel = manifests.channels_of(cut.get("channel", 0))[0] if wave and wave.audio.channels == 1 else None
         if wave:
-            first = sample_at(start, wave.info.rate)
+            first = sample_at(start, wave.audio.rate)
             self._rebuilt.add(name, first, channel or 0, wave)
-            end = float(shortest_time(first + wave.info.samples, wave.info.rate))
+            end = float(shortest_time(first + wave.audio.samples, wave.audio.rate))
         else:
-            end = _time_in(cut, SEGMENT_END) or start + timing.full_duration(cut)
+            end = manifests.seconds_in(cut, SEGMENT_END) or start + cut["duration"]
         for key, _, _, times in utterances:
             begins, ends = (start + times[0], start + times[1]) if times else (start, end)
             self._files.add("segments", key, f"{name} {seconds(begins)} {seconds(ends)}")
@@ -134,8 +133,8 @@ class Payloads:
             if name in several:
                 self._files.extend("segments", key, b" %d" % channel)
 
-    def add_array(self, item: Item, cut: Manifest, field: str, record: Record, utterances: list[Utterance]) -> None:
-        manifest, stored_as = manifests.entry(cut, field), kind_of(record)
+    def add_array(self, item: Item, cut: CutLine, field: str, record: Record, utterances: list[Utterance]) -> None:
+        manifest, stored_as = manifests.data_fields(cut)[field], kind_of(record)
         shape, dtype = stored_as.describe(record) if isinstance(stored_as, Array) else ((), "|O")
         kind = _kaldi_kind(len(shape), dtype)
         framed = manifests.type_of(manifest) != "array" and not manifest.get("temporal_dim")
@@ -158,13 +157,13 @@ class Payloads:
                 rxfilename = self._link_to(item, field, "copy-feats" if len(shape) == 2 else "copy-vector") + ranged
             else:
                 part = None if whole else kind.adopt(ranges.take_rows(stored_as, record, rows.start, rows.stop))
-                piece = record if part is None else Record(key, VALUE, part, record.origin)
+                piece = record if part is None else ValueRecord(key, part, record.origin)
                 form = _COMPRESSED if self._compress and field == "features" else KALDI_BINARY
                 rxfilename = self._files.append(stem, key, kind.convert(piece, form).parts)
             self._files.add(f"{stem}.scp", key, rxfilename)
             if field == "features":
                 self._files.add("utt2num_frames", key, str(len(rows)))
         if field == "features":
-            self.shifts.add(timing.frame_shift_of(manifest))
+            self.shifts.add(manifest["frame_shift"])
         elif field != "vad":  # That one is read back with the shift of the features.
             timing.warn_of_lost_shift(field, manifest.get("frame_shift"), "a data directory has one only for features")

@@ -46,7 +46,7 @@ class Recordings:
 
     def add(self, recording: str, first: int, channel: int, wave: Encoded) -> None:
         """`wave` is in Kaldi's form, and starts at the recording's sample `first`."""
-        info, pieces = wave.info, self._pieces.setdefault(recording, [])
+        info, pieces = wave.audio, self._pieces.setdefault(recording, [])
         if pieces and pieces[0].info.rate != info.rate:
             raise DataError(f"the segments of {recording} have different sampling rates; give --segments=false")
         if first < 0 or 2 * (first + info.samples) * (channel + info.channels) > _MOST_BYTES:

@@ -63,7 +63,7 @@ def _keyed_rows(path: str, name: str) -> list[SideRow]:
                 if rows.setdefault(key, row).text != row.text:
                     raise repeated_key()
             except KaldiSharError as error:
-                raise error._at(place(path, key, number)) from None
+                raise error.at(place(path, key, number)) from None
     return [rows[key] for key in sorted(rows)]
 
 

@@ -4,24 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, Encoded, Record, Timing
 from kaldi_shar.codecs.wave import WAVE
-from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.errors import DataError, UsageError, located
 from kaldi_shar.formats.kaldi_dir import listing
 from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
 from kaldi_shar.formats.kaldi_dir.payloads import Payloads
 from kaldi_shar.formats.kaldi_dir.side_files import by_recording, write_side_tables
-from kaldi_shar.formats.kaldi_dir.source import positive_or_zero
+from kaldi_shar.formats.kaldi_dir.source import Lines, positive_or_zero
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS
 from kaldi_shar.formats.kaldi_dir.utterances import OWN_NAMES, Remarks, add_labels, add_utterances
 from kaldi_shar.model import lhotse_storage, manifests, side_tables
-from kaldi_shar.model.common_names import with_cut
-from kaldi_shar.model.cut import cut_of, item_of
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, SideTables
+from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.sink import PartWriter, Receipt, Sink, Writing
 from kaldi_shar.sets.source import LINES, Fields, Source
 from kaldi_shar.streams.database import scratch_database
@@ -33,7 +32,7 @@ class _Loaded(NamedTuple):
     """An item with its payloads read, so that a damaged one is found before any line is written."""
 
     item: Item
-    cut: Manifest
+    cut: CutLine
     wave: Encoded | None
     arrays: dict[str, Record]
 
@@ -49,7 +48,7 @@ class KaldiSink(Sink, PartWriter):
         self._writing = writing
         self._stack = ExitStack()
         self._files = KaldiFiles(folder, self._stack.enter_context(scratch_database()), overwrite)
-        self._storages: dict[bool, lhotse_storage.Storage] = {}
+        self._storage = lhotse_storage.Storage(from_set=True)
         self._remarks = Remarks()
         self._payloads = Payloads(self._files, self._remarks, writing)
         self._recordings_changed = False  # Whether any recording has lost its id or its times.
@@ -70,7 +69,7 @@ class KaldiSink(Sink, PartWriter):
     def part(self, number: int) -> PartWriter:
         return self
 
-    def _is_put_back(self, cut: Manifest) -> bool:
+    def _is_put_back(self, cut: CutLine) -> bool:
         return self._restores_segments and manifests.entry(cut, SEGMENT_START) is not None
 
     def _load(self, item: Item) -> _Loaded | Item:
@@ -78,19 +77,23 @@ class KaldiSink(Sink, PartWriter):
             return item
         item = with_cut(item, Timing())
         line = item.line()
+        for field, manifest in manifests.data_fields(line).items():
+            if field not in item.fields and manifests.is_stub(manifest):  # Its shards were deleted, or are not read.
+                manifests.set_entry(line, field, None)
         described = manifests.data_fields(line)
-        whole = cut_of(item, described)  # A field whose shards were deleted counts as absent.
-        wanted = [field for field in described if self._fields is None or field in self._fields]
-        payloads = item_of(whole, wanted, self._storages)
+        payloads = item._replace(cut=line)
+        payloads = payloads._replace(
+            fields=self._storage.payloads(payloads, described if self._fields is None else self._fields)
+        )
         wave, loaded = None, {}
         for field in payloads.fields:
             if field == "recording":
                 if self._is_put_back(line) or not self._writing.link:
-                    wave = WAVE.convert(_value(payloads, field), KALDI_BINARY)
+                    wave = WAVE.convert(payloads.payload(field), KALDI_BINARY)
             elif manifests.type_of(described[field]) in ("recording", "image") or not _can_name_file(field):
                 self._remarks.left_out.add(field)
             else:
-                record = loaded[field] = _value(payloads, field)
+                record = loaded[field] = payloads.payload(field)
                 if record.encoding != VALUE and not self._writing.link:
                     record.data = load(record.data)
         wave = wave and wave._replace(parts=tuple(map(load, wave.parts)))
@@ -100,19 +103,19 @@ class KaldiSink(Sink, PartWriter):
         if isinstance(encoded, Item):
             self._write_lines(encoded)
         else:
-            with manifests.checking(encoded.item.place):
+            with located(encoded.item.place):
                 self._write_payloads(*encoded)
         self._count += 1
 
     def _write_lines(self, item: Item) -> None:
-        lines, payloads = item.fields[LINES].data, self._payloads
-        with manifests.checking(item.place):
+        lines, payloads = cast(Lines, item.payload(LINES).data), self._payloads
+        with located(item.place):
             payloads.recordings.add(listing.add_lines(self._files, item.key, lines))
         payloads.segmented |= "segments" in lines.values
         if lines.frame_shift and "feats.scp" in lines.values:
             payloads.shifts.add(lines.frame_shift)
 
-    def _write_payloads(self, item: Item, cut: Manifest, wave: Encoded | None, arrays: dict[str, Record]) -> None:
+    def _write_payloads(self, item: Item, cut: CutLine, wave: Encoded | None, arrays: dict[str, Record]) -> None:
         payloads = self._payloads
         utterances = add_utterances(self._files, item, cut, self._writing.speaker_prefix, self._remarks)
         if utterances and self._is_put_back(cut):
@@ -211,10 +214,6 @@ class KaldiSink(Sink, PartWriter):
     def abort(self, keep_work: bool = False) -> None:
         with self._stack:
             self._files.abort()
-
-
-def _value(item: Item, field: str) -> Record:
-    return item.value(field) or item.fields[field]
 
 
 def _can_name_file(field: str) -> bool:

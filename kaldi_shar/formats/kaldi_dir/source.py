@@ -15,8 +15,8 @@ from typing import NamedTuple
 from kaldi_shar.codecs import arrays, ints
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.loader import Loader
-from kaldi_shar.codecs.record import VALUE, AudioInfo, Record, Timing, place
-from kaldi_shar.codecs.typed import typed
+from kaldi_shar.codecs.record import DEFERRED, AudioInfo, DeferredRecord, Field, Record, Timing, ValueRecord, place
+from kaldi_shar.codecs.typed import audio_info_of, typed
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.features.segments import TO_THE_END, Segment, parse_segment, sample_range
@@ -27,10 +27,10 @@ from kaldi_shar.formats.kaldi_dir.side_files import read_side_tables
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, DataDir, is_label_file
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor
-from kaldi_shar.model.common_names import attach_payload
 from kaldi_shar.model.excerpts import Excerpts, LastRecording, is_plain_wave
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START, SideTables
+from kaldi_shar.model.with_cut import attach_payload
 from kaldi_shar.sets.listed import RUN_SIZE, file_of
 from kaldi_shar.sets.source import LINES, Fields, Reading, Source, sizes_of_runs
 from kaldi_shar.streams.lines import key_bytes, key_text
@@ -38,7 +38,7 @@ from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
 
 _IN_SUPERVISION = {"text": "text", "utt2spk": "speaker", "utt2lang": "language", "spk2gender": "gender"}
-KNOWN_SCRIPTS: dict[str, Kind] = {"feats.scp": arrays.MATRIX, "vad.scp": arrays.VECTOR}
+KNOWN_SCRIPTS: dict[str, Kind[object]] = {"feats.scp": arrays.MATRIX, "vad.scp": arrays.VECTOR}
 _SURVEYED = 20  # The utterances from which a frame shift is worked out.
 _ESSENTIAL = ("wav.scp", "feats.scp", "vad.scp", "text", "utt2spk")  # Kaldi cannot use an utterance that one lacks.
 
@@ -59,7 +59,9 @@ class KaldiSource(Source):
         super().__init__(folder, skips)
         self.folders = [folder]
         self._reading = reading
-        self._scripts: dict[str, tuple[str, Kind]] = {}  # Each payload's file and kind, in the order of attaching.
+        self._scripts: dict[
+            str, tuple[str, Kind[object]]
+        ] = {}  # Each payload's file and kind, in the order of attaching.
         self._custom: dict[str, str] = {}  # The file of each small field. Its values are in the cuts' `custom` too.
         self._last_recording = LastRecording()
         self._warned_of_frames = False
@@ -102,7 +104,7 @@ class KaldiSource(Source):
         columns = {name: self._dir.columns[name] for name in self._custom.values()}
         return {name: type_of_labels(map(column.value, range(self.count()))) for name, column in columns.items()}
 
-    def _kind_of(self, name: str, field: str) -> Kind | None:
+    def _kind_of(self, name: str, field: str) -> Kind[object] | None:
         """feats.scp and vad.scp are fields, and so is any other script that has an array for just these utterances."""
         expected = name in KNOWN_SCRIPTS or field in self._reading.include
         try:
@@ -162,37 +164,37 @@ class KaldiSource(Source):
         if fields is not None and LINES in fields:
             return self._as_lines(key, position, values, wanted)
         segment = _segment_in(key, values)
-        records = {}
+        records: dict[str, Field] = {}
         for field in wanted:
             if rxfilename := values.get(self._scripts[field][0]):
                 records[field] = self._record(key, field, os.fsdecode(rxfilename), segment)
         cut = manifests.new_cut(key)
         if not records.keys() & manifests.MAIN_FIELDS:
             if fields is None:
-                raise DataError("it has neither audio nor features; add them, or remove it")._at(place(self.name, key))
+                raise DataError("it has neither audio nor features; add them, or remove it").at(place(self.name, key))
             cut["duration"] = self._listed_duration(position, segment)
         if segment:
             cut["channel"] = segment.channel or 0
         editor = CutEditor(cut, recording_id=segment and segment.recording)
         for field, record in records.items():
-            if field == "features":
+            if field == "features" and record.encoding != DEFERRED:
                 self._attach_features(editor, record, position, segment)
             else:
                 self._attach(editor, field, record)
         self._add_labels(editor, values, segment)
         labels = {field: manifests.entry(cut, field) for field in self._custom if fields is None or field in fields}
-        records |= {field: Record(key, VALUE, label, self.name) for field, label in labels.items() if label is not None}
+        records |= {field: ValueRecord(key, label, self.name) for field, label in labels.items() if label is not None}
         return Item(key, records, cut, origin=self.name)
 
     def _as_lines(self, key: str, position: int, values: dict[str, bytes], wanted: list[str]) -> Item:
         unwanted = [name for field, (name, _) in self._scripts.items() if field not in wanted]
         for name in _ESSENTIAL:
             if name not in values and name in self._dir.columns and name not in unwanted:
-                raise DataError(f"{name} has no line for it; add one")._at(place(self.name, key))
+                raise DataError(f"{name} has no line for it; add one").at(place(self.name, key))
         for name in LENGTHS:
             if value := self._dir.length(name, position):
                 values[name] = value
-        record = Record(key, VALUE, Lines(key, values, self._stated_shift), self.name)
+        record = ValueRecord(key, Lines(key, values, self._stated_shift), self.name)
         return Item(key, {LINES: record}, origin=self.name)
 
     def _stated_duration(self, position: int, segment: Segment | None) -> float:
@@ -223,14 +225,15 @@ class KaldiSource(Source):
             if name in values:
                 manifests.set_entry(cut, field, self._label_types[name](key_text(values[name])))
 
-    def _attach(self, editor: CutEditor, field: str, record: Record) -> None:
+    def _attach(self, editor: CutEditor, field: str, record: Field) -> None:
         cut = editor.cut
         if field == "recording":
-            editor.attach(field, record.info)
+            editor.attach(field, audio_info_of(record))
             return
         if field == "vad":
-            shift = (cut.get("features") or {}).get("frame_shift") or self._frame_shift
-            rate = (cut.get("recording") or cut.get("features") or {}).get("sampling_rate") or timing.rate_for(shift)
+            shift = cut["features"]["frame_shift"] if "features" in cut else self._frame_shift
+            timed = cut.get("recording") or cut.get("features")
+            rate = timed["sampling_rate"] if timed else timing.rate_for(shift)
             record.timing = Timing(timing.hop(shift, rate) / rate)
         attach_payload(editor, field, record, Timing())
 
@@ -248,9 +251,9 @@ class KaldiSource(Source):
         with suppress(KaldiSharError):
             seconds = self._about_unread_audio(position, segment)[0]
             if not seconds and "wav.scp" in values:
-                seconds = self._audio(key, os.fsdecode(values["wav.scp"]), segment).info.seconds
+                seconds = audio_info_of(self._audio(key, os.fsdecode(values["wav.scp"]), segment)).seconds
             if seconds and "feats.scp" in values:
-                features = self._record(key, "features", os.fsdecode(values["feats.scp"]), segment)
+                features = self._array(key, "features", os.fsdecode(values["feats.scp"]))
                 return arrays.MATRIX.describe(features).shape[0], seconds
         return 0, 0
 
@@ -285,9 +288,12 @@ class KaldiSource(Source):
             )
         manifests.set_entry(cut, "features", manifest)
 
-    def _record(self, key: str, field: str, rxfilename: str, segment: Segment | None) -> Record:
+    def _record(self, key: str, field: str, rxfilename: str, segment: Segment | None) -> Field:
         if field == "recording":
             return self._audio(key, rxfilename, segment)
+        return self._array(key, field, rxfilename)
+
+    def _array(self, key: str, field: str, rxfilename: str) -> Record:
         name, kind = self._scripts[field]
         return typed(self._loaders[name].record(key, rxfilename, self._dir.columns[name].path), kind)
 
@@ -295,14 +301,14 @@ class KaldiSource(Source):
         script = self._dir.columns["wav.scp"].path
         return Excerpts(self._loaders["wav.scp"].record(recording, rxfilename, script))
 
-    def _audio(self, key: str, rxfilename: str, segment: Segment | None) -> Record:
+    def _audio(self, key: str, rxfilename: str, segment: Segment | None) -> DeferredRecord:
         excerpts = self._last_recording.fetch(segment.recording if segment else key, self._open_recording, rxfilename)
         first, end, columns = 0, excerpts.info.samples, None
         if segment:
             try:
                 first, end = _samples_of(segment, excerpts.info)
             except DataError as error:
-                raise error._at(place(self._dir.path("segments"), key)) from None
+                raise error.at(place(self._dir.path("segments"), key)) from None
             columns = None if segment.channel is None else [segment.channel]
         return excerpts.deferred(key, first, end, self.name, columns)
 
@@ -354,7 +360,7 @@ def _segment_in(key: str, values: dict[str, bytes]) -> Segment | None:
     return parse_segment([key, *key_text(values["segments"]).split(" ")]) if "segments" in values else None
 
 
-def _kind_of_first(column: KeyedFile) -> Kind:
+def _kind_of_first(column: KeyedFile) -> Kind[object]:
     position = next((at for at, row in enumerate(column.rows) if row >= 0), None)
     if position is None or not (entry := column.entry(position)):
         raise DataError(f"{column.path} lists none of the utterances; remove it")

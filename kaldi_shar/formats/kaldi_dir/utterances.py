@@ -5,20 +5,20 @@ from __future__ import annotations
 import re
 from collections import Counter
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
 from kaldi_shar.formats.kaldi_dir.rules import text_faults
 from kaldi_shar.formats.names import TidiedNames
-from kaldi_shar.model import manifests, timing
+from kaldi_shar.model import manifests
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import SUPERVISION_FIELDS, UNCLIPPED, Manifest
+from kaldi_shar.model.manifests import SUPERVISION_FIELDS, Custom, CutLine, Supervision
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START
 from kaldi_shar.support import log
 
 # Fields of these names get no file: the file means something else to Kaldi, or the value is only bookkeeping.
 OWN_NAMES: tuple[str, ...] = ("spk", "dur", "num_frames", "wav", "feats", "cmvn", "shard_origin", "shar_epoch")
-OWN_NAMES += (UNCLIPPED, SEGMENT_START, SEGMENT_END)
+OWN_NAMES += (SEGMENT_START, SEGMENT_END)
 _SPACE = re.compile(r"\s+", re.ASCII)
 _MOST_FAULTS = 5
 _GENDERS = {"m": "m", "male": "m", "f": "f", "female": "f"}
@@ -28,7 +28,7 @@ _WHOLE_WITHIN = 0.005  # Seconds by which a supervision may miss the ends of a c
 class Utterance(NamedTuple):
     key: str
     speaker: str
-    supervision: Manifest
+    supervision: Supervision
     span: tuple[float, float] | None  # Seconds within the cut, unless it is the whole cut.
 
 
@@ -42,7 +42,7 @@ class Remarks:
         self.speaker_with_two_genders = ""  # The first one, if there are several.
         self.names = TidiedNames()
 
-    def token(self, kind: str, name: Any) -> str:
+    def token(self, kind: str, name: object) -> str:
         """The name of a speaker, a recording or a language as one word, which no other has become."""
         return self.names.checked(kind, str(name), token(name))
 
@@ -55,24 +55,26 @@ class Remarks:
             log.warn(f"Left out: {', '.join(sorted(self.left_out))}.")
 
 
-def token(text: Any) -> str:
+def token(text: object) -> str:
     return _SPACE.sub("_", str(text).strip(" ")) or "_"
 
 
-def _with_fields(supervision: Manifest, item: Item, cut: Manifest) -> Manifest:
+def _with_fields(supervision: Supervision, item: Item, cut: CutLine) -> Supervision:
     """A stored field such as `text` wins over the supervision, and a value in `custom` fills a gap in it."""
-    custom = cut.get("custom") or {}
-    names = [name for name in SUPERVISION_FIELDS if name in custom]
-    return supervision | {name: custom[name] for name in names if name in item.fields or supervision.get(name) is None}
+    merged, custom = supervision.copy(), cut.get("custom", {})
+    for name in SUPERVISION_FIELDS:
+        if name in custom and (name in item.fields or supervision.get(name) is None):
+            manifests.set_key(merged, name, custom[name])
+    return merged
 
 
-def add_utterances(files: KaldiFiles, item: Item, cut: Manifest, prefixed: bool, remarks: Remarks) -> list[Utterance]:
+def add_utterances(files: KaldiFiles, item: Item, cut: CutLine, prefixed: bool, remarks: Remarks) -> list[Utterance]:
     """One for each supervision, or for the cut if it has none. With `prefixed`, a key starts with its speaker."""
-    duration, several = timing.full_duration(cut), len(cut["supervisions"]) > 1
+    duration, several = cut["duration"], len(cut["supervisions"]) > 1
     utterances = []
     for supervision in cut["supervisions"] or [{"start": 0, "duration": duration}]:
         offset = supervision["start"]
-        start, end = max(offset, 0), min(offset + timing.full_duration(supervision), duration)
+        start, end = max(offset, 0), min(offset + supervision["duration"], duration)
         if end <= start and duration:
             remarks.counts["supervision(s) outside their cuts are left out"] += 1
             continue
@@ -96,7 +98,7 @@ def add_utterances(files: KaldiFiles, item: Item, cut: Manifest, prefixed: bool,
     return utterances
 
 
-def _custom_values(cut: Manifest, supervision: Manifest) -> dict[str, Any]:
+def _custom_values(cut: CutLine, supervision: Supervision) -> Custom:
     """The values in `custom` that no other file of the directory holds."""
     described = manifests.data_fields(cut)
     return {
@@ -108,7 +110,7 @@ def _custom_values(cut: Manifest, supervision: Manifest) -> dict[str, Any]:
     }
 
 
-def add_labels(files: KaldiFiles, cut: Manifest, utterance: Utterance, remarks: Remarks) -> None:
+def add_labels(files: KaldiFiles, cut: CutLine, utterance: Utterance, remarks: Remarks) -> None:
     key, speaker, supervision, _ = utterance
     language = supervision.get("language")
     labels = {"text": supervision.get("text"), "utt2lang": language and remarks.token("language", language)}
@@ -129,7 +131,7 @@ def add_labels(files: KaldiFiles, cut: Manifest, utterance: Utterance, remarks: 
     _add_gender(files, speaker, supervision, remarks)
 
 
-def _add_gender(files: KaldiFiles, speaker: str, supervision: Manifest, remarks: Remarks) -> None:
+def _add_gender(files: KaldiFiles, speaker: str, supervision: Supervision, remarks: Remarks) -> None:
     gender = _GENDERS.get(str(supervision.get("gender")).lower())
     if gender and (known := files.get("spk2gender", speaker)) is None:
         files.add("spk2gender", speaker, gender)

@@ -18,7 +18,7 @@ from kaldi_shar.formats.kaldi_dir.source import KaldiSource
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, files_in, is_label_file
 from kaldi_shar.model.side_tables import CMVN, FILE_NAMES
 from kaldi_shar.sets.checking import Faults, Report
-from kaldi_shar.sets.samples import sample_of
+from kaldi_shar.sets.samples import Sampler
 from kaldi_shar.sets.source import Reading, good_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
@@ -65,11 +65,11 @@ class _Check:
             for number, line in numbered_lines(reader):
                 key, *words = line.split()
                 if (first := table.lines.setdefault(key, number)) != number:
-                    self.faults.add(repeated_key()._at(f"{place(path, key_text(key), number)} (and line {first})"))
+                    self.faults.add(repeated_key().at(f"{place(path, key_text(key), number)} (and line {first})"))
                 try:
                     check_line(name, line)
                 except KaldiSharError as error:
-                    self.faults.add(error._at(place(path, key_text(key), number)))
+                    self.faults.add(error.at(place(path, key_text(key), number)))
                 else:
                     for text in rules.line_faults(name, line):
                         self.fault(name, text, key, number)
@@ -168,10 +168,10 @@ def _check_statistics(path: str, faults: Faults) -> None:
 def _check_payloads(folder: str, spec: Specifier, deep: bool, faults: Faults) -> int:
     with log.collecting():  # Where the files disagree has been told line by line.
         source = KaldiSource(folder, Faults(), Reading(), spec.frame_shift)
-    decoder = Decoder(deep)
+    sampler = Sampler(decoder=Decoder(deep))
     for item in progress(good_items(source.read(None, list(source.schema or ())), faults), source.estimate):
         with faults.noting(item.place):
-            sample_of(item, None, decoder)
+            sampler(item)
     return source.count()
 
 

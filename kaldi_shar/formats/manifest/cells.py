@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from kaldi_shar.errors import DataError
-from kaldi_shar.model.timing import MOST_SECONDS
+from kaldi_shar.model.manifests import MOST_SECONDS
 from kaldi_shar.support import log
 
 # No leading zero or plus sign, and few enough digits for a float: anything else is an id, such as 007.

@@ -192,7 +192,7 @@ class ManifestFile:
                 key, utterance = self._utterance(origin, row, sheet)
                 source.add_row(key, utterance, "key" not in self.columns.roles)
             except DataError as error:
-                self._skips.add(error._at(origin))
+                self._skips.add(error.at(origin))
             else:
                 if on_path:
                     on_path(utterance.path)

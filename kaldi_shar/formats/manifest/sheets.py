@@ -10,7 +10,7 @@ from itertools import islice
 from kaldi_shar.codecs.extensions import encoding_of, is_video
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.columns import plain_name
-from kaldi_shar.model.common_names import USUAL_NAMES
+from kaldi_shar.model.usual_names import USUAL_NAMES
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.reader import Reader
 from kaldi_shar.support import log
@@ -39,7 +39,7 @@ def _numbered_lines(reader: Reader, name: str, skips: Skips) -> Iterator[_Line]:
             try:
                 text = lines.utf8(line.removeprefix(lines.BOM))
             except KaldiSharError as error:
-                skips.add(error._at(f"{name}, line {number}"))
+                skips.add(error.at(f"{name}, line {number}"))
             else:
                 yield number, text
 
@@ -136,7 +136,7 @@ class Sheet:
             try:
                 row = self._row(line[1])
             except DataError as error:
-                self._skips.add(error._at(f"{self._name}, line {line[0]}"))
+                self._skips.add(error.at(f"{self._name}, line {line[0]}"))
             else:
                 if row:
                     yield f"line {line[0]}", row

@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import AudioInfo, Record, place
+from kaldi_shar.codecs.record import AudioInfo, DeferredRecord, StoredRecord, place
+from kaldi_shar.codecs.typed import audio_info_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.features.segments import TO_THE_END, Segment, sample_range
@@ -99,19 +100,19 @@ class AudioRows(ListedSource):
         row = _unpacked(data)
         wants_audio = fields is None or "recording" in fields
         audio = self._audio(key, row) if wants_audio or self._must_measure else None
-        duration = audio.info.seconds if audio else row.duration
+        duration = audio_info_of(audio).seconds if audio else row.duration
         values = row.values if row.sheet is None else self.sheets[row.sheet].typed(row.values)
         recording_id = stem_of(row.path) if row.span else None
         return row_item(
             key, audio if wants_audio else None, row.labels, values, fields, row.origin, duration, recording_id
         )
 
-    def _audio(self, key: str, row: AudioRow) -> Record:
+    def _audio(self, key: str, row: AudioRow) -> DeferredRecord:
         try:
             excerpts = self._last_recording.fetch(row.path, _open_audio)
             first, end = _samples_of(key, row, excerpts.info)
         except KaldiSharError as error:
-            located = type(error)(str(error))._at(place(row.origin, key) if row.origin != row.path else f"key {key}")
+            located = type(error)(str(error)).at(place(row.origin, key) if row.origin != row.path else f"key {key}")
             if isinstance(error, OSError) and isinstance(located, OSError):
                 located.errno = error.errno
             raise located from None
@@ -130,9 +131,9 @@ def _open_audio(path: str) -> Excerpts:
         raise DataError(f"{path} is not a regular file; name an audio file")
     with open_path(path) as reader:
         try:
-            return Excerpts(Record("", *WAVE.frame(reader, whole=True), path))
+            return Excerpts(StoredRecord("", *WAVE.frame(reader, whole=True), path))
         except KaldiSharError as error:
-            raise error._at(path) from None
+            raise error.at(path) from None
 
 
 def _samples_of(key: str, row: AudioRow, info: AudioInfo) -> tuple[int, int]:

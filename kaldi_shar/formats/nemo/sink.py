@@ -20,8 +20,8 @@ from kaldi_shar.formats.rows_sink import (
     tar_of,
     target_path,
 )
-from kaldi_shar.model.item import EncodedItem, Item
-from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, Manifest
+from kaldi_shar.model.item import EncodedItem, Item, cut_in
+from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, CutLine
 from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.sink import Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
@@ -54,7 +54,7 @@ history: []
 """
 
 
-def _needs_supervisions(cut: Manifest) -> bool:
+def _needs_supervisions(cut: CutLine) -> bool:
     """Whether the supervisions have times, alignments or other values that text and speaker alone would lose."""
     supervisions = cut[SUPERVISIONS]
     return len(supervisions) > 1 or any(
@@ -66,9 +66,9 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
     """In place of a cut, the result has the line of the manifest and the names of what a line cannot hold."""
     as_utf8(item.key)
     exported, left_out = export_recording(item, codecs)
-    cut, audio = exported.cut or {}, exported.fields["recording"]
+    cut, audio = cut_in(exported), exported.fields["recording"]
     member = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", item.key) + "." + audio.extension
-    row: dict[str, Any] = {"audio_filepath": member, "duration": audio.info.seconds, "id": item.key}
+    row: dict[str, Any] = {"audio_filepath": member, "duration": audio.audio.seconds, "id": item.key}
     labels = labels_of(exported)
     row |= {"lang" if field == "language" else field: value for field, value in labels.items()}
     if _needs_supervisions(cut):

@@ -10,8 +10,8 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import Record, place
-from kaldi_shar.errors import DataError, MissingFileError, UsageError
+from kaldi_shar.codecs.record import DeferredRecord, StoredRecord, place
+from kaldi_shar.errors import DataError, MissingFileError, UsageError, located
 from kaldi_shar.features.segments import Segment, sample_range
 from kaldi_shar.formats.columns import ROLES, Columns, row_item
 from kaldi_shar.formats.nemo import layout
@@ -20,8 +20,7 @@ from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
 from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import SUPERVISIONS, checking
-from kaldi_shar.model.timing import MOST_SECONDS
+from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISIONS
 from kaldi_shar.sets.keys import Numbering
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
@@ -163,7 +162,7 @@ class NemoSource(ListedSource):
             is_piece = "offset" in entry or _REPEAT.search(row.member)
             self.add(key, jsontext.dumps(row), f"{row.shard} {_REPEAT.sub('', row.member)}" if is_piece else None)
         except (DataError, MissingFileError) as error:
-            self.skips.add(error._at(where))
+            self.skips.add(error.at(where))
 
     def _parse(self, manifest: int, line: int, entry: dict[str, Any]) -> tuple[str, _Row]:
         names = [name for name in entry if name not in _NO_FIELDS]
@@ -213,7 +212,7 @@ class NemoSource(ListedSource):
     def item(self, key: str, row: bytes, fields: Fields) -> Item:
         line = _Row(*jsontext.loads(row))
         origin = place(self._manifests[line.manifest], "", line.line)
-        with checking(place(origin, key)):
+        with located(place(origin, key)):
             audio = self._audio(key, line) if fields is None or "recording" in fields else None
             item = row_item(key, audio, line.labels, line.values, fields, origin, line.duration)
             if line.supervisions is not None and item.cut:
@@ -230,11 +229,11 @@ class NemoSource(ListedSource):
         index = self._members[row.shard].index(row.member)
         if index is None:
             raise DataError(f"{file.name} has no member {row.member}; restore the tar, or remove the line")
-        record = Record(key, "audio", self._members[row.shard].span(file, index), file.name)
+        record = StoredRecord(key, "audio", self._members[row.shard].span(file, index), file.name)
         excerpts: Excerpts = self._last_member.fetch((row.shard, index), lambda _: Excerpts(record))
         return excerpts
 
-    def _audio(self, key: str, row: _Row) -> Record:
+    def _audio(self, key: str, row: _Row) -> DeferredRecord:
         excerpts = self._excerpts(key, row)
         rate, _, length = excerpts.info
         first, end = 0, length

@@ -58,10 +58,10 @@ def arrow_errors(where: str) -> Iterator[None]:
     try:
         yield
     except KaldiSharError as error:
-        raise error._at(where) from None
+        raise error.at(where) from None
     except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
         reason = str(error).partition("\n")[0][:200]
-        raise DataError(f"this is damaged, or is not Parquet ({reason}); restore the file")._at(where) from None
+        raise DataError(f"this is damaged, or is not Parquet ({reason}); restore the file").at(where) from None
 
 
 def _footer(file: File) -> Any:

@@ -19,14 +19,15 @@ import pyarrow.parquet as pq
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Record, Timing
+from kaldi_shar.codecs.record import StoredRecord, Timing
 from kaldi_shar.errors import DataError, ExistsError, UsageError
 from kaldi_shar.formats.parquet import cells, layout
 from kaldi_shar.formats.rows_sink import RowsSink, labels_of, rows_of, tar_of, target_path
 from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import under_both_names, with_cut
+from kaldi_shar.model.cut import for_lhotse
 from kaldi_shar.model.export import export
-from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.item import EncodedItem, Item, cut_in
+from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.sink import Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.specifier import Specifier
@@ -52,14 +53,14 @@ def _is_column_name(name: str) -> bool:
 
 def _encode(codecs: Codecs, item: Item) -> EncodedItem:
     """The row has the small `values`, and what is known of the `payloads`, which follow in the tar in that order."""
-    exported = export(with_cut(item, Timing()), under_both_names(codecs, item), keep_outside=False)
-    cut = exported.cut or {}
+    exported = export(with_cut(item, Timing()), codecs, keep_outside=False)
+    cut = cut_in(exported)
     values = {layout.KEY: item.key, layout.DURATION: float(cut["duration"]), **labels_of(exported)}
     for name, value in (cut.get("custom") or {}).items():
         if _is_column_name(name) and not manifests.type_of(value) and not name.endswith("_unaligned"):
             values[name] = value
             manifests.set_entry(cut, name, None)
-    values[layout.CUT] = jsontext.dumps(cut).decode()
+    values[layout.CUT] = jsontext.dumps(for_lhotse(cut)).decode()
     members, payloads = {}, {}
     for field, encoded in exported.fields.items():
         if not encoded.manifest:
@@ -69,11 +70,11 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
         column = layout.AUDIO if field == "recording" else field
         members[column] = encoded
         if manifests.type_of(encoded.manifest) == "recording":
-            payloads[column] = {"extension": encoded.extension, "rate": encoded.info.rate}
-        elif not encoded.info.shape or np.dtype(encoded.info.dtype).kind not in "iuf":
+            payloads[column] = {"extension": encoded.extension, "rate": encoded.audio.rate}
+        elif not encoded.array.shape or np.dtype(encoded.array.dtype).kind not in "iuf":
             raise UsageError(f"{field} is no array of numbers, which a list column needs; leave it out with --fields")
         else:
-            axes, dtype = len(encoded.info.shape), np.dtype(encoded.info.dtype).name
+            axes, dtype = len(encoded.array.shape), np.dtype(encoded.array.dtype).name
             payloads[column] = {"extension": encoded.extension, "axes": axes, "dtype": dtype}
     row = {"values": {name: value for name, value in values.items() if value is not None}, "payloads": payloads}
     jsontext.dumps(row)  # A value that JSON cannot hold is this item's fault, which `p` may skip.
@@ -159,7 +160,7 @@ def _row_groups(part: Receipt) -> Iterator[list[dict[str, Any]]]:
             if "rate" in about:
                 values[name] = {"bytes": data, "path": f"{key}.{about['extension']}"}
             else:
-                values[name] = ARRAY.decode(Record(key, about["extension"], data, name))
+                values[name] = ARRAY.decode(StoredRecord(key, about["extension"], data, name))
         group.append(values)
         if size >= _GROUP_BYTES:
             yield group

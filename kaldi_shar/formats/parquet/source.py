@@ -9,8 +9,18 @@ from typing import Any, NamedTuple
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
-from kaldi_shar.codecs.record import DEFERRED, VALUE, Record, Timing, place
-from kaldi_shar.errors import DataError, MissingFileError, UsageError
+from kaldi_shar.codecs.record import (
+    AudioInfo,
+    DeferredRecord,
+    Encoding,
+    Field,
+    Record,
+    StoredRecord,
+    Timing,
+    ValueRecord,
+    place,
+)
+from kaldi_shar.errors import DataError, MissingFileError, UsageError, located
 from kaldi_shar.formats.columns import ROLES, Columns, row_item
 from kaldi_shar.formats.parquet import layout
 from kaldi_shar.formats.parquet.groups import Group, Groups, arrow_errors
@@ -19,11 +29,11 @@ from kaldi_shar.formats.paths import input_names, is_folder, key_from_stem, with
 from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
 from kaldi_shar.model import manifests
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
-from kaldi_shar.model.common_names import attach_payload
+from kaldi_shar.model.cut import checked_cut
 from kaldi_shar.model.excerpts import Excerpts
-from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
-from kaldi_shar.model.timing import MOST_SECONDS
+from kaldi_shar.model.item import Item, cut_in
+from kaldi_shar.model.manifests import MOST_SECONDS, CutLine
+from kaldi_shar.model.with_cut import attach_payload
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
@@ -157,7 +167,7 @@ class ParquetSource(ListedSource):
                 try:
                     self._take(columns, row, default, (*group, at, first + at))
                 except DataError as error:
-                    self.skips.add(error._at(self._origin(group.file, first + at)))
+                    self.skips.add(error.at(self._origin(group.file, first + at)))
             self._sizes.append(self.count() - before)
         self.finish()
 
@@ -171,7 +181,7 @@ class ParquetSource(ListedSource):
         try:
             self.add(key, data)
         except DataError as error:
-            raise error._at(place(self._origin(at[0], at[3]), key)) from None
+            raise error.at(place(self._origin(at[0], at[3]), key)) from None
 
     def _origin(self, file: int, number: int) -> str:
         return f"{self._groups.shards[file].name}, row {number}"
@@ -183,10 +193,10 @@ class ParquetSource(ListedSource):
         found = _Row(*jsontext.loads(row))
         origin = self._origin(found.file, found.number)
         wanted = [field for field in in_attaching_order(self._payloads) if fields is None or field in fields]
-        with manifests.checking(place(origin, key)):
+        with located(place(origin, key)):
             item = row_item(key, None, {}, found.values, fields, origin, None if wanted else found.duration)
-            cut = {**jsontext.loads(found.cut.encode()), "id": key} if found.cut else item.cut or {}
-            editor, payloads = CutEditor(cut), {}
+            cut = _stored_cut(key, found.cut) if found.cut else cut_in(item)
+            editor, payloads = CutEditor(cut), dict[str, Field]()
             for field in wanted:
                 if record := self._listed(key, found, field, cut) or self._attached(key, found, field, editor):
                     payloads[field] = record
@@ -202,37 +212,38 @@ class ParquetSource(ListedSource):
         if isinstance(cell, str):
             file = open_file(_resolved(cell, self._groups.shards[row.file].name))
             cell = Span(file, 0, file.size)
-        encoding = "npy" if field in self._arrays else "audio"
-        return None if cell is None else Record(key, encoding, cell, self._origin(row.file, row.number))
+        encoding: Encoding = "npy" if field in self._arrays else "audio"
+        return None if cell is None else StoredRecord(key, encoding, cell, self._origin(row.file, row.number))
 
-    def _attached(self, key: str, row: _Row, field: str, editor: CutEditor) -> Record | None:
+    def _attached(self, key: str, row: _Row, field: str, editor: CutEditor) -> Field | None:
         """Read a payload now, since only it can tell its length."""
         record = self._record(key, row, field)
         if record is None:
             if field == "recording" and not row.cut:
                 raise DataError("it has no audio; mend the row, or skip it with the p option")
             return None
+        payload: Field = record
         if field not in self._arrays:
             whole = Excerpts(record)
-            record = whole.deferred(key, 0, whole.info.samples, record.origin)
-        attach_payload(editor, field, record, Timing())
-        return record
+            payload = whole.deferred(key, 0, whole.info.samples, record.origin)
+        attach_payload(editor, field, payload, Timing())
+        return payload
 
-    def _listed(self, key: str, row: _Row, field: str, cut: Manifest) -> Record | None:
+    def _listed(self, key: str, row: _Row, field: str, cut: CutLine) -> Field | None:
         """A payload that the stored cut describes can stay unread."""
-        manifest = manifests.entry(cut, field)
-        if not manifests.type_of(manifest):
+        listed = (manifest := manifests.manifest_in(cut, field)) and manifests.extent_of(manifest)
+        if not isinstance(listed, tuple):
             return None
-        info = None if field in self._arrays else manifests.audio_info(manifest)
-        load = partial(self._load_listed, key, row, field, info or manifests.shape_of(manifest))
-        return Record(key, DEFERRED, load, self._origin(row.file, row.number), info=info)
+        info = listed if isinstance(listed, AudioInfo) else None
+        load = partial(self._load_listed, key, row, field, listed)
+        return DeferredRecord(key, load, self._origin(row.file, row.number), info=info)
 
     def _load_listed(self, key: str, row: _Row, field: str, listed: tuple[int, ...]) -> Record:
         record = self._record(key, row, field)
         if record and field in self._arrays:
             array = ARRAY.decode(record)
             if array.shape == listed or (not array.size and 0 in listed):  # An empty list has lost its other axes.
-                return Record(key, VALUE, array.reshape(listed), record.origin)
+                return ValueRecord(key, array.reshape(listed), record.origin)
         elif record and (whole := Excerpts(record)).info == listed:
             return whole.take(key, 0, whole.info.samples, None)
         raise DataError(f"its {self._payloads[field]} is not what its {layout.CUT} describes; remove the latter column")
@@ -242,6 +253,11 @@ class ParquetSource(ListedSource):
 
     def state(self) -> str:
         return f"{super().state()} {[schema.size for schema in self._schemas.values()]}"
+
+
+def _stored_cut(key: str, text: object) -> CutLine:
+    line = jsontext.loads(text.encode()) if isinstance(text, str) else None
+    return checked_cut({**line, "id": key} if isinstance(line, dict) else None)
 
 
 def _are_keys(candidates: Iterable[str | None]) -> bool:

@@ -37,14 +37,14 @@ class _Encoder:
             try:
                 values[field] = writer.encode_value(self._request, self._codecs, key, field, record.data)
             except KaldiSharError as error:
-                raise error._at(f"{item.place}, field {field}") from None
+                raise error.at(f"{item.place}, field {field}") from None
         try:
             staged = writer.staged_item(key, values, self._request.timing)
             if self._target and not self._tried.issuperset(values):
                 writer.try_first(self._target, self._request, staged)
                 self._tried.update(values)
         except KaldiSharError as error:
-            raise error._at(item.place) from None
+            raise error.at(item.place) from None
         return staged, {field: merge.storage_of(field, value.extension) for field, value in values.items()}
 
 
@@ -154,6 +154,6 @@ class SharColumnSink(StagedSink):
             raise UsageError(
                 f"a function of the same name has left {', '.join(waiting)} as this part, which would be lost; "
                 "publish that with shar-commit --force, or drop it with --discard"
-            )._at(self._folder)
+            ).at(self._folder)
         name = self._label.removeprefix(layout.COMPUTED).rpartition("-")[0]
         self._work.leave_part(job, {**commit.state_of(request), "field": self._label, "function": name})

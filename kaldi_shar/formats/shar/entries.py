@@ -12,7 +12,8 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import place
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar.layout import ShardFile
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.cut import checked_cut
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.zipped import unzipped
@@ -33,7 +34,7 @@ def entries(file: ShardFile, strict: bool = True) -> Iterator[Any]:
                     raise DataError(f"the tar ends before the manifest of {payload[0]}; restore the shard")
                 yield payload, manifest
         except KaldiSharError as error:
-            raise error._at(file.path) from None
+            raise error.at(file.path) from None
 
 
 def readable_count(file: ShardFile) -> int:
@@ -48,10 +49,10 @@ def readable_count(file: ShardFile) -> int:
 def wrong_count(file: ShardFile, found: int, expected: int, key: str = "") -> DataError:
     return DataError(
         f"it has {found} items for {expected} cuts; a shard is truncated or from another set, so restore it"
-    )._at(place(file.path, key))
+    ).at(place(file.path, key))
 
 
-def _json_of(line: bytes) -> Any:
+def _json_of(line: bytes) -> object:
     """Looking for integers beyond 64 bits takes a third of the time of `jsontext.loads`, and only `custom` has any."""
     if line.find(b'"custom"') < 0:
         try:
@@ -61,11 +62,23 @@ def _json_of(line: bytes) -> Any:
     return jsontext.loads(line)
 
 
-def parse_cut(file: ShardFile, entry: NumberedLine) -> Manifest:
+def _parsed(file: ShardFile, entry: NumberedLine) -> tuple[str, object]:
     try:
-        cut = _json_of(entry[1])
-        if not isinstance(cut, dict) or not isinstance(cut.get("id"), str):
+        line = _json_of(entry[1])
+        if not isinstance(line, dict) or not isinstance(key := line.get("id"), str):
             raise DataError("this is not a cut, as it has no id; restore the file")
     except KaldiSharError as error:
-        raise error._at(place(file.path, "", entry[0])) from None
-    return cut
+        raise error.at(place(file.path, "", entry[0])) from None
+    return key, line
+
+
+def parse_key(file: ShardFile, entry: NumberedLine) -> str:
+    return _parsed(file, entry)[0]
+
+
+def parse_cut(file: ShardFile, entry: NumberedLine) -> CutLine:
+    key, line = _parsed(file, entry)
+    try:
+        return checked_cut(line)
+    except KaldiSharError as error:
+        raise error.at(place(file.path, key, entry[0])) from None

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from array import array
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
-from kaldi_shar.codecs.record import VALUE, AudioInfo, Encoded, Record, Timing, place
+from kaldi_shar.codecs.record import AudioInfo, Encoded, Manifest, Record, StoredRecord, Timing, ValueRecord, place
 from kaldi_shar.codecs.typed import as_json
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor
-from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import SUPERVISIONS, Manifest
+from kaldi_shar.model.item import Item, shard_record
+from kaldi_shar.model.manifests import SUPERVISIONS, CutLine
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.files import Recent, Span, open_file
 from kaldi_shar.streams.spool import Spool
@@ -65,7 +65,7 @@ class _Lengths:
         self.count = 0
         self.follow_cuts = True
 
-    def add(self, manifest: Manifest, cut: Manifest) -> None:
+    def add(self, manifest: Manifest, cut: CutLine) -> None:
         length = (manifests.shape_of(manifest) or (0,))[0]
         self.count += 1
         if len(self.seen) < 2:
@@ -99,15 +99,15 @@ class FieldChange:
 
     def add(self, position: int, staged: Item, snipped_frames: int) -> None:
         field = self.field
-        record = staged.fields.get(field) or staged.value(field)
+        record = shard_record(staged, field) if field in staged.manifests else staged.value(field)
         if record is None or (field == SUPERVISIONS and not record.data):
             return
         if self.has_value(position):
-            raise repeated_key()._at(place(f"the parts of the field {field}", staged.key))
+            raise repeated_key().at(place(f"the parts of the field {field}", staged.key))
         self.new_type = self.new_type or type_in_words(record)
-        note = record.data
+        note: object = record.data
         if field in staged.manifests:
-            payload, info = record.data, record.info or manifests.shape_of(staged.manifests[field])
+            payload, info = cast(Span, record.data), record.info or manifests.shape_of(staged.manifests[field])
             if not self._paths or self._paths[-1] != payload.file.name:
                 self._paths.append(payload.file.name)
             where = [len(self._paths) - 1, payload.offset, payload.size, payload.crc]
@@ -126,12 +126,12 @@ class FieldChange:
     def _span(self, file: int, *where: Any) -> Span:
         return Span(self._files.fetch(self._paths[file], open_file), *where)
 
-    def audio(self, position: int) -> Record | None:
+    def audio(self, position: int) -> StoredRecord | None:
         """The new value of a field of audio, if the item has one."""
         if not self.has_value(position):
             return None
         where, _, info, _ = self._note(position)
-        return Record("", "audio", self._span(*where), "the new audio", info=AudioInfo(*info))
+        return StoredRecord("", "audio", self._span(*where), "the new audio", info=AudioInfo(*info))
 
     def touches(self, start: int, stop: int) -> bool:
         return self.mode != "update" or max(self._offsets[start:stop], default=-1) >= 0
@@ -149,7 +149,7 @@ class FieldChange:
             value = self._payload(entry, old, editor)
             entry = value.manifest
         else:
-            value = as_json(Record(old.key, VALUE, entry, ""))
+            value = as_json(ValueRecord(old.key, entry, ""))
         if self.in_supervision:  # The base of an added folder stays as it is, but must be able to take the value.
             (editor if self.in_place else CutEditor(manifests.editable(cut))).supervise(field, entry)
         # The shard's own manifest wins, so the cuts change only where they would be left stale.
@@ -167,11 +167,9 @@ class FieldChange:
         return Encoded(old.key, extension, (self._span(*where),), manifest=manifest)
 
     def _keep(self, old: Item) -> Encoded | None:
-        record = old.fields.get(self.field)
-        if record is None:
-            return None
-        if record.is_json:
-            return as_json(record)
+        if self.field not in old.manifests:
+            return as_json(old.payload(self.field)) if self.field in old.fields else None
+        record = shard_record(old, self.field)
         return Encoded(old.key, record.suffix, (record.data,), manifest=old.manifests[self.field])
 
     def _drop(self, old: Item, editor: CutEditor) -> None:
@@ -181,8 +179,8 @@ class FieldChange:
                 self.lost.append(old.key)
         if self.in_supervision:
             editor.supervise(self.field, None)
-        entry = manifests.entry(editor.cut, self.field)
-        if not manifests.type_of(entry) or manifests.is_stub(entry):  # Data outside the set is not ours to drop.
+        listed = manifests.manifest_in(editor.cut, self.field)
+        if not listed or manifests.is_stub(listed):  # Data outside the set is not ours to drop.
             editor.remove(self.field)
 
     def check_nothing_lost(self, name: str) -> None:
@@ -203,5 +201,5 @@ def _known_timing(staged: Timing | None, snipped_frames: int) -> Timing:
 
 def check_same_type(target: SharSource, field: str, new_type: str, mode: str | None) -> None:
     first = target.first(field) if new_type and mode != "replace" and field in target.layout.fields else None
-    if first and (old_type := type_in_words(first.fields[field])) != new_type:
+    if first and (old_type := type_in_words(shard_record(first, field))) != new_type:
         raise _other_kind(target.name, field, old_type, new_type)

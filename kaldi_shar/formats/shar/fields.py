@@ -5,12 +5,12 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
-from kaldi_shar.errors import UsageError
+from kaldi_shar.errors import UsageError, located
 from kaldi_shar.formats.shar import layout, publish, shards
 from kaldi_shar.formats.shar.layout import INDEX, STAGED, ShardFile
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import field_edits, manifests
-from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.support.progress import progress
@@ -43,7 +43,7 @@ class _Change:
             raise UsageError(f"{work.folder} already has a field {new}; drop or rename that one first")
 
     def _is_in_cuts(self, field: str) -> bool:
-        return any(field_edits.is_listed(item.cut or {}, field) for item in self._source.items(()))
+        return any(field_edits.is_listed(cut_in(item), field) for item in self._source.items(()))
 
     def _new_storage(self) -> str | None:
         """That of the new shards, or None if the values lie in the cuts alone."""
@@ -95,8 +95,8 @@ class _Change:
         yield from (name for field, name in writer.names.items() if edited or field != "cuts")
 
     def _changed(self, item: Item) -> EncodedItem:
-        with manifests.checking(item.place):
+        with located(item.place):
             if self._new is None:
-                return EncodedItem(item.key, {}, field_edits.without(item.cut or {}, self._old))
+                return EncodedItem(item.key, {}, field_edits.without(cut_in(item), self._old))
             cut, value = field_edits.renamed(item, self._old, self._new)
         return EncodedItem(item.key, {self._new: value} if value else {}, cut)

@@ -56,7 +56,7 @@ def open_column_sink(spec: Specifier, writing: Writing, label: str) -> Sink:
     return SharColumnSink(spec, writing, label)
 
 
-def open_table_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
+def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
     from kaldi_shar.formats.shar.writer import FieldSink
 
     return FieldSink(spec, kind, method)

@@ -9,7 +9,7 @@ from typing import Any
 
 from kaldi_shar.errors import DataError, ReplacedError
 from kaldi_shar.formats.shar import keyindex
-from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_cut, readable_count
+from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_key, readable_count
 from kaldi_shar.formats.shar.layout import Layout, ShardFile, index_path, list_shards
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.names import is_url
@@ -103,7 +103,7 @@ class SetIndex:
         cuts = self.layout.cuts[shard]
         for line in self._lines(shard):
             try:
-                key = None if line is None else parse_cut(cuts, line)["id"]
+                key = None if line is None else parse_key(cuts, line)
             except DataError:
                 if not self.permissive:
                     raise
@@ -170,7 +170,7 @@ def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tu
         for key in keys:
             if key is not None and positions.setdefault(key, position) != position:
                 number = next(islice(entries(shard, strict=False), position - start, None))[0]
-                raise repeated_key()._at(f"{shard.path}, line {number}, key {key}")
+                raise repeated_key().at(f"{shard.path}, line {number}, key {key}")
             position += 1
         sizes.append(position - start)
     return positions, sizes
@@ -178,9 +178,7 @@ def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tu
 
 def scan_keys(cuts: Iterable[ShardFile]) -> tuple[dict[str, int], list[int]]:
     """Each key's position, and each shard's count. A repeated key is an error."""
-    return _number_keys(
-        (shard, (parse_cut(shard, line)["id"] for line in entries(shard, strict=False))) for shard in cuts
-    )
+    return _number_keys((shard, (parse_key(shard, line) for line in entries(shard, strict=False))) for shard in cuts)
 
 
 def write_index(output: Output, cuts: Mapping[str, ShardFile], keys: tuple[dict[str, int], list[int]] | None) -> None:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Timing, place
-from kaldi_shar.errors import MissingKeyError, UsageError
+from kaldi_shar.errors import KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.formats.shar import layout, publish, shards
 from kaldi_shar.formats.shar.field_change import FieldChange, Refusal, Request, check_same_type
 from kaldi_shar.formats.shar.index import scan_keys
@@ -18,7 +18,7 @@ from kaldi_shar.formats.shar.new_audio import NewAudio
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
-from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.streams.output import write_file
@@ -60,10 +60,10 @@ def holds_only(target: SharSource, fields: Mapping[str, str]) -> bool:
     """Whether replacing these fields leaves nothing of the set but its keys."""
     if set(target.layout.fields) - set(fields):
         return False
-    ours = {manifests.UNCLIPPED, *fields, *(f"{field}_unaligned" for field in fields)}
+    ours = {"frames_end", *fields, *(f"{field}_unaligned" for field in fields)}
     ours |= {"id", "start", "duration", "channel", "type", "recording_id", "supervisions", "custom"}
-    for cut in (item.cut or {} for item in target.items(())):
-        supervisions = cut.get("supervisions") or ()
+    for cut in (cut_in(item) for item in target.items(())):
+        supervisions = cut["supervisions"]
         for part in (cut, *supervisions):
             if len(supervisions) > 1 or {*part, *(part.get("custom") or ())} - ours:
                 return False
@@ -180,8 +180,8 @@ def _changed_item(
             value = change.apply(position, item, editor, listed)
             if value and change.storage != "supervision":
                 stored[change.field] = value
-    except manifests.MALFORMED as error:
-        raise manifests.explained(error, place(name, item.key)) from None
+    except KaldiSharError as error:
+        raise error.at(place(name, item.key)) from None
     return EncodedItem(item.key, stored, editor.cut)
 
 
@@ -211,7 +211,7 @@ def _write_shards(
                 writer.write(new)
                 if new.cut != item.cut:
                     edited = True
-                    before, after = ((one or {}).get("duration") for one in (item.cut, new.cut))
+                    before, after = (timing.framed_duration(cut_in(one)) for one in (item, new))
                     refitted += bool(before) and after != before and not (audio and audio.is_changed(position))
         names = [name for field, name in writer.names.items() if edited or field != "cuts"]
         moves.update((name, os.path.join(path, name + STAGED)) for name in names)

@@ -6,38 +6,44 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from contextlib import suppress
 
-from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.record import Manifest, Record, StoredRecord
 from kaldi_shar.codecs.wave import WAVE
-from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.errors import DataError, KaldiSharError, located
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.dependence import Change
-from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import SUPERVISIONS, Manifest
+from kaldi_shar.model.item import Item, cut_in
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START
 from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.dependents import Dependents, remove_value
 from kaldi_shar.sets.source import good_items
+from kaldi_shar.streams.files import Span
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.skips import Skips
 
 _WORD_TIMES = "the alignments of supervisions"
 
 
-def _change_between(old: Record, new: Record) -> Change:
+def _change_between(old: Record, new: StoredRecord) -> Change:
     before, after = WAVE.describe(old), WAVE.describe(new)
     if abs(after.seconds - before.seconds) > timing.DEFAULT_SHIFT:
         return Change.TIMES
     if before != after:
         return Change.SAMPLES
-    crc = getattr(old.data, "crc", None)
-    is_same_file = crc is not None and (crc, len(old.data)) == (new.data.crc, len(new.data))
+    first, second = old.data, new.data
+    is_same_file = (
+        isinstance(first, Span)
+        and isinstance(second, Span)
+        and first.crc is not None
+        and (first.crc, first.size) == (second.crc, second.size)
+    )
     if is_same_file or np.array_equal(WAVE.decode(old).normalized(), WAVE.decode(new).normalized()):
         return Change.NONE
     return Change.SAMPLES
 
 
-def _changes(target: SharSource, new_audio: Callable[[int], Record | None]) -> Iterator[tuple[int, Change]]:
+def _changes(target: SharSource, new_audio: Callable[[int], StoredRecord | None]) -> Iterator[tuple[int, Change]]:
     """Old audio that is damaged counts as unchanged, since writing it again is how it is mended."""
     with suppress(DataError):
         lenient = SharSource(target.layout, Skips(True, target.name, quiet=True))
@@ -59,7 +65,9 @@ class NewAudio:
         retimed: The number of items whose length changes.
     """
 
-    def __init__(self, target: SharSource, new_audio: Callable[[int], Record | None], unread: Collection[str]) -> None:
+    def __init__(
+        self, target: SharSource, new_audio: Callable[[int], StoredRecord | None], unread: Collection[str]
+    ) -> None:
         self._new_audio = new_audio
         self._changes = bytearray(target.count())
         for position, change in _changes(target, new_audio):
@@ -77,13 +85,15 @@ class NewAudio:
             false = self._made_false(position, item)
             self.dropped.update(false)
             self._left.update(item.fields.keys() - false)
-            if self._changes[position] == Change.TIMES and any(one.get("alignment") for one in _supervisions(item.cut)):
+            if self._changes[position] == Change.TIMES and any(
+                one.get("alignment") for one in cut_in(item)["supervisions"]
+            ):
                 self.dropped[_WORD_TIMES] += 1
 
     def _made_false(self, position: int, item: Item) -> set[str]:
         if not self._changes[position]:
             return set()
-        with manifests.checking(item.place):
+        with located(item.place):
             return self._dependents.made_false(item, Change(self._changes[position]))
 
     def is_emptied(self, field: str) -> bool:
@@ -96,31 +106,27 @@ class NewAudio:
         """The old item without what its new recording makes false, and with the new duration."""
         if not self._changes[position]:
             return item
-        false, cut = self._made_false(position, item), manifests.editable(item.cut or {})
-        timing.unclip(cut)
+        false, cut = self._made_false(position, item), manifests.editable(cut_in(item))
+        cut.pop("frames_end", None)
         for field in false:
             remove_value(cut, field)
         stored = {field: manifest for field, manifest in item.manifests.items() if field not in false}
         if self._changes[position] == Change.TIMES and (new := self._new_audio(position)):
-            _retime(cut, new.info.seconds, {**manifests.data_fields(cut), **stored}, gets_supervisions)
+            _retime(cut, WAVE.describe(new).seconds, {**manifests.data_fields(cut), **stored}, gets_supervisions)
         fields = {field: record for field, record in item.fields.items() if field not in false}
         return item._replace(fields=fields, cut=cut, manifests=stored)
 
 
-def _supervisions(cut: Manifest | None) -> list[Manifest]:
-    return (cut or {}).get(SUPERVISIONS) or []
-
-
-def _retime(cut: Manifest, seconds: float, described: dict[str, Manifest], gets_supervisions: bool) -> None:
+def _retime(cut: CutLine, seconds: float, described: dict[str, Manifest], gets_supervisions: bool) -> None:
     """Nothing says which part of the old audio the new one is, so only what covered all of it still holds."""
-    for supervision in _supervisions(cut):
+    for supervision in cut["supervisions"]:
         if has_own_times(supervision, cut) and not gets_supervisions:
             raise DataError(
                 f"the new audio lasts {seconds:g} s and not {cut['duration']:g} s, so the times of its supervisions "
                 "no longer hold; write the field supervisions together with it"
             )
         supervision.pop("alignment", None)
-        supervision.update(start=0, duration=seconds)
+        supervision.update({"start": 0, "duration": seconds})
     cut["duration"] = seconds
     for name in (SEGMENT_START, SEGMENT_END):
         manifests.set_entry(cut, name, None)

@@ -11,7 +11,7 @@ from kaldi_shar.formats.shar import layout, publish, runs, shards
 from kaldi_shar.formats.shar.entries import entries, parse_cut
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.model.item import EncodedItem
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import open_output
 from kaldi_shar.support.closing import Kept, Publishing
@@ -24,8 +24,8 @@ class NumberedShards(Publishing):
         self._fields, self._size, self._first, self._suffix = fields, size, first, suffix
         self._count = 0
         self._base: dict[str, ShardFile] = {}  # The cuts that are being extended, by tag.
-        self._lines: Iterator[Manifest] = iter(())
-        self._next: Manifest | None = None
+        self._lines: Iterator[CutLine] = iter(())
+        self._next: CutLine | None = None
         self._work: publish.Work | None = None
         if folder.startswith("pipe:"):
 
@@ -41,7 +41,7 @@ class NumberedShards(Publishing):
     def _tag(self, shard: int) -> str:
         return shards.tag_of(self._first + shard) if self._size else self._suffix
 
-    def expected(self, key: str) -> Manifest | None:
+    def expected(self, key: str) -> CutLine | None:
         """The line that the set already has for the next cut, which must be `key`."""
         if not self._base:
             return None

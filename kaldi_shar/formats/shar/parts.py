@@ -16,7 +16,7 @@ from typing import Any
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.formats.shar import layout
-from kaldi_shar.formats.shar.entries import entries, parse_cut
+from kaldi_shar.formats.shar.entries import entries, parse_key
 from kaldi_shar.formats.shar.layout import KEPT, PARTS, STAGED, STATE, WORK
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 
@@ -43,7 +43,7 @@ def fields_of(name: str) -> list[str]:
 
 def keys_of(path: str) -> Iterator[str]:
     """The keys that are staged in a work folder."""
-    return (parse_cut(shard, entry)["id"] for shard in layout.staged_layout(path).cuts for entry in entries(shard))
+    return (parse_key(shard, entry) for shard in layout.staged_layout(path).cuts for entry in entries(shard))
 
 
 def has_keys(path: str) -> bool:

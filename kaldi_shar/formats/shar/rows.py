@@ -8,13 +8,13 @@ from typing import Any
 
 from kaldi_shar.codecs import audio, jsontext
 from kaldi_shar.codecs.extensions import encoding_of
-from kaldi_shar.codecs.record import VALUE, MemberRecord, Record, place
+from kaldi_shar.codecs.record import Field, Manifest, Record, StoredRecord, ValueRecord, place
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_cut, readable_count, wrong_count
+from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_cut, parse_key, readable_count, wrong_count
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.model import manifests
+from kaldi_shar.model.cut import checked_manifest
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import Manifest
 from kaldi_shar.streams.files import load
 from kaldi_shar.streams.tar.archive import Member
 
@@ -22,7 +22,7 @@ from kaldi_shar.streams.tar.archive import Member
 def build(cuts: ShardFile, line: NumberedLine, stored: Sequence[tuple[str, ShardFile, Any]]) -> Item:
     """`stored` has each field with its file and its entry there. Placeholders are left out of the item."""
     cut = parse_cut(cuts, line)
-    key, fields, described = cut["id"], {}, {}
+    key, fields, described = cut["id"], dict[str, Field](), {}
     for field, file, entry in stored:
         try:
             if file.storage != "tar":
@@ -31,7 +31,7 @@ def build(cuts: ShardFile, line: NumberedLine, stored: Sequence[tuple[str, Shard
             elif pair := _from_pair(key, field, file, *entry):
                 fields[field], described[field] = pair
         except KaldiSharError as error:
-            raise error._at(place(file.path, key)) from None
+            raise error.at(place(file.path, key)) from None
     return Item(key, fields, cut, described, cuts.path)
 
 
@@ -46,7 +46,7 @@ def _from_line(key: str, field: str, file: ShardFile, number: int, line: bytes) 
     if not isinstance(item, dict) or item.get("cut_id") != key:
         raise _misaligned(item.get("cut_id") if isinstance(item, dict) else "not a JSON object")
     value = item.get(field)
-    return None if value is None else Record(key, VALUE, value, file.path, number)
+    return None if value is None else ValueRecord(key, value, file.path, number)
 
 
 def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Member) -> tuple[Record, Manifest] | None:
@@ -57,19 +57,16 @@ def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Membe
             raise _misaligned(name)
     if (extension, ending) == ("nodata", "nometa"):
         return None
-    manifest = jsontext.loads(load(about[1])) if ending.lower() == "json" else None
-    kind = manifests.type_of(manifest)
-    try:
-        info = manifests.audio_info(manifest) if manifest and kind == "recording" else None
-        if manifest is None or kind is None or (info and not (0 < info.rate < 2**31 and info.samples >= 0)):
-            raise ValueError
-    except (LookupError, TypeError, ValueError, OverflowError):
-        raise DataError(f"{about[0]} is not a Lhotse manifest; restore the shard, or read it with tar:") from None
+    line = jsontext.loads(load(about[1])) if ending.lower() == "json" else None
+    kind = manifests.type_of(line)
+    if kind is None:
+        raise DataError(f"{about[0]} is not a Lhotse manifest; restore the shard, or read it with tar:")
+    manifest = checked_manifest(line, field)
+    info = manifests.audio_info(manifest) if kind == "recording" else None
     if extension == "original":
         extension = audio.format_of(data[1]) or extension
-    record = MemberRecord(key, (field, extension, "audio" if info else encoding_of(extension)), data[1], file.path)
-    record.info = info
-    return record, manifest
+    encoding = "audio" if info else encoding_of(extension)
+    return StoredRecord(key, encoding, data[1], file.path, 0, info, extension), manifest
 
 
 def _read_cuts(cuts: ShardFile) -> Iterator[tuple[int, Item | KaldiSharError]]:
@@ -105,7 +102,7 @@ def _read_with_fields(
         stored = []
         for field, file, stream in streams:
             if (entry := next(stream, None)) is None:
-                raise wrong_count(file, at, readable_count(cuts), parse_cut(cuts, line)["id"])
+                raise wrong_count(file, at, readable_count(cuts), parse_key(cuts, line))
             stored.append((field, file, entry))
         if wanted is None or at in wanted:
             try:

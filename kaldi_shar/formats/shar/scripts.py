@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from kaldi_shar.errors import MissingFileError, UsageError
 from kaldi_shar.formats.scp import ScriptOutput
 from kaldi_shar.formats.shar import layout, parts
 from kaldi_shar.formats.shar.publish import Work
 from kaldi_shar.formats.shar.source import SharSource
-from kaldi_shar.model.item import Item
+from kaldi_shar.model.item import Item, shard_record
 from kaldi_shar.specifier import Specifier
+from kaldi_shar.streams.files import Span
 from kaldi_shar.streams.lines import key_bytes, key_text, numbered_lines
 from kaldi_shar.streams.names import is_url, parse_wxfilename
 from kaldi_shar.streams.reader import open_path
@@ -30,7 +31,7 @@ def add_lines(script: ScriptOutput, items: Iterable[Item], field: str, folder: s
     """Point at each item's payload, in the file of the same name in `folder`."""
     for item in items:
         if field in item.fields:
-            span = item.fields[field].data
+            span = cast(Span, shard_record(item, field).data)
             script.add(key_bytes(item.key), os.fsencode(f"{folder}/{os.path.basename(span.file.name)}"), span.offset)
 
 

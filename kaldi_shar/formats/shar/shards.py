@@ -7,14 +7,15 @@ from collections.abc import Callable, Mapping
 from functools import partial
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import Encoded
+from kaldi_shar.codecs.record import Encoded, Manifest
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.formats.shar.entries import entries, parse_cut
+from kaldi_shar.formats.shar.entries import entries, parse_key
 from kaldi_shar.formats.shar.layout import STAGED, staged_layout
 from kaldi_shar.formats.shar.lookup import zipped_lines
 from kaldi_shar.model import timing
+from kaldi_shar.model.cut import for_lhotse
 from kaldi_shar.model.item import EncodedItem
-from kaldi_shar.model.manifests import Manifest, has_kaldi_frames
+from kaldi_shar.model.manifests import CutLine, has_kaldi_frames
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
 from kaldi_shar.support import log
@@ -37,9 +38,9 @@ def tag_of(number: int) -> str:
     return f".{number:06d}"
 
 
-def _warn_of_surplus(cut: Manifest, features: Manifest) -> None:
+def _warn_of_surplus(cut: CutLine, features: Manifest) -> None:
     """Audio fixes the length of a cut, so it cannot grow to take in a few more frames."""
-    if has_kaldi_frames(features) and 0 < cut.get("duration", 0) < features["duration"]:
+    if has_kaldi_frames(features) and 0 < cut["duration"] < features["duration"]:
         surplus = features["num_frames"] - timing.frames_in(cut["duration"], features)
         if 0 < surplus <= timing.FRAME_SLACK:
             log.warn_once(
@@ -119,11 +120,11 @@ class ShardWriter(Closing):
             for field in self._fields:
                 self._put(key, field, values.get(field))
             if "cuts" in self._outputs:
-                self._outputs["cuts"].write(jsontext.dumps(cut) + b"\n")
+                self._outputs["cuts"].write(jsontext.dumps(cut and for_lhotse(cut)) + b"\n")
             if cut and "features" in values:
                 _warn_of_surplus(cut, values["features"].manifest or {})
         except KaldiSharError as error:
-            raise error._at(f"key {key}") from None
+            raise error.at(f"key {key}") from None
         self._keys.append(key)
 
     def close(self) -> None:
@@ -204,5 +205,5 @@ def fill_gaps(path: str, fields: Mapping[str, str] | None = None) -> None:
             if cuts.tag not in present:
                 with ShardWriter(lambda _: FileOutput(unfinished, True), cuts.tag, {field: storage}, None) as writer:
                     for entry in entries(cuts):
-                        writer.write(EncodedItem(parse_cut(cuts, entry)["id"], {}))
+                        writer.write(EncodedItem(parse_key(cuts, entry), {}))
                 os.replace(unfinished, os.path.join(path, writer.names[field] + STAGED))

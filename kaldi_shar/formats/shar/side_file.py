@@ -13,11 +13,11 @@ import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError
+from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError, located
 from kaldi_shar.formats.shar import layout, rows, shards
 from kaldi_shar.formats.shar.layout import STAGED, TABLES, Layout, ShardFile
 from kaldi_shar.model import manifests, side_tables
-from kaldi_shar.model.item import Item
+from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, SideRow, SideTables
 from kaldi_shar.streams.files import File, Span, open_file
 from kaldi_shar.streams.lines import key_bytes, key_text
@@ -40,9 +40,9 @@ def _survey(items: Iterable[Item], features: Sequence[ShardFile]) -> _Survey:
     found = _Survey(set(), set(), {})
     digests = {name: hashlib.sha256() for name in ("speakers", "recordings", "features")}
     for item in items:
-        with manifests.checking(item.place):
+        with located(item.place):
             speakers, recording = side_tables.speakers_of(item), side_tables.recording_of(item)
-            start = float(manifests.entry(item.cut or {}, SEGMENT_START) or 0)
+            start = manifests.seconds_in(cut_in(item), SEGMENT_START) or 0
         found.speakers.update(speakers)
         found.recordings.add(recording)
         digests["speakers"].update(key_bytes(f"{item.key} {' '.join(speakers)}\n"))

@@ -7,15 +7,14 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Timing
+from kaldi_shar.codecs.record import Manifest, Timing
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.shar import layout, publish, shards, side_file
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model import manifests
-from kaldi_shar.model.common_names import under_both_names, with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
-from kaldi_shar.model.manifests import Manifest
+from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.specifier import Specifier
@@ -28,7 +27,7 @@ _REMEDY = "replace it with --overwrite, or choose another folder"
 
 def _encode(codecs: Codecs, given: Timing, keep_outside: bool, item: Item) -> EncodedItem:
     check_member_key(item.key)
-    encoded = export(with_cut(item, given), under_both_names(codecs, item), keep_outside)
+    encoded = export(with_cut(item, given), codecs, keep_outside)
     features = encoded.fields.get("features")
     if features and features.manifest and (given.frame_shift or given.sampling_rate):
         _check_agrees(given, features.manifest)

@@ -86,11 +86,10 @@ class SharSource(Source):
         return files
 
     def _corrected(self, item: Item) -> Item:
-        with manifests.checking(item.place):
-            if item.cut and len(item.cut.get("supervisions") or ()) < 2:
-                for field in self._corrections:
-                    if record := item.fields.pop(field, None):
-                        CutEditor(item.cut, item.manifests).supervise(field, record.data)
+        if item.cut and len(item.cut["supervisions"]) < 2:
+            for field in filter(item.fields.__contains__, self._corrections):
+                CutEditor(item.cut, item.manifests).supervise(field, item.payload(field).data)
+                del item.fields[field]
         return item
 
     def at(self, position: int, fields: Fields = None) -> Item:

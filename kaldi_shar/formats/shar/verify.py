@@ -10,13 +10,14 @@ from kaldi_shar.codecs.arrays import ARRAY
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.record import place
 from kaldi_shar.codecs.wave import WAVE
+from kaldi_shar.errors import located
 from kaldi_shar.formats.shar import layout, rows, side_file
 from kaldi_shar.formats.shar.index import lost_shards
 from kaldi_shar.formats.shar.layout import Layout, ShardFile
 from kaldi_shar.formats.shar.renamed import renamed_fields
 from kaldi_shar.formats.tar.verify import check_headers
 from kaldi_shar.model import manifests
-from kaldi_shar.model.item import Item
+from kaldi_shar.model.item import Item, cut_in, shard_record
 from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.specifier import Specifier
@@ -33,7 +34,7 @@ def _readable(cuts: ShardFile, files: Mapping[str, ShardFile], faults: Faults) -
 def _check_value(item: Item, field: str, deep: bool) -> None:
     if field not in item.manifests:
         return
-    record = item.fields[field]
+    record = shard_record(item, field)
     record.data = load(record.data)
     item.value(field)
     if record.encoding == "audio":
@@ -62,8 +63,8 @@ def _check_shar_shard(deep: bool, task: tuple[ShardFile, dict[str, ShardFile], s
     faults, keys, absent = Faults(), [], set()
     for item in _readable(cuts, {}, faults):
         keys.append(item.key)
-        with faults.noting(), manifests.checking(item.place):
-            listed = manifests.data_fields(item.cut or {})
+        with faults.noting(), located(item.place):
+            listed = manifests.data_fields(cut_in(item))
             absent |= {field for field in listed.keys() - all_fields if manifests.is_stub(listed[field])}
     for field in sorted(absent):
         faults.found.append(f"{cuts.path}: the cuts list the field {field}, which has no shards; write it again")

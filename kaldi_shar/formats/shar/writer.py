@@ -8,14 +8,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 from kaldi_shar.codecs import jsontext, members, tokens
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.policy import Codecs, codecs_of, table_form
-from kaldi_shar.codecs.record import VALUE, AudioInfo, Encoded, Form, Record, Timing, place
+from kaldi_shar.codecs.record import AudioInfo, Encoded, Form, Record, StoredRecord, Timing, ValueRecord, place
 from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.codecs.typed import kind_of, record_of
 from kaldi_shar.codecs.wave import WAVE
@@ -38,7 +37,7 @@ from kaldi_shar.support.closing import Kept, recoverable
 from kaldi_shar.support.skips import Skips
 
 
-def check_field(field: str, kind: Kind) -> None:
+def check_field(field: str, kind: Kind[object]) -> None:
     manifests.check_field_name(field)
     if field == "recording":
         fits = kind is WAVE
@@ -102,8 +101,7 @@ def try_first(target: SharSource, request: Request, staged: EncodedItem) -> None
             and (old := target.find(staged.key, others))
             and old.cut
         ):
-            with suppress(LookupError, TypeError):  # The merge reports a malformed cut.
-                CutEditor(old.cut, old.manifests, request.timing).describe(field, _info(item), item.timing)
+            CutEditor(old.cut, old.manifests, request.timing).describe(field, _info(item), item.timing)
 
 
 class FieldsWriter(SampleSink):
@@ -133,7 +131,7 @@ class FieldsWriter(SampleSink):
         create = shards.staging(self._work.path, sync=not self._target or bool(spec.mode == "replace" or spec.job))
         self._shards = shards.RollingWriter(create, {}, spec.shard_size)
 
-    def form(self, field: str, kind: Kind, method: int = 0) -> Form:
+    def form(self, field: str, kind: Kind[object], method: int = 0) -> Form:
         """How to encode the field's values. This also declares the field."""
         check_field(field, kind)
         form = table_form(self._spec, kind, method, kind.codecs[0])
@@ -167,7 +165,7 @@ class FieldsWriter(SampleSink):
         try:
             prepared = self._prepare(key, fields)
         except KaldiSharError as error:
-            raise recoverable(error._at(place(self._spec.source, key))) from None
+            raise recoverable(error.at(place(self._spec.source, key))) from None
         if prepared:
             self._seen.add(key)
             self._shards.write(prepared)
@@ -274,14 +272,14 @@ def _record(item: Encoded) -> Record:
     """The item as a reader of the set would find it."""
     data = item.joined()
     if item.extension == "json":
-        return Record(item.key, VALUE, jsontext.loads(data), "")
-    return Record(item.key, "audio" if isinstance(item.info, AudioInfo) else item.extension, data, "")
+        return ValueRecord(item.key, jsontext.loads(data), "")
+    return StoredRecord(item.key, "audio" if isinstance(item.info, AudioInfo) else item.extension, data, "")
 
 
 class FieldSink(TableSink):
     """One field, written as a table."""
 
-    def __init__(self, spec: Specifier, kind: Kind, method: int) -> None:
+    def __init__(self, spec: Specifier, kind: Kind[object], method: int) -> None:
         field = spec.field or kind.field
         if field is None:
             raise UsageError(f"{spec.source}: {kind.noun} has no usual field; name one, as in shar,field=NAME:DIR")

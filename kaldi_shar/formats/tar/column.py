@@ -9,13 +9,13 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import cast
 
-from kaldi_shar.codecs.record import Label, MemberRecord, Record, place
+from kaldi_shar.codecs.record import StoredRecord, place
 from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError, StreamError, UsageError, ValueTypeError
 from kaldi_shar.formats.tar import naming
 from kaldi_shar.formats.tar.dots import Dots, unclear
 from kaldi_shar.formats.tar.index import Index, repeated_member
+from kaldi_shar.formats.tar.naming import Label, TarSample
 from kaldi_shar.formats.tar.shards import Shard, StreamedShard
-from kaldi_shar.model.item import Item
 from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.source import MemberFn, locate, starts_of
 from kaldi_shar.streams.files import File, Span
@@ -26,7 +26,7 @@ from kaldi_shar.streams.tar.footer import Listing
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
 
-Feed = Generator[tuple[int, Item], None, None]
+Feed = Generator[tuple[int, TarSample], None, None]
 _SEARCHES_BEFORE_INDEX = 8
 _MEMBERS_AHEAD, _BYTES_AHEAD = 256, 1 << 26
 _SMALL_SHARD = 1 << 15  # Members. The samples of a larger shard are not all held at once, unless they are scattered.
@@ -60,7 +60,7 @@ class _LookAhead:
         yield from (*earlier, current, *(name for name, _ in self._waiting))
 
 
-def _member_names(key: str | None, fields: Mapping[str, Record]) -> Iterator[str]:
+def _member_names(key: str | None, fields: Mapping[str, StoredRecord]) -> Iterator[str]:
     return (f"{naming.member_stem(key or '', 'first')}.{record.suffix}" for record in fields.values())
 
 
@@ -84,7 +84,7 @@ class Column:
         self._index: Index | None = None
         self._sizes: list[int] | None = None
         self._searches = 0
-        self._latest: tuple[int, Item] | None = None  # The last that `feed` gave.
+        self._latest: tuple[int, TarSample] | None = None  # The last that `feed` gave.
         self._owner = os.getpid()
 
     def _is_first_mention(self, text: str) -> bool:
@@ -99,14 +99,14 @@ class Column:
 
     def _runs(
         self, shard: Shard, members: Iterable[archive.Member], ours: bool = False, names: Sequence[str] = ()
-    ) -> Iterator[Item]:
+    ) -> Iterator[TarSample]:
         """Each run of adjacent members with one key. One that a fault cuts off may be half, so it is left out.
 
         `names` are those of all the members, if they are known ahead.
         """
         split, origin, dots = self._split, shard.name, self.dots
         key, is_intact = None, False
-        fields: dict[str, Record] = {}
+        fields: dict[str, StoredRecord] = {}
         strays, example = 0, ""
         upcoming = _LookAhead(members)
         for name, payload in upcoming if dots and not names else members:
@@ -115,20 +115,20 @@ class Column:
                 if not self.scattered and not naming.is_hidden(name):
                     strays, example = strays + 1, example or name
                 continue
-            if dots and found[1][1] not in dots.fields:
+            if dots and found[1].suffix not in dots.fields:
                 neighbours = names or upcoming.names(_member_names(key, fields), name)
                 found = self._with_whole_key(dots, found, neighbours, key, origin, ours)
             if found[0] != key:
                 if is_intact:
-                    yield Item(cast(str, key), fields, by_member=True)
+                    yield TarSample(cast(str, key), fields)
                 key, fields, is_intact = found[0], {}, True
             label = found[1]
-            record = MemberRecord(found[0], label, payload, origin)
-            if fields.setdefault(label[0], record) is not record:
+            record = label.record(found[0], payload, origin)
+            if fields.setdefault(label.member, record) is not record:
                 is_intact = False
-                self.fault(repeated_member(record, label[0]))
+                self.fault(repeated_member(record, label.member))
         if is_intact:
-            yield Item(cast(str, key), fields, by_member=True)
+            yield TarSample(cast(str, key), fields)
         if strays and self._is_first_mention(origin):
             log.warn(f"{origin}: left out {strays} member(s) with no extension to name a field, such as {example}")
 
@@ -145,29 +145,29 @@ class Column:
         head, (_, suffix, _) = member
         try:
             if not dots.is_settled(suffix):
-                dots.learn(((key, label[1]) for key, label in filter(None, map(self._split, neighbours))), ours)
+                dots.learn(((key, label.suffix) for key, label in filter(None, map(self._split, neighbours))), ours)
             field = dots.field_in(suffix)
             key = head + archive.unescape_key(f".{suffix}"[: -len(field) - 1])
             if dots.in_keys and last and (key.startswith(f"{last}.") or last.startswith(f"{key}.")):
                 raise unclear(f"{head}.{suffix}")
         except UsageError as error:
-            raise error._at(origin) from None
+            raise error.at(origin) from None
         return key, naming.label_of(self._prefix, field)
 
-    def _regrouped(self, runs: Iterable[Item]) -> Iterable[Item]:
-        samples: dict[str, Item] = {}
+    def _regrouped(self, runs: Iterable[TarSample]) -> Iterable[TarSample]:
+        samples: dict[str, TarSample] = {}
         unclear = set()
         for run in runs:
             first = samples.setdefault(run.key, run)
             if first is not run:
-                for field in first.fields.keys() & run.fields.keys():
-                    self.fault(repeated_member(run.fields[field], field))
+                for field in first.members.keys() & run.members.keys():
+                    self.fault(repeated_member(run.members[field], field))
                     unclear.add(run.key)
-                first.fields.update(run.fields)
+                first.members.update(run.members)
         return [sample for sample in samples.values() if sample.key not in unclear] if unclear else samples.values()
 
-    def _listed(self, shard: Shard, file: File, listing: Listing) -> Iterable[Item]:
-        def runs() -> Iterator[Item]:
+    def _listed(self, shard: Shard, file: File, listing: Listing) -> Iterable[TarSample]:
+        def runs() -> Iterator[TarSample]:
             return self._runs(shard, archive.listed_members(file, [listing]), bool(listing.crcs), listing.names)
 
         if len(listing.names) > _SMALL_SHARD:
@@ -177,7 +177,7 @@ class Column:
                 return runs()
         return self._regrouped(runs())
 
-    def _scanned(self, shard: Shard, file: File) -> Iterable[Item]:
+    def _scanned(self, shard: Shard, file: File) -> Iterable[TarSample]:
         names, offsets, sizes = [], array("Q"), array("Q")
         try:
             for name, span in archive.scan(from_file(file)):
@@ -196,7 +196,7 @@ class Column:
             error.args = (f"{error} (this and the rest of the shard)",)
         self.fault(error)
 
-    def _read(self, shard: Shard, payloads: bool) -> Iterator[Item]:
+    def _read(self, shard: Shard, payloads: bool) -> Iterator[TarSample]:
         """The samples of a shard. `payloads` says that they are about to be read, so that a URL is streamed."""
         try:
             if isinstance(shard, StreamedShard):
@@ -221,12 +221,12 @@ class Column:
         except ReplacedError:
             raise
         except (DataError, StreamError) as error:
-            self._lost_rest(error._at(shard.name))
+            self._lost_rest(error.at(shard.name))
 
     def feed(self, first: int = 0, stop: int | None = None, payloads: bool = True) -> Feed:
         """The samples of some shards, each with its shard's number. A key that comes back is a fault."""
         seen = Seen()
-        held: tuple[int, Item] | None = None  # Kept until the next key shows that it is whole.
+        held: tuple[int, TarSample] | None = None  # Kept until the next key shows that it is whole.
         for number in range(first, len(self.shards) if stop is None else stop):
             for sample in self._read(self.shards[number], payloads):
                 if self.scattered or seen.add(sample.key):
@@ -237,10 +237,10 @@ class Column:
                     continue
                 remedy = "make the keys unique, unzip the tar to a file, or join parallel tars with a comma"
                 error = DataError(f"this key came earlier, so the sample is repeated or in pieces; {remedy}")
-                self.fault(error._at(place(self.shards[number].name, sample.key)))
+                self.fault(error.at(place(self.shards[number].name, sample.key)))
                 if held and held[1].key == sample.key:  # Neither can be trusted to be whole.
                     self.fault(
-                        DataError(f"this key comes again; {remedy}")._at(place(self.shards[held[0]].name, sample.key))
+                        DataError(f"this key comes again; {remedy}").at(place(self.shards[held[0]].name, sample.key))
                     )
                     held = None
         if held:
@@ -252,7 +252,7 @@ class Column:
         if not self._latest:
             return None
         number, sample = self._latest
-        payload = list(sample.fields.values())[-1].data
+        payload = list(sample.members.values())[-1].data
         shards = number + ((payload.offset + payload.size) / payload.file.size if isinstance(payload, Span) else 0)
         return max(done, round(done * len(self.shards) / shards)) if shards else None
 
@@ -270,7 +270,7 @@ class Column:
             self._index, self._owner = index, os.getpid()
         return index
 
-    def samples(self, start: int = 0, stop: int | None = None) -> Iterator[Item]:
+    def samples(self, start: int = 0, stop: int | None = None) -> Iterator[TarSample]:
         partial = self.seekable and (start > 0 or stop is not None)
         if self.scattered or (partial and self._skips.permissive) or (self._index and not self.seekable):
             index = self.index()
@@ -308,13 +308,13 @@ class Column:
             return map(keys.__getitem__, range(len(keys)))
         return (sample.key for _, sample in self.feed(payloads=False))
 
-    def at(self, position: int) -> Item:
+    def at(self, position: int) -> TarSample:
         return self.index().at(position)
 
     def position(self, key: str) -> int | None:
         return self.index().position(key)
 
-    def find(self, key: str) -> Item | None:
+    def find(self, key: str) -> TarSample | None:
         if self._index is None and self._searches < _SEARCHES_BEFORE_INDEX and self.seekable and not self.scattered:
             self._searches += 1
             if len(found := self._search(key)) == 1:
@@ -322,7 +322,7 @@ class Column:
         position = self.position(key)
         return None if position is None else self.at(position)
 
-    def _search(self, key: str) -> list[Item]:
+    def _search(self, key: str) -> list[TarSample]:
         """Look for a key in the bytes of the footers, which is far quicker than building an index.
 
         Trust the result only if it has exactly one sample. Otherwise the caller must ask the index.

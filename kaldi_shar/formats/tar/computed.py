@@ -9,13 +9,14 @@ from functools import cached_property, partial
 
 from kaldi_shar.codecs import members
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Encoded
+from kaldi_shar.codecs.record import VALUE, Encoded
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats.tar import folder, join, naming
 from kaldi_shar.formats.tar.shards import is_shard_name
 from kaldi_shar.formats.tar.writer import Members, open_target
 from kaldi_shar.model.dependence import Change
 from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.members import members_in
 from kaldi_shar.sets.dependents import Dependents
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
 from kaldi_shar.sets.source import Fields, Reading, Source, good_items
@@ -48,7 +49,9 @@ class _Base:
             return Dependents(source).surveyed(Change.TIMES)
 
     def check_audio_may_change(self, fields: Collection[str]) -> None:
-        if stale := sorted(name for name in self._dependents if name.partition(".")[0] not in fields):
+        if stale := sorted(
+            name for name in self._dependents if name not in {field.partition(".")[0] for field in fields}
+        ):
             raise UsageError(
                 f"a new recording could make {', '.join(stale)} false, which a column cannot drop from its base; "
                 "give the audio another name, or copy the tars into a shar: set and replace it there"
@@ -66,7 +69,7 @@ def _encode(codecs: Codecs, split: str, base: _Base, item: Item) -> EncodedItem:
             if encoded.setdefault(suffix, member) is not member:
                 raise UsageError(f"another field is also stored as {suffix}; rename one")
         except KaldiSharError as error:
-            raise error._at(f"{item.place}, field {field}") from None
+            raise error.at(f"{item.place}, field {field}") from None
     return EncodedItem(item.key, encoded)
 
 
@@ -111,7 +114,11 @@ def _staged(receipts: Sequence[Receipt]) -> Iterator[tuple[str, dict[str, Encode
 
 
 def _members_of(item: Item) -> Members:
-    return {record.suffix: Encoded(item.key, "", (record.data,)) for record in item.fields.values()}
+    return {
+        record.suffix: Encoded(item.key, "", (record.data,))
+        for record in members_in(item).values()
+        if record.encoding != VALUE
+    }
 
 
 class TarColumnSink(StagedSink):

@@ -50,7 +50,7 @@ def open_column_sink(spec: Specifier, writing: Writing, label: str) -> Sink:
     return TarColumnSink(spec, writing, label)
 
 
-def open_table_sink(spec: Specifier, kind: Kind, method: int) -> TableSink:
+def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
     from kaldi_shar.formats.tar.sinks import MemberSink
 
     return MemberSink(spec, kind, method)

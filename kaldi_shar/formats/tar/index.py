@@ -5,10 +5,10 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 
-from kaldi_shar.codecs.record import Label, MemberRecord, Record
+from kaldi_shar.codecs.record import Record
 from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.formats.tar.naming import Label, TarSample
 from kaldi_shar.formats.tar.shards import Shard
-from kaldi_shar.model.item import Item
 from kaldi_shar.sets.keys import Numbering
 from kaldi_shar.streams.files import Recent, Span
 from kaldi_shar.streams.pool import PooledFile
@@ -18,7 +18,7 @@ _UNCHECKED, _SPOOLED = -1, -2
 
 
 def repeated_member(record: Record, field: str) -> DataError:
-    return DataError(f"it has the field {field} twice; remove one of the members, or rename its key")._at(record.place)
+    return DataError(f"it has the field {field} twice; remove one of the members, or rename its key").at(record.place)
 
 
 def _pooled(shard: Shard) -> PooledFile:
@@ -32,7 +32,7 @@ class Index:
     """
 
     def __init__(
-        self, shards: Sequence[Shard], feed: Iterator[tuple[int, Item]], fault: Callable[[KaldiSharError], None]
+        self, shards: Sequence[Shard], feed: Iterator[tuple[int, TarSample]], fault: Callable[[KaldiSharError], None]
     ) -> None:
         self.keys = Numbering()
         self.sizes = [0] * len(shards)
@@ -47,7 +47,7 @@ class Index:
         self._members = array("q")  # The member before it, then shard and label, offset, size and CRC.
 
     def fields(self) -> list[str]:
-        return list(dict.fromkeys(label[0] for label in self._labels))
+        return list(dict.fromkeys(label.member for label in self._labels))
 
     def advance(self, until: str | None = None) -> None:
         if self._failure:  # The end of a broken source must not look like the end of a whole one.
@@ -62,17 +62,17 @@ class Index:
             raise
         self.complete = True
 
-    def _add(self, shard: int, sample: Item) -> None:
+    def _add(self, shard: int, sample: TarSample) -> None:
         position = self.keys.add(sample.key)
-        held = self.at(position).fields if position < len(self._last) else None
+        held = self.at(position).members if position < len(self._last) else None
         if held is None:
             self._last.append(-1)
             self.sizes[shard] += 1
-        for field, record in sample.fields.items():
+        for field, record in sample.members.items():
             if held and field in held:
                 self._fault(repeated_member(record, field))
                 continue
-            label = field, record.suffix, record.encoding
+            label = Label(field, record.suffix, record.encoding)
             number = self._label_numbers.setdefault(label, len(self._labels))
             if number == len(self._labels):
                 self._labels.append(label)
@@ -91,7 +91,7 @@ class Index:
             return self.keys.get(key)
         return position
 
-    def at(self, position: int) -> Item:
+    def at(self, position: int) -> TarSample:
         key, at = self.keys[position], self._last[position]
         fields = []
         while at >= 0:
@@ -99,5 +99,5 @@ class Index:
             shard, label = self._shards[numbers >> 32], self._labels[numbers & 0xFFFFFFFF]
             file = self._spool.file if crc == _SPOOLED else self._files.fetch(shard, _pooled)
             span = Span(file, offset, size, crc if crc >= 0 else None)
-            fields.append((label[0], MemberRecord(key, label, span, shard.name)))
-        return Item(key, dict(reversed(fields)), by_member=True)
+            fields.append((label.member, label.record(key, span, shard.name)))
+        return TarSample(key, dict(reversed(fields)))

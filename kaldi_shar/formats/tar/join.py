@@ -8,15 +8,17 @@ from collections.abc import Iterator, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, cast
 
-from kaldi_shar.codecs.members import closeness
-from kaldi_shar.codecs.record import Record, place
+from kaldi_shar.codecs.members import match
+from kaldi_shar.codecs.record import StoredRecord, place
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.formats.tar import naming, saved
 from kaldi_shar.formats.tar.column import Column
 from kaldi_shar.formats.tar.index import Index
+from kaldi_shar.formats.tar.naming import TarSample
 from kaldi_shar.formats.tar.shards import find_shards
-from kaldi_shar.model.common_names import take_timing_from_cut
 from kaldi_shar.model.item import Item
+from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
+from kaldi_shar.model.members import MemberNames, may_be_asked_for, with_only
 from kaldi_shar.sets.source import Entries, Fields, MemberFn, Positions, Reading, Source, locate, starts_of
 from kaldi_shar.sets.views import Selection
 from kaldi_shar.specifier import Location, Specifier
@@ -40,16 +42,16 @@ class _Follower:
         self._taken = 0
         self._index: Index | None = None
         self._used = bytearray()
-        self._fields: dict[str, Record] = {}
+        self._fields: dict[str, StoredRecord] = {}
         if column.scattered or (column.indexed and not column.seekable):
             self._index = column.index()
 
-    def take(self, key: str) -> Item | None:
+    def take(self, key: str) -> TarSample | None:
         if self._index is None:
             item = next(self._feed, None)
             if item and item[1].key == key:
                 self._taken += 1
-                self._fields.update(item[1].fields)
+                self._fields.update(item[1].members)
                 return item[1]
             if self._column.seekable:
                 self._index, self._used = self._column.index(), bytearray(b"\1") * self._taken
@@ -75,75 +77,59 @@ class _Follower:
         return (keys[at] for at, used in enumerate(self._used.ljust(len(keys), b"\0")) if not used)
 
 
-class _Owners(dict[str, Column | None]):
-    """The source of each field that has been met, or None if the field is not among those `wanted`."""
-
-    def __init__(self, wanted: Fields) -> None:
-        self.wanted = wanted
-
-    def claim(self, field: str, column: Column) -> bool:
-        """Note that `column` has the field, and return whether it is wanted. No two columns may have a wanted one."""
-        if field not in self:
-            self[field] = column if self.wanted is None or any(closeness(name, field) for name in self.wanted) else None
-        owner = self[field]
-        if owner not in (column, None):
-            raise UsageError(
-                f"the field {field} comes from both {owner and owner.name} and {column.name}; name one of them as "
-                f"NAME=SOURCE, as in new={column.name}, which gives the field new.{field}"
-            )
-        return owner is column
-
-
 class Join(Source):
     """The first column gives the keys and the order. With `missing=skip`, only `_Complete` may read it."""
 
-    def __init__(self, columns: list[Column], missing: str, skips: Skips, timed: bool = False) -> None:
+    def __init__(self, columns: list[Column], missing: str, skips: Skips) -> None:
         super().__init__(skips.table, skips)
         self.columns = columns
         self.primary, *self.secondaries = columns
         self.seekable = all(column.seekable for column in columns)
         self.folders = list({os.path.dirname(shard.name) for shard in self.primary.shards if shard.status})
-        self._missing, self._timed = missing, timed
-        self._owners: dict[tuple[str, ...] | None, _Owners] = {}
+        self._missing = missing
+        self._names = MemberNames()
+        self._owners: dict[str, Column] = {}  # The first source that each member was met in.
         self._reported = False
 
-    def _owners_for(self, fields: Fields) -> _Owners:
-        wanted = None if fields is None else tuple(fields)
-        return self._owners.setdefault(wanted, _Owners(wanted))
+    def _claim(self, member: str, column: Column, fields: Fields) -> bool:
+        """Whether the member counts as this column's. No two columns may have one that is asked for."""
+        owner = self._owners.setdefault(member, column)
+        if owner is not column and (fields is None or may_be_asked_for(member, fields)):
+            raise UsageError(
+                f"the field {member} comes from both {owner.name} and {column.name}; name one of them as "
+                f"NAME=SOURCE, as in new={column.name}, which gives the field new.{member}"
+            )
+        return owner is column
 
     def _merged(
-        self, parts: Sequence[Item | None], key: str, owners: _Owners, followers: Sequence[_Follower] = ()
+        self, parts: Sequence[TarSample | None], key: str, fields: Fields, followers: Sequence[_Follower] = ()
     ) -> Item | None:
         """`parts` has what each column holds for the key."""
-        fields = {}
-        absent: tuple[str, ...] = ()
+        members, owners = {}, self._owners
+        absent: list[str] = []
         for at, (column, part) in enumerate(zip(self.columns, parts, strict=True)):
             if part:
-                if self._timed and owners.wanted is not None:
-                    take_timing_from_cut(part)
-                for field, record in part.fields.items():
-                    if owners.get(field) is column or owners.claim(field, column):
-                        fields[field] = record  # noqa: PERF403 - a comprehension is slower here
+                for member, record in part.members.items():
+                    if owners.get(member) is column or self._claim(member, column, fields):
+                        members[member] = record  # noqa: PERF403 - a comprehension is slower here
             elif self._missing == "none":
                 names = followers[at - 1].fields() if followers else column.index().fields()
-                absent += tuple(field for field in dict.fromkeys(names) if owners.claim(field, column))
+                absent += [member for member in dict.fromkeys(names) if self._claim(member, column, fields)]
             else:
                 if self._missing == "error":
                     error = DataError("this source lacks the key; add it, or read with missing=none or missing=skip")
-                    column.fault(error._at(place(column.name, key)))
+                    column.fault(error.at(place(column.name, key)))
                 return None
-        return Item(key, fields, by_member=True, absent=absent)
+        item = self._names.item(key, members, fields)
+        return with_only(item._replace(absent=tuple(absent)), fields) if absent else item
 
     def stream(self, span: range | None, fields: Fields) -> Iterator[Item]:
         """The samples of a span of the first column, or all, less those that the `missing` policy drops."""
-        bounds = () if span is None else (span.start, span.stop)
-        if not self.secondaries and fields is None:
-            return self.primary.samples(*bounds)
         if span is None:
-            return self._whole(self._owners_for(fields))
-        shard, skip = locate(starts_of(self.primary.shard_sizes()), span.start)
+            return self._whole(fields)
+        shard, skip = locate(starts_of(self.primary.shard_sizes()), span.start) if self.secondaries else (0, 0)
         followers = [_Follower(column, shard, skip) for column in self.secondaries]
-        return self._joined(self.primary.samples(*bounds), followers, self._owners_for(fields))
+        return self._joined(self.primary.samples(span.start, span.stop), followers, fields)
 
     def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
         if positions is None:
@@ -152,15 +138,18 @@ class Join(Source):
             return enumerate(self.stream(positions, fields), positions.start)
         return super().read(positions, fields)
 
-    def _joined(self, samples: Iterator[Item], followers: list[_Follower], owners: _Owners) -> Iterator[Item]:
+    def _joined(self, samples: Iterator[TarSample], followers: list[_Follower], fields: Fields) -> Iterator[Item]:
         for sample in samples:
             parts = [sample, *[follower.take(sample.key) for follower in followers]]
-            if merged := self._merged(parts, sample.key, owners, followers):
+            if merged := self._merged(parts, sample.key, fields, followers):
                 yield merged
 
-    def _whole(self, owners: _Owners) -> Iterator[Item]:
+    def _whole(self, fields: Fields) -> Iterator[Item]:
         followers = [_Follower(column) for column in self.secondaries]
-        yield from self._joined(self.primary.samples(), followers, owners)
+        unmet = [name for name in fields or () if name not in (*SUPERVISION_FIELDS, SUPERVISIONS)]
+        for item in self._joined(self.primary.samples(), followers, fields):
+            unmet = unmet and [name for name in unmet if not item.has(name)]
+            yield item
         for column, follower in zip(self.secondaries, followers, strict=True):
             unused = follower.unused()
             shown = list(islice(unused, 3))
@@ -168,18 +157,18 @@ class Join(Source):
             if count and not self._reported:
                 examples = log.examples(shown, count)
                 log.warn(f"{column.name} has {count} key(s) that {self.primary.name} lacks, left out: {examples}")
-        for name in owners.wanted or ():
-            if owners and not any(closeness(name, field) for field in owners):
-                raise UsageError(f"{self.primary.name} has no field {name}; choose from {', '.join(owners)}")
+        for name in unmet if self._owners else ():
+            if not any(match(name, member) for member in self._owners):
+                raise UsageError(f"{self.primary.name} has no field {name}; choose from {', '.join(self._owners)}")
         self._reported = True
 
-    def _looked_up(self, sample: Item, fields: Fields) -> Item | None:
+    def _looked_up(self, sample: TarSample, fields: Fields) -> Item | None:
         parts = [sample, *(column.find(sample.key) for column in self.secondaries)]
-        return self._merged(parts, sample.key, self._owners_for(fields))
+        return self._merged(parts, sample.key, fields)
 
     def find(self, key: str, fields: Fields = None) -> Item | None:
         sample = self.primary.find(key)
-        return sample and self._looked_up(sample, fields)
+        return self._looked_up(sample, fields) if sample else None
 
     def at(self, position: int, fields: Fields = None) -> Item:
         return cast(Item, self._looked_up(self.primary.at(position), fields))
@@ -252,7 +241,7 @@ def open_columns(
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
     columns, missing = open_columns(locations, spec, skips, reading.member_fn)
-    join = Join(columns, missing, skips, reading.timed)
+    join = Join(columns, missing, skips)
     drops = missing == "skip" or (missing == "error" and skips.permissive)
     source = _Complete(join, _complete_positions) if drops and join.secondaries else join
     if spec.given.keys() & {"key", "audio", "text", "speaker", "language"}:

@@ -5,13 +5,33 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 from functools import lru_cache, partial
-from typing import Any
+from typing import NamedTuple
 
 from kaldi_shar.codecs.extensions import encoding_of
-from kaldi_shar.codecs.record import Label
+from kaldi_shar.codecs.record import Encoding, StoredRecord
 from kaldi_shar.errors import DataError, UsageError, ValueTypeError
 from kaldi_shar.sets.source import MemberFn
+from kaldi_shar.streams.files import Payload
 from kaldi_shar.streams.tar.archive import unescape_key
+
+
+class Label(NamedTuple):
+    """What a member's name says: what to call it, the suffix that tells how to decode it, and its encoding."""
+
+    member: str
+    suffix: str
+    encoding: Encoding
+
+    def record(self, key: str, data: Payload, origin: str) -> StoredRecord:
+        return StoredRecord(key, self.encoding, data, origin, 0, None, self.suffix, self.member)
+
+
+class TarSample(NamedTuple):
+    """The members of one key in one run of tars."""
+
+    key: str
+    members: dict[str, StoredRecord]
+
 
 Splitter = Callable[[str], "tuple[str, Label] | None"]
 _META = "__meta__"
@@ -23,7 +43,7 @@ _SUFFIX = re.compile(r"[^\x00-\x20/.\ud800-\udfff]+(\.[^\x00-\x20/.\ud800-\udfff
 def label_of(prefix: str, suffix: str, field: str | None = None) -> Label:
     stem, dot, extension = suffix.rpartition(".")
     suffix = stem + dot + extension.lower()
-    return prefix + (field or suffix), suffix, encoding_of(suffix)
+    return Label(prefix + (field or suffix), suffix, encoding_of(suffix))
 
 
 def is_hidden(name: str) -> bool:
@@ -58,7 +78,7 @@ def splitter(prefix: str, split: str, member_fn: MemberFn | None) -> Splitter:
 
     def by_function(name: str) -> tuple[str, Label] | None:
         name = _relative(name)
-        found: Any = None if is_hidden(name) or not member_fn else member_fn(name)
+        found: object = None if is_hidden(name) or not member_fn else member_fn(name)
         if found is None:
             return None
         if not (isinstance(found, tuple | list) and len(found) == 2 and all(isinstance(s, str) and s for s in found)):
@@ -93,7 +113,11 @@ def member_stem(key: str, split: str) -> str:
     if "." not in key and "%" not in key:
         return key
     folder, slash, base = key.replace("%", "%25").rpartition("/")
-    return folder + slash + base.replace(".", "%2E", base.startswith(".") if split == "last" else -1)
+    if split == "first":
+        base = base.replace(".", "%2E")
+    elif base.startswith("."):  # Or the member would count as hidden.
+        base = "%2E" + base[1:]
+    return folder + slash + base
 
 
 @lru_cache(4096)

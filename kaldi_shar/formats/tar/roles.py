@@ -3,46 +3,47 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from kaldi_shar.codecs.decoding import decode_field
-from kaldi_shar.codecs.members import closeness
-from kaldi_shar.codecs.record import MemberRecord, Record
+from kaldi_shar.codecs.members import match
+from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.model.common_names import is_wanted_member, member_name
+from kaldi_shar.formats.tar.naming import Label
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import nested
+from kaldi_shar.model.members import MemberNames, file_ending, label_member, members_in, new_member, with_only
 from kaldi_shar.sets.source import Fields, Source, peek_items
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.sets.views import Mapped
 from kaldi_shar.streams.lines import as_utf8
 
-_MEMBERS = {"text": "txt", "speaker": "speaker.txt", "language": "language.txt"}  # As we write these fields.
+_LABELS = ("text", "speaker", "language")
 _SURVEYED = 200
 
 
 def with_roles(source: Source, given: Mapping[str, str]) -> Source:
     """The samples with those values as members of the usual names, so that tables and every writer find them."""
-    asked = {role: given[role] for role in ("key", "audio", *_MEMBERS) if role in given}
+    asked = {role: given[role] for role in ("key", "audio", *_LABELS) if role in given}
     if source.seekable:
         _check_found(source, asked)
     return (_Rekeyed if "key" in asked else _WithRoles)(source, asked)
 
 
-def _member(item: Item, name: str) -> str | None:
-    best = max(item.fields, key=lambda field: closeness(name, field), default="")
-    return best if closeness(name, best) else None
+def _member(members: Mapping[str, Record], name: str) -> str | None:
+    best = max(members, key=partial(match, name), default="")
+    return best if match(name, best) else None
 
 
-def _text(item: Item, name: str) -> str | None:
+def _text(members: Mapping[str, Record], name: str) -> str | None:
     """The text of the member `name`, or of `MEMBER.ENTRY` in a JSON member."""
     steps = name.split(".")
     for length in range(len(steps), 0, -1):
-        if member := _member(item, ".".join(steps[:length])):
-            if item.fields[member].encoding not in ("json", "text") and not member.endswith(("json.gz", "txt.gz")):
+        if member := _member(members, ".".join(steps[:length])):
+            if members[member].encoding not in ("json", "text") and not member.endswith(("json.gz", "txt.gz")):
                 return None
-            value = nested(decode_field(member, item.fields[member]), steps[length:])
+            value = nested(decode_field(member, members[member]), steps[length:])
             return str(value).strip(" \t\r\n") if isinstance(value, str | int | float) else None
     return None
 
@@ -52,9 +53,10 @@ def _check_found(source: Source, asked: Mapping[str, str]) -> None:
     missing = dict(asked)
     names: dict[str, None] = {}
     for item in islice(peek_items(source.read()), _SURVEYED):
+        members = members_in(item)
         try:
-            missing = {role: name for role, name in missing.items() if _lacks(item, role, name)}
-            names |= dict.fromkeys(_names_in(item))
+            missing = {role: name for role, name in missing.items() if _lacks(members, role, name)}
+            names |= dict.fromkeys(_names_in(members))
         except DataError:
             continue  # It is reported when the sample is read.
         if not missing:
@@ -65,12 +67,12 @@ def _check_found(source: Source, asked: Mapping[str, str]) -> None:
         )
 
 
-def _lacks(item: Item, role: str, name: str) -> bool:
-    return (_member(item, name) if role == "audio" else _text(item, name)) is None
+def _lacks(members: Mapping[str, Record], role: str, name: str) -> bool:
+    return (_member(members, name) if role == "audio" else _text(members, name)) is None
 
 
-def _names_in(item: Item) -> Iterator[str]:
-    for field, record in item.fields.items():
+def _names_in(members: Mapping[str, Record]) -> Iterator[str]:
+    for field, record in members.items():
         value = decode_field(field, record) if record.encoding == "json" else None
         yield from (f"{field}.{name}" for name in value) if isinstance(value, dict) else [field]
 
@@ -78,41 +80,36 @@ def _names_in(item: Item) -> Iterator[str]:
 class _WithRoles(Mapped):
     def __init__(self, whole: Source, asked: Mapping[str, str]) -> None:
         super().__init__(whole)
-        self._asked = asked
+        self._asked, self._names = asked, MemberNames()
 
     def needed(self, fields: Fields) -> Fields:
         return None
 
+    def _key(self, item: Item, members: Mapping[str, Record]) -> str:
+        return item.key
+
     def change(self, item: Item, fields: Fields) -> Item:
-        members: dict[str, Record] = dict(item.fields)
-        if audio := "audio" in self._asked and _member(item, self._asked["audio"]):
-            record = members.pop(audio)
-            label = (name := f"recording.{member_name(audio, record).rpartition('.')[2]}"), name, record.encoding
-            members[name] = MemberRecord(item.key, label, record.data, record.origin)
-        origin = next((record.origin for record in item.fields.values()), "")
-        for role, member in _MEMBERS.items():
-            if role in self._asked and (text := _text(item, self._asked[role])) is not None:
-                members[member] = MemberRecord(item.key, (member, member, "text"), as_utf8(text), origin)
-        if fields is not None:
-            members = {name: record for name, record in members.items() if is_wanted_member(name, fields)}
-        return item._replace(fields=members)
+        old = members_in(item)
+        key, members = self._key(item, old), {}
+        audio = _member(old, self._asked["audio"]) if "audio" in self._asked else None
+        for member, record in old.items():
+            if isinstance(record, StoredRecord):
+                name = f"recording.{file_ending(record).rpartition('.')[2]}" if member == audio else member
+                label = Label(name, name if member == audio else record.suffix, record.encoding)
+                members[name] = label.record(key, record.data, record.origin)
+        for role in _LABELS:
+            if role in self._asked and (text := _text(old, self._asked[role])) is not None:
+                members[label_member(role)] = new_member(key, label_member(role), as_utf8(text), item.origin)
+        return with_only(self._names.item(key, members, fields)._replace(absent=item.absent), fields)
 
 
 class _Rekeyed(_WithRoles):
     """Takes each sample's key from one of its values, so a look-up must first read every sample."""
 
-    def change(self, item: Item, fields: Fields) -> Item:
-        key = _text(item, self._asked["key"])
-        if not key:
-            raise DataError(f"it has no {self._asked['key']} to be its key; drop key=, or skip it with p")._at(
-                item.place
-            )
-        changed = super().change(item, fields)
-        members: dict[str, Record] = {
-            name: MemberRecord(key, (name, record.suffix, record.encoding), record.data, record.origin)
-            for name, record in changed.fields.items()
-        }
-        return changed._replace(key=key, fields=members)
+    def _key(self, item: Item, members: Mapping[str, Record]) -> str:
+        if key := _text(members, self._asked["key"]):
+            return key
+        raise DataError(f"it has no {self._asked['key']} to be its key; drop key=, or skip it with p").at(item.place)
 
     def keys(self) -> Iterator[str | None]:
         return Source.keys(self) if self.seekable else self.whole.keys()
@@ -125,7 +122,7 @@ class _Rekeyed(_WithRoles):
         positions: dict[str, int] = {}
         for position, key in enumerate(self.keys()):
             if key is not None and positions.setdefault(key, position) != position:
-                raise repeated_key()._at(f"{self.name}, key {key}")
+                raise repeated_key().at(f"{self.name}, key {key}")
         return positions
 
     def shard_sizes(self) -> list[int]:

@@ -116,7 +116,7 @@ def save(path: str, join: SavedJoin, descriptions: Iterable[Description]) -> Non
 
 
 def _changed(path: str, shard: str) -> DataError:
-    return DataError(f"{shard} has changed since the join was saved; {_REMEDY}")._at(path)
+    return DataError(f"{shard} has changed since the join was saved; {_REMEDY}").at(path)
 
 
 def _members(path: str, index: File | None, shard: Shard, entry: dict[str, Any], file: File) -> Listing | None:
@@ -168,7 +168,7 @@ def read(path: str) -> dict[str, Any]:
         if not _is_valid(content):
             raise DataError(f"this saved join is damaged; {_REMEDY}")
     except KaldiSharError as error:
-        raise error._at(path) from None
+        raise error.at(path) from None
     return content
 
 

@@ -4,36 +4,47 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 from kaldi_shar.codecs import members
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.policy import Codecs, check_fits, codecs_of, table_form
-from kaldi_shar.codecs.record import Encoded, Record, Timing
+from kaldi_shar.codecs.record import Encoded, StoredRecord, Timing
 from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.codecs.wave import PendingRecord
 from kaldi_shar.errors import DataError, ExistsError, KaldiSharError, UsageError
 from kaldi_shar.formats.tar.writer import TarTarget, open_target
-from kaldi_shar.model.common_names import CUT_MEMBER, member_name, members_of, under_both_names, with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.model.manifests import SUPERVISION_FIELDS
+from kaldi_shar.model.members import (
+    CUT_MEMBER,
+    exported_members,
+    file_ending,
+    label_member,
+    members_in,
+    new_member,
+    stored_name,
+)
 from kaldi_shar.model.timing import warn_of_lost_shift
+from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.sink import PartWriter, Receipt, SampleSink, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.table import TableSink
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.files import load
+from kaldi_shar.streams.lines import as_utf8
 from kaldi_shar.support import log
 from kaldi_shar.support.closing import Kept
 
 
-def _member(field: str, record: Record, codecs: Codecs) -> tuple[str, Encoded]:
+def _member(field: str, record: StoredRecord, codecs: Codecs) -> tuple[str, Encoded]:
     """A member of another tar, under its suffix. It stays as it is unless a codec is named for it."""
-    suffix, kind = member_name(field, record), kind_of(record)
-    if kind is None and (named := codecs.named_for(field)):
+    suffix, kind = file_ending(record), kind_of(record)
+    if kind is None and (named := codecs.named_for(field, record.member)):
         check_fits(field, named, ("jsonl",))
     try:
-        is_new = not record.suffix or isinstance(record, PendingRecord)
+        is_new = isinstance(record, PendingRecord)
         if kind and ((form := codecs.form(field, kind, record)).named or form.bits or is_new):
             encoded = kind.convert(record, form)
             suffix = "".join(suffix.rpartition(".")[:2]) + encoded.extension
@@ -41,14 +52,14 @@ def _member(field: str, record: Record, codecs: Codecs) -> tuple[str, Encoded]:
             encoded = Encoded(record.key, suffix.rpartition(".")[2], (record.data,))
         return suffix, encoded._replace(parts=tuple(map(load, encoded.parts)))
     except KaldiSharError as error:
-        raise error._at(record.place) from None
+        raise error.at(record.place) from None
 
 
 def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
-    if item.by_member:
-        encoded = _recoded_members(item, codecs)
+    if any(record.member for record in item.fields.values()):
+        encoded = _recoded_members(item, codecs, fields)
     else:
-        encoded = members_of(export(with_cut(item, Timing()), codecs), fields)
+        encoded = exported_members(export(with_cut(item, Timing()), codecs), fields)
     if fields is not None and CUT_MEMBER not in encoded:
         for field, record in item.fields.items():
             known = record.timing or item.timing(field) or Timing()
@@ -56,14 +67,18 @@ def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
     return EncodedItem(item.key, encoded)
 
 
-def _recoded_members(item: Item, codecs: Codecs) -> dict[str, Encoded]:
-    codecs = under_both_names(codecs, item)
+def _recoded_members(item: Item, codecs: Codecs, fields: Fields) -> dict[str, Encoded]:
+    """The members of another tar. A label that is asked for gets one, if only the cut or a JSON member had it."""
+    members = members_in(item, fields)
+    for label in (label for label in SUPERVISION_FIELDS if label in (fields or ())):
+        if (value := item.value(label)) and not value.member:
+            name = label_member(label)
+            members[name] = new_member(item.key, name, as_utf8(str(value.data)), value.origin)
     encoded: dict[str, Encoded] = {}
-    for field in item.fields:
-        record = item.value(field) or item.fields[field]
-        suffix, member = _member(field, record, codecs)
+    for name, record in members.items():
+        suffix, member = _member(stored_name(item, name) or name, cast(StoredRecord, record), codecs)
         if encoded.setdefault(suffix, member) is not member:
-            raise DataError(f"two fields would be stored as {suffix}; recode one with --field")._at(record.place)
+            raise DataError(f"two fields would be stored as {suffix}; recode one with --field").at(record.place)
     return encoded
 
 
@@ -111,7 +126,7 @@ class TarSink(Sink):
 
 
 class MemberSink(TableSink):
-    def __init__(self, spec: Specifier, kind: Kind, method: int) -> None:
+    def __init__(self, spec: Specifier, kind: Kind[object], method: int) -> None:
         default = {"recording": "wav", "text": "txt"}.get(kind.field or "", kind.codecs[0])
         self.form = table_form(spec, kind, method, default, "kaldi")
         self.flushes_each = spec.flush

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from functools import partial
 
 from kaldi_shar.codecs.decoding import Decoder
-from kaldi_shar.codecs.record import MemberRecord
 from kaldi_shar.errors import DataError
 from kaldi_shar.formats.tar import naming
 from kaldi_shar.formats.tar.join import open_columns
@@ -47,10 +46,10 @@ def _check_tar(deep: bool, split: str, shard: Shard) -> Report:
         with reader:
             file = reader.file
             for name, payload in archive.members(reader):
-                key, label = split_name(name) or (name, ("", "", "bytes"))
+                key, label = split_name(name) or (name, naming.Label("", "", "bytes"))
                 keys[key] = shard.name
                 with faults.noting():
-                    decode(label[0], MemberRecord(key, label, payload, shard.name))
+                    decode(label.member, label.record(key, payload, shard.name))
         if file and not faults.found:
             check_headers(file, faults)
     return Report(len(keys), faults.found)

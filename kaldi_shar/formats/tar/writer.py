@@ -70,7 +70,7 @@ def _own_fields(path: str, split: str) -> set[str] | None:
         labels = {found[1] for name, _ in archive.members(from_file(file)) if (found := split_name(name))}
     except DataError:
         return None
-    return {family(label[0]) for label in labels}
+    return {family(label.member) for label in labels}
 
 
 def _check_ending(name: str) -> None:
@@ -167,11 +167,11 @@ class TarTarget(Publishing):
                 raise UsageError("an scp line takes one field, and a key with no spaces; write without scp")
             self._admit(key)
         except KaldiSharError as error:
-            raise recoverable(error._at(place(self._spec.source, key))) from None
+            raise recoverable(error.at(place(self._spec.source, key))) from None
         try:
             self._take(key, members)
         except DataError as error:
-            raise error._at(place(self._spec.source, key)) from None
+            raise error.at(place(self._spec.source, key)) from None
 
     def _admit(self, key: str) -> None:
         if not self._seen.add(key):
@@ -358,7 +358,7 @@ class _ColumnTarget(_FolderTarget):
         position = self._position = self._index.position(key)
         if position is None:
             error = MissingKeyError(f"{self._base} lacks this key; leave it out, or drop it with the p option")
-            self._skips.add(error._at(place(self._spec.source, key)))
+            self._skips.add(error.at(place(self._spec.source, key)))
             self.dropped += 1
         elif self._first[position] >= 0:
             raise repeated_key()

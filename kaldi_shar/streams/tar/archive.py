@@ -43,7 +43,7 @@ def scan(reader: Reader, need_end: bool = True) -> Iterator[Member]:
             if not _after_end(reader, crcs):
                 return
     except KaldiSharError as error:
-        raise error._at(reader.name + (f", after the member {name[:200]}" if name else "")) from None
+        raise error.at(reader.name + (f", after the member {name[:200]}" if name else "")) from None
 
 
 def _one_archive(reader: Reader, need_end: bool) -> Iterator[Member]:
@@ -132,7 +132,7 @@ def _extension(reader: Reader, size: int, kind: bytes) -> dict[bytes, bytes]:
 def _check_crcs(tar: str, listing: Listing, crcs: array[int]) -> None:
     for name, listed, found in zip(listing.names, listing.crcs or (), crcs, strict=False):
         if listed != found:
-            raise damaged_payload()._at(f"{tar}, member {name}")
+            raise damaged_payload().at(f"{tar}, member {name}")
 
 
 def _after_end(reader: Reader, crcs: array[int]) -> bool:
@@ -261,7 +261,7 @@ class TarWriter:
             size += len(piece)
             crc = crc32(piece, crc)
         if size > self._most:
-            raise settings.over_limit("RECORD", size)._at(f"{self.output.name}, member {name}")
+            raise settings.over_limit("RECORD", size).at(f"{self.output.name}, member {name}")
         header = headers.build(key_bytes(name), size)
         offset = self.output.size + len(header)
         pieces = [header, *pieces, headers.padding(size)]

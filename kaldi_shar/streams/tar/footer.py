@@ -117,7 +117,7 @@ class Pairs:
         ends = [names.count(0, at, at + _NAMES_STEP) for at in range(0, len(names), _NAMES_STEP)]
         self._ended = array("I", accumulate(ends, initial=0))  # How many names end before each step.
         if self._count and self._ended[-1] != self._count - 1:
-            raise _contradiction()._at(tar.name)
+            raise _contradiction().at(tar.name)
 
     def __len__(self) -> int:
         return int(self._count) // 2
@@ -141,10 +141,10 @@ class Pairs:
                 sizes = _TWO_LONG.unpack(self._read(self._columns + sizes_at, 16))
                 crcs = _TWO_SHORT.unpack(self._read(self._columns + crcs_at, 8))
         except struct.error:  # The file was cut short after it was opened.
-            raise _contradiction()._at(tar.name) from None
+            raise _contradiction().at(tar.name) from None
         names = self._names(2 * at)
         if len(names) < 2 or offsets[0] + sizes[0] > tar.size or offsets[1] + sizes[1] > tar.size:
-            raise _contradiction()._at(tar.name)
+            raise _contradiction().at(tar.name)
         first, second = names
         crcs = crcs if self._has_crcs else (None, None)
         return (

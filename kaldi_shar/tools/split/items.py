@@ -7,9 +7,7 @@ from array import array
 from collections.abc import Iterable, Sequence
 
 from kaldi_shar.codecs.tokens import check_token
-from kaldi_shar.model.timing import MOST_SECONDS
 from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter
-from kaldi_shar.sets.expression import number_in
 from kaldi_shar.sets.keys import Numbering
 from kaldi_shar.sets.source import Source
 from kaldi_shar.sets.table import repeated_key
@@ -54,7 +52,7 @@ class Items:
         rows = evaluated(source, fields_for(source, [*by, "duration", "speaker"]), check, self._facts)
         for _, row, (seconds, speakers, labels) in progress(rows, source.estimate):
             if self.keys.add(row.item.key) < len(self.seconds):
-                raise repeated_key()._at(row.item.place)
+                raise repeated_key().at(row.item.place)
             self.seconds.append(seconds)
             self.speakers.append(shared.setdefault(speakers, speakers))
             for name, column in self.labels.items():
@@ -75,7 +73,4 @@ class Items:
 
     def _facts(self, row: Row) -> tuple[float, tuple[str, ...], dict[str, Labels]]:
         check_token(row.item.key, "key")  # A list could not name it.
-        seconds = number_in(row.duration()) or 0
-        if not 0 <= seconds < MOST_SECONDS:
-            raise ValueError(f"its duration is {seconds}")
-        return seconds, tuple(row.speakers()), {name: _labels_of(row, name) for name in self._by}
+        return row.seconds(), tuple(row.speakers()), {name: _labels_of(row, name) for name in self._by}

@@ -14,9 +14,7 @@ from tars import keys, make_tar, read, texts, write
 import kaldi_shar as kaldi
 from kaldi_shar import KaldiSharError
 from kaldi_shar.api.opening import open_samples
-from kaldi_shar.codecs.decoding import Decoder
 from kaldi_shar.formats.tar import column, join
-from kaldi_shar.sets.samples import sample_of
 from kaldi_shar.streams.tar import archive
 
 FROZEN = tools.ROOT / "tests" / "fixtures" / "join-v1"
@@ -72,10 +70,10 @@ def test_a_join_equals_a_dictionary_join(seed):
             assert (key in reader and reader[key]) == by_key.get(key, False)
         if piped >= 3:
             assert len(reader) == len(expected) and reader.keys() == list(by_key)
-            source, _ = open_samples(spec, None, None, False)
+            source, sampler = open_samples(spec, None, None, False)
             start, stop = sorted(rng.choices(range(len(expected) + 1), k=2))
             for positions in (range(start, stop), rng.sample(range(len(expected)), len(expected))):
-                found = [(at, sample_of(item, None, Decoder())) for at, item in source.read(positions)]
+                found = [(at, sampler(item)) for at, item in source.read(positions)]
                 assert found == [(at, expected[at]) for at in positions]
             assert [s for job in (1, 2, 3) for s in read(spec.replace(":", f",job={job}/3:", 1))] == expected
 
