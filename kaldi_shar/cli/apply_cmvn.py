@@ -6,27 +6,29 @@ import click
 from kaldi_shar import features
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop
-from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, MATRIX
-from kaldi_shar.codecs.record import KALDI_BINARY, Encoded, Record
+from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, Floats
+from kaldi_shar.codecs.record import KALDI_BINARY, Encoded, Form, StoredRecord
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import is_specifier
 from kaldi_shar.streams.files import head
 
 
-def _copy(source: str, target: str) -> None:
+class _KeepsCompression(Floats):
     """Unlike copy-feats, Kaldi's program leaves a compressed matrix compressed."""
 
-    def unchanged(record: Record) -> Encoded:
-        if writer.sink.form == KALDI_BINARY and record.encoding == "kaldi" and head(record.data, 4) == b"\0BCM":
-            info = MATRIX.describe(record)
-            if all(info.shape):
-                return Encoded(record.key, "kaldi", (record.data,), info)
-        return MATRIX.convert(record, writer.sink.form)
+    def pass_through(self, record: StoredRecord, form: Form) -> Encoded | None:
+        is_compressed = form == KALDI_BINARY and record.encoding == "kaldi" and head(record.data, 4) == b"\0BCM"
+        if is_compressed and all((info := self.describe(record)).shape):
+            return Encoded(record.key, "kaldi", (record.data,), info)
+        return super().pass_through(record, form)
 
+
+_UNCHANGED = _KeepsCompression(2, double=False)
+
+
+def _copy(source: str, target: str) -> None:
     with Loop("Copied {done} utterances.") as loop:
-        records, writer = loop.records(source), loop.create(target, MATRIX)
-        for item in loop.each(records, unchanged):
-            writer.put(item)
+        loop.write(target, _UNCHANGED, loop.each(loop.records(source), lambda record: record))
 
 
 @kaldi_command(

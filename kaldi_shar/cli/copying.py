@@ -2,19 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
-from kaldi_shar.api.tables.encoding import write_all
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.cli.loop import Loop, are_tables, read_all, with_value
+from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.errors import KaldiSharError, UsageError
-from kaldi_shar.formats.ark import ArchiveSink
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.progress import progress
@@ -58,27 +57,29 @@ def copy(
         reader = loop.open_main(source, kind)
         counter = loop.create(lengths, INT32) if lengths else None
         writer = loop.create(target, kind, method)
-        sink = writer.sink
-        keeps_form = not sink.form.text or kind is ints.INT_VECTOR
-        plain = keeps_form and not (change or counter or method or sink.flushes_each)
-        archive = sink if plain and isinstance(sink, ArchiveSink) else None
-        if archive:
-            loop.done = _copy_blocks(reader, writer, archive)
+        keeps_form = not writer.spec.text or kind is ints.INT_VECTOR
+        if keeps_form and not (change or counter or method) and (write_run := writer.sink.run_writer()):
+            loop.done = _copy_blocks(reader, writer, write_run)
             return
-        for item in write_all(writer, loop.each(read_all(reader), partial(_changed, kind, change))):
-            if counter:
-                counter.write(item.key, item.array.shape[0])
+        records = loop.each(read_all(reader), partial(_changed, kind, change))
+        writer.write_all(_counted(records, cast(Array, kind), counter) if counter else records)
 
 
-def _copy_blocks(reader: RecordReader, writer: RecordWriter, sink: ArchiveSink) -> int:
+def _counted(records: Iterable[Record], kind: Array, counter: RecordWriter) -> Iterator[Record]:
+    for record in records:
+        counter.write(record.key, kind.describe(record).shape[0])
+        yield record
+
+
+def _copy_blocks(reader: RecordReader, writer: RecordWriter, write_run: Callable[[Run], None]) -> int:
     """Into an archive, records that need no change go many at a time."""
     count = 0
     for block in progress(reader.blocks(), reader.table.estimate, weight=_count_of):
         count += _count_of(block)
         if isinstance(block, Run):
-            sink.put_run(ints.run_as_text(block) if sink.form.text else block)
+            write_run(ints.run_as_text(block) if writer.spec.text else block)
         else:
-            writer.put(writer.kind.convert(block, sink.form))
+            writer.put(writer.prepare(writer.item(block)))
     return count
 
 

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, cast
 
 import click
 
-from kaldi_shar.api.tables.encoding import write_all
 from kaldi_shar.api.tables.records import RecordWriter
 from kaldi_shar.cli.command import Decorator, option, was_given
 from kaldi_shar.cli.loop import Loop, Skip, Unwanted, skipping, with_value
@@ -161,13 +160,12 @@ def extract(
         jobs = map(job_of, loop.records(source, WAVE))
         durations = loop.create(write_utt2dur, _DURATION) if write_utt2dur else None
         writer = loop.create(target, kind)
-        if writer.sink.flushes_each or options.debug_mel:
+        if writer.spec.flush or options.debug_mel:
             outcomes = (compute(job) for job in jobs)
         else:
             outcomes = batched_map(compute, jobs, lambda job: job.audio.size())
         with closing(outcomes):
-            for _ in write_all(writer, loop.each(outcomes, partial(_features_record, timing, durations))):
-                pass
+            writer.write_all(loop.each(outcomes, partial(_features_record, timing, durations)))
     log.info(f" Done {loop.done} out of {loop.done + loop.skipped} utterances.")
 
 

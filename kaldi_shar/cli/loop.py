@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from functools import lru_cache
 from typing import Any, TypeVar, cast
 
-from kaldi_shar.api.tables.encoding import write_records
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.cli.command import Unsuccessful
 from kaldi_shar.codecs.arrays import MATRIX, Floats
@@ -179,7 +178,7 @@ class Loop:
                 yield result
 
     def write(self, target: str, kind: Kind[object], records: Iterable[Record]) -> None:
-        write_records(self.create(target, kind), records)
+        self.create(target, kind).write_all(records)
 
     def derive(self, records: Iterable[Record], step: Callable[[Record], Any], target: str, kind: Kind[object]) -> None:
         """Write the value that the step makes of each record, under the same key."""

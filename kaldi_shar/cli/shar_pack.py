@@ -130,7 +130,7 @@ def command(
         Reading(include=named.keys() - {"recording", "features"}, exclude=dropped),
         Writing(
             Codecs(None if audio == "none" else audio, main | named, bits=int(bits) if bits else None),
-            False,
+            keep_outside=False,
             resumable=True,
             resume=resume,
         ),

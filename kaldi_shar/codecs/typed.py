@@ -74,3 +74,14 @@ def for_kind(record: Record, kind: Kind[object]) -> Record:
 def audio_info_of(record: Field) -> AudioInfo:
     """The rate, channels and length of audio. Deferred audio is loaded only if it comes without them."""
     return record.info or WAVE.describe(record.load() if record.encoding == DEFERRED else record)
+
+
+def as_field(record: Record, kind: Kind[object] | None) -> Record:
+    """A value of a table of `kind`, or with None a user's value, as the field of a set: audio, an array or JSON."""
+    if kind is None:
+        return record_of(record.key, record.data, record.origin)
+    if kind is WAVE:
+        return record
+    value = kind.decode(record)
+    value = value if isinstance(kind, Array) else kind.to_json(value)
+    return ValueRecord(record.key, value, record.origin, record.line, record.timing)

@@ -4,11 +4,8 @@ A format's module has `open_source(locations, spec, skips, reading)`. It may als
 
     recognises(path)                        whether a bare path is of this format
     pieces(source)                          the set as small ones that are cheap to pickle, or None
-    open_sink(spec, writing)                to write whole sets
-    open_column_sink(spec, writing, label)  for shar-map, to add fields to a set
+    open_sink(spec, writing)                to write it
     open_table(spec, kind, skips)           a quicker way to read one field than through its Source
-    open_table_sink(spec, kind, method)     to write one field
-    open_sample_sink(spec)                  for SampleWriter
     index(spec)                             for shar-index, each folder that it indexes with its number of keys
     verify(spec, deep, run)                 checks beyond reading every item
 """
@@ -22,15 +19,16 @@ from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.registry import FORMATS
+from kaldi_shar.sets.sink import Mode
 from kaldi_shar.specifier import Location, Specifier, escape, is_specifier, split_locations
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs.kind import Kind
-    from kaldi_shar.sets.sink import SampleSink, Sink, Writing
+    from kaldi_shar.sets.sink import Sink, Writing
     from kaldi_shar.sets.source import Reading, Source
-    from kaldi_shar.sets.table import Table, TableSink
+    from kaldi_shar.sets.table import Table
 
 _GROUPING_FIELDS = ("speaker", "speaker.txt", "language", "gender")
 
@@ -44,14 +42,6 @@ def _module(name: str) -> Any:
 def provided(container: str, name: str) -> Any:
     """One of the functions above, or None if the format has none."""
     return getattr(_module(FORMATS[container].module), name, None)
-
-
-def _required(spec: Specifier, name: str, what: str) -> Any:
-    if function := provided(spec.container, name):
-        return function
-    able = " or ".join(f"{container}:" for container in FORMATS if provided(container, name))
-    other = "one table, as with copy-feats" if provided(spec.container, "open_table_sink") else "a set, with shar-copy"
-    raise UsageError(f"{spec.source}: {what} can go to {able}; write {spec.container}: as {other}")
 
 
 def rspecifier_for(name: str) -> str:
@@ -140,13 +130,13 @@ def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     return FieldTable(open_source(spec, Reading(kind=kind), skips), spec, kind)
 
 
-def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
-    return _required(spec, "open_table_sink", "one table")(spec, kind, method)  # type: ignore[no-any-return]
-
-
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    return _required(spec, "open_sink", "a whole set")(spec, writing)  # type: ignore[no-any-return]
-
-
-def open_sample_sink(spec: Specifier) -> SampleSink:
-    return _required(spec, "open_sample_sink", "samples")(spec)  # type: ignore[no-any-return]
+    """The set that a wspecifier names. Open it before any source, so that it notices what others publish meanwhile."""
+    if spec.format.is_table and not writing.table:
+        able = " or ".join(f"{name}:" for name, about in FORMATS.items() if about.writes and not about.is_table)
+        what = "a whole set" if writing.mode is Mode.CREATE else "samples"
+        raise UsageError(
+            f"{spec.source}: {what} can go to {able}; write {spec.container}: as one table, as with copy-feats"
+        )
+    sink: Sink = provided(spec.container, "open_sink")(spec, writing)
+    return sink

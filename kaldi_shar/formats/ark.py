@@ -4,19 +4,21 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Any
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.loader import quick_run
-from kaldi_shar.codecs.record import Encoded, Encoding, Form, Record, StoredRecord, place
+from kaldi_shar.codecs.record import VALUE, Encoding, Record, StoredRecord, place
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, ValueTypeError
-from kaldi_shar.formats.scp import ScriptOutput
-from kaldi_shar.sets.table import Table, TableSink, Wanted, check_order, repeated_key
+from kaldi_shar.formats.scp import KaldiTableSink, ScriptOutput
+from kaldi_shar.model.item import EncodedItem
+from kaldi_shar.sets.sink import Receipt, Writing
+from kaldi_shar.sets.table import Table, Wanted, check_order, repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import Payload, Span, load
+from kaldi_shar.streams.files import Span, load
 from kaldi_shar.streams.output import commit, keep, open_output
 from kaldi_shar.streams.reader import Reader, from_file, open_input
 from kaldi_shar.streams.spool import Spool
@@ -250,10 +252,9 @@ def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     return (_SortedArchive if spec.sorted and spec.called_sorted else _Archive)(spec, kind, skips)
 
 
-class ArchiveSink(TableSink):
-    def __init__(self, spec: Specifier, method: int) -> None:
-        self.form = Form("kaldi", spec.text, method, digits=spec.digits)
-        self.flushes_each = spec.flush
+class ArchiveSink(KaldiTableSink):
+    def __init__(self, spec: Specifier, writing: Writing) -> None:
+        super().__init__(spec, writing)
         self._name = os.fsencode(spec.name)
         self.output = open_output(spec.name, in_place=spec.flush)
         self.script = None
@@ -267,12 +268,10 @@ class ArchiveSink(TableSink):
             self.output.abort()
             raise
 
-    def put(self, item: Encoded) -> None:
-        self.put_parts(item.key, item.parts)
-
-    def put_parts(self, name: str, parts: tuple[Payload, ...]) -> None:
-        output = self.output
-        key = name.encode("utf-8", "surrogateescape")
+    def write(self, encoded: EncodedItem) -> None:
+        output, parts = self.output, encoded.fields[VALUE].parts
+        key = encoded.key.encode("utf-8", "surrogateescape")
+        self._count += 1
         if not output.size:
             first = parts[0]
             self._binary = isinstance(first, Span) or bytes(first[:4]).startswith(_BINARY_STARTS)
@@ -280,12 +279,15 @@ class ArchiveSink(TableSink):
         offset = output.size
         for part in parts:
             output.write(part)
-        if self.flushes_each:
+        if self.spec.flush:
             output.flush()
         if self.script:
             self.script.add(key, self._name, offset)
 
-    def put_run(self, run: Run) -> None:
+    def run_writer(self) -> Callable[[Run], None] | None:
+        return None if self.spec.flush else self._write_run
+
+    def _write_run(self, run: Run) -> None:
         """The records as they are, so they must already have the form that is wanted."""
         archive = run.archive()
         shift = self.output.size + len(archive) - run.ends[-1]
@@ -297,19 +299,15 @@ class ArchiveSink(TableSink):
                 b"".join([b"%s %s:%d\n" % (k, name, shift + at) for k, at in zip(run.keys, run.starts, strict=True)])
             )
 
-    def commit(self) -> None:
+    def commit(self, receipts: Sequence[Receipt]) -> None:
         commit([self.output, self.script] if self.script else [self.output])
 
-    def keep(self) -> Kept | None:
+    def keep(self, receipts: Sequence[Receipt]) -> Kept | None:
         if not self.output.can_wait:
-            return super().keep()
+            return super().keep(receipts)
         return keep([self.output, self.script] if self.script else [self.output])
 
-    def abort(self) -> None:
+    def abort(self, keep_work: bool = False) -> None:
         self.output.abort(_POISON if self._binary and not self.output.has_offsets else b"")
         if self.script:
             self.script.abort()
-
-
-def open_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
-    return ArchiveSink(spec, method)

@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from kaldi_shar.formats import ark, scp
+from kaldi_shar.sets.sink import Sink, Writing
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs.kind import Kind
     from kaldi_shar.sets.checking import Report, RunTasks
     from kaldi_shar.sets.source import Reading, Source
-    from kaldi_shar.sets.table import Table, TableSink
+    from kaldi_shar.sets.table import Table
     from kaldi_shar.specifier import Location, Specifier
     from kaldi_shar.support.skips import Skips
 
@@ -28,8 +29,8 @@ def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     return _MODULES[spec.container].open_table(spec, kind, skips)  # type: ignore[no-any-return]
 
 
-def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
-    return _MODULES[spec.container].open_sink(spec, kind, method)  # type: ignore[no-any-return]
+def open_sink(spec: Specifier, writing: Writing) -> Sink:
+    return (ark.ArchiveSink if spec.container == "ark" else scp.ListedFilesSink)(spec, writing)
 
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:

@@ -7,13 +7,12 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Encoded, Timing, place
-from kaldi_shar.errors import DataError, ExistsError, UsageError
+from kaldi_shar.codecs.record import Timing, place
+from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.formats.tar.shards import natural
 from kaldi_shar.model import manifests
 from kaldi_shar.model.export import export
@@ -23,12 +22,10 @@ from kaldi_shar.sets.keys import Seen
 from kaldi_shar.sets.resuming import has_receipts
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
 from kaldi_shar.sets.source import Source
+from kaldi_shar.sets.staged_part import StagedPart, staged_keys
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, split_locations, unescape
-from kaldi_shar.streams import disk
-from kaldi_shar.streams.output import Output, commit
-from kaldi_shar.streams.tar.archive import TarWriter
-from kaldi_shar.streams.transaction import Transaction, create_staged
+from kaldi_shar.streams.transaction import Transaction
 from kaldi_shar.support import log
 
 
@@ -82,56 +79,6 @@ def other_values(
     return values
 
 
-def _lines_of(receipt: Receipt) -> Iterator[list[bytes]]:
-    """The key and the row of each item of a part, both as JSON."""
-    with disk.doing(f"read {receipt.files[1]}"), open(receipt.files[1], "rb") as file:
-        yield from (line.split(b"\t", 1) for line in file)
-
-
-def rows_of(receipt: Receipt) -> Iterator[dict[str, Any]]:
-    return (jsontext.loads(row) for _, row in _lines_of(receipt))
-
-
-def tar_of(receipt: Receipt) -> str:
-    return receipt.files[0]
-
-
-class RowsPart(PartWriter):
-    """Writes each item's `fields` under their names, and its key and `cut`, which is its row, as a line."""
-
-    def __init__(self, work: str, number: int, loose: bool) -> None:
-        self._work, self._number, self._loose, self._count = work, number, loose, 0
-        self._outputs: list[Output] = []
-
-    def write(self, encoded: EncodedItem) -> None:
-        if not self._outputs:
-            for ending in ("tar", "jsonl"):
-                self._outputs.append(create_staged(self._work, f"part-{self._number}.{ending}"))
-            self._tar = TarWriter(self._outputs[0])
-        for name, payload in encoded.fields.items():
-            self._store(name, payload)
-        self._outputs[1].write(b"%s\t%s\n" % (jsontext.dumps(encoded.key), jsontext.dumps(encoded.cut)))
-        self._count += 1
-
-    def _store(self, name: str, payload: Encoded) -> None:
-        if self._loose:
-            with create_staged(self._work, name) as output:
-                output.write(payload.joined())
-        else:
-            self._tar.add(name, payload.parts)
-
-    def close(self) -> Receipt:
-        if self._outputs:
-            self._tar.end()
-        for output in self._outputs:
-            commit([output])
-        return Receipt(self._count, [output.name for output in self._outputs])
-
-    def abort(self) -> None:
-        for output in self._outputs:
-            output.abort()
-
-
 class RowsSink(StagedSink):
     """A format gives `begin`, `old_files` and `stage`. This class refuses repeated keys and unasked replacing."""
 
@@ -141,8 +88,11 @@ class RowsSink(StagedSink):
 
     def __init__(self, spec: Specifier, writing: Writing, folder: str, label: str) -> None:
         """`label` tells this set from others that may be written into the folder at the same time."""
-        self.part_size, self.codecs, self._spec = spec.shard_size, writing.codecs, spec
-        self.stage_in(Transaction(folder, f"copy.{label}" if writing.resumable else None, writing.resume))
+        super().__init__(spec, writing)
+        self.part_size, self.codecs = spec.shard_size, writing.codecs
+        self.stage_in(
+            Transaction(folder, f"{writing.function or 'copy'}.{label}" if writing.resumable else None, writing.resume)
+        )
         self.home = self._transaction.home
         try:
             self.replaceable_files()
@@ -161,16 +111,12 @@ class RowsSink(StagedSink):
     def replaceable_files(self) -> list[str]:
         """The `old_files`, or an error if there are any and the user did not ask to replace them."""
         old = self.old_files()
-        if old and self._spec.mode != "replace":
-            raise ExistsError(
-                f"{self._transaction.folder} already has {log.examples(old, len(old))}; "
-                "replace the set with --overwrite, or choose another folder"
-            )
+        self.check_may_replace(self._transaction.folder, old)
         return old
 
     def warn_of_left_out(self, names: Collection[str]) -> None:
         if names:
-            reason = f"{self._spec.container}: holds one recording and small values"
+            reason = f"{self.spec.container}: holds one recording and small values"
             log.warn(f"Left out, since {reason}: {', '.join(sorted(names))}.")
 
     def own_files_read(self, source: Source) -> Counter[str]:
@@ -186,18 +132,22 @@ class RowsSink(StagedSink):
         """A copy in place keeps the size of each shard, unless another is asked for."""
         read = self.own_files_read(source)
         is_in_place = read.total() == source.count() > 0 and read.keys() <= set(self.old_files())
-        if is_in_place and "shard-size" not in self._spec.given:
+        if is_in_place and "shard-size" not in self.spec.given:
             return [read[name] for name in sorted(read, key=natural)]
         return super().part_sizes(source)
 
     def part(self, number: int) -> PartWriter:
-        return RowsPart(self.work, number, self.loose)
+        return StagedPart(self.work, number, self.loose)
 
     def commit(self, receipts: Sequence[Receipt]) -> None:
         parts, seen = [receipt for receipt in receipts if receipt.items], Seen()
-        for key in (jsontext.loads(key) for part in parts for key, _ in _lines_of(part)):
+        if not parts:
+            raise DataError(
+                f"{self.spec.source}: no item was written, and this format has no empty set; check the input"
+            )
+        for key in (key for part in parts for key in staged_keys(part)):
             if not seen.add(key):
-                raise repeated_key().at(place(self._spec.source, key))
+                raise repeated_key().at(place(self.spec.source, key))
         names = self.stage(parts)
         with self._transaction.locked():
             gone = set(self.replaceable_files()) - set(names)

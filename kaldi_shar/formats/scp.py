@@ -3,15 +3,20 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import islice
+from typing import cast
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.loader import Loader, ScriptLine, parse_lines, script_lines
-from kaldi_shar.codecs.record import Encoded, Form, Record, place
+from kaldi_shar.codecs.record import VALUE, Form, Record, place
 from kaldi_shar.codecs.runs import Run
-from kaldi_shar.errors import KaldiSharError, MissingKeyError, UsageError
-from kaldi_shar.sets.table import Table, TableSink, Wanted, check_order, repeated_key
+from kaldi_shar.errors import KaldiSharError, MissingKeyError, UsageError, located
+from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink, TableValues, Writing, table_record
+from kaldi_shar.sets.source import Fields, Source
+from kaldi_shar.sets.table import Table, Wanted, check_order, repeated_key
 from kaldi_shar.specifier import Specifier, job_range
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.files import Span
@@ -134,41 +139,62 @@ def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
     return Script(spec, kind, skips)
 
 
-class _ListedFiles(TableSink):
+class KaldiTableSink(Sink, PartWriter):
+    """One table in Kaldi's own encoding. It is its own one part."""
+
+    adds_fields = True
+    form: Form
+
+    def __init__(self, spec: Specifier, writing: Writing) -> None:
+        super().__init__(spec, writing)
+        self._kind, method = cast(TableValues, writing.table)
+        self.form = Form("kaldi", spec.text, method, digits=spec.digits)
+        self._count = 0
+
+    def begin(self, source: Source, fields: Fields) -> Encoder:
+        return partial(_encode, self._kind, self.form)
+
+    def part(self, number: int) -> PartWriter:
+        return self
+
+    def close(self) -> Receipt:
+        return Receipt(self._count)
+
+
+def _encode(kind: Kind[object], form: Form, item: Item) -> EncodedItem:
+    return EncodedItem(item.key, {VALUE: kind.convert(table_record(item), form)})
+
+
+class ListedFilesSink(KaldiTableSink):
     """`scp:` as a wspecifier: each object goes to the file that the script lists for its key."""
 
-    def __init__(self, spec: Specifier, method: int) -> None:
-        self.form = Form("kaldi", spec.text, method, digits=spec.digits)
+    def __init__(self, spec: Specifier, writing: Writing) -> None:
+        super().__init__(spec, writing)
         self._skips = Skips(spec.permissive, spec.source)
         with open_input(spec.name) as reader:
             self._name = reader.name
             self._targets = _index(script_lines(reader, Skips(False, "")), reader.name, ordered=False)
 
-    def put(self, item: Encoded) -> None:
-        if item.key not in self._targets:
+    def write(self, encoded: EncodedItem) -> None:
+        if encoded.key not in self._targets:
             remedy = "as a wspecifier, scp: lists a file for every key; to make an scp, write ark,scp:A,S"
-            self._skips.add(MissingKeyError(f"{self._name} has no line for the key {item.key}; {remedy}"))
+            self._skips.add(MissingKeyError(f"{self._name} has no line for the key {encoded.key}; {remedy}"))
+            self.dropped += 1
             return
-        number, target = self._targets[item.key]
-        try:
+        number, target = self._targets[encoded.key]
+        with located(place(self._name, encoded.key, number)):
             if target.startswith("|"):
                 check_allowed(target[1:])
             with open_output(target) as output:
-                for part in item.parts:
+                for part in encoded.fields[VALUE].parts:
                     output.write(part)
-        except KaldiSharError as error:
-            raise error.at(place(self._name, item.key, number)) from None
+        self._count += 1
 
-    def commit(self) -> None:
-        self.dropped = self._skips.count
+    def commit(self, receipts: Sequence[Receipt]) -> None:
         self._skips.report()
 
-    def abort(self) -> None:
+    def abort(self, keep_work: bool = False) -> None:
         pass
-
-
-def open_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
-    return _ListedFiles(spec, method)
 
 
 class ScriptOutput(Output):

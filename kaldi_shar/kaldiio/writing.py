@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
 from kaldi_shar.api.tables.records import RecordWriter
 from kaldi_shar.codecs.arrays import MATRIX
-from kaldi_shar.codecs.record import Encoded, place
-from kaldi_shar.errors import KaldiSharError, UsageError
-from kaldi_shar.formats import ark as archives
-from kaldi_shar.kaldiio.encoding import Parts, Style, encode, for_shards
+from kaldi_shar.codecs.kind import Kind
+from kaldi_shar.codecs.record import Encoded, Form, place
+from kaldi_shar.errors import KaldiSharError, UsageError, located
+from kaldi_shar.kaldiio.encoding import Style, encode, for_shards
 from kaldi_shar.kaldiio.names import (
     FileOrName,
     binary_side,
@@ -30,57 +30,50 @@ from kaldi_shar.specifier import Specifier, is_specifier
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.output import open_output
 from kaldi_shar.support import settings
-from kaldi_shar.support.closing import Kept, Publishing, Writer, keep_unclosed, recoverable
+from kaldi_shar.support.closing import Kept, Publishing, Writer, keep_unclosed
 
 
-def _entry(name: str, key: str, value: Any, style: Style, longest_key: int) -> Parts:
-    """An error here leaves the archive as it was."""
-    try:
-        check_key(key, longest_key)
-        return encode(key, value, style)
-    except KaldiSharError as error:
-        raise recoverable(error.at(place(name, str(key)))) from None
+class _Entries(Kind[object]):
+    """The values of an archive, with kaldiio's bytes."""
+
+    def __init__(self, style: Style) -> None:
+        self._style = style
+
+    def check(self, value: object) -> object:
+        return value
+
+    def encode(self, key: str, value: object, form: Form) -> Encoded:
+        return Encoded(key, "kaldi", encode(key, value, self._style))
 
 
-class _Archive(Publishing):
-    """An ark, and perhaps its scp, with kaldiio's bytes."""
-
-    def __init__(self, spec: Specifier, style: Style) -> None:
-        self._name, self._style, self._longest_key = spec.source, style, settings.limit("KEY")
-        self._sink = archives.open_sink(spec, MATRIX, 0)
-
-    def write(self, key: str, value: Any) -> None:
-        self._sink.put(Encoded(key, "kaldi", _entry(self._name, key, value, self._style, self._longest_key)))
-
-    def close(self) -> None:
-        self._sink.commit()
-
-    def keep(self) -> Kept | None:
-        return self._sink.keep()
-
-    def abort(self) -> None:
-        self._sink.abort()
-
-
-class _Shards(Publishing):
-    """A field of `shar:`, `tar:` or another container. The first value decides its type."""
+class _Table(Publishing):
+    """An ark, or a field of another container, whose type the first value decides."""
 
     def __init__(self, spec: Specifier, style: Style) -> None:
-        self._name, self._style, self._method = spec.source, style, style.method or 0
+        if spec.container == "scp":
+            raise UsageError(f"{spec.source}: an scp cannot be written alone; write ark,scp:ARK,SCP")
+        self._spec, self._style = spec, style
         self._writer: RecordWriter | None = None
+        if spec.container == "ark":
+            self._writer = RecordWriter(
+                spec, _Entries(style._replace(text=style.text or spec.text, digits=spec.digits))
+            )
 
-    def write(self, key: str, value: Any) -> None:
-        try:
-            kind, value = for_shards(value, self._style)
-            self._writer = self._writer or RecordWriter(self._name, kind, self._method)
-            item = self._writer.encode(key, value)
-        except KaldiSharError as error:
-            located = error.at(place(self._name, str(key)))
-            raise recoverable(located) if self._writer else located from None
-        self._writer.put_checked(item)
+    def _open(self, kind: Kind[object]) -> RecordWriter:
+        self._writer = self._writer or RecordWriter(self._spec, kind, self._style.method or 0)
+        return self._writer
+
+    def prepare(self, key: str, value: object) -> Callable[[], None]:
+        """The step that writes a value. An error here leaves the table as it was."""
+        kind: Kind[object] = MATRIX
+        if self._spec.container != "ark":
+            with located(place(self._spec.source, str(key))):
+                kind, value = for_shards(value, self._style)
+        writer = self._open(kind)
+        return partial(writer.put, writer.prepare_value(key, value))
 
     def close(self) -> None:
-        (self._writer or RecordWriter(self._name, MATRIX, self._method)).close()
+        self._open(MATRIX).close()
 
     def keep(self) -> Kept | None:
         return self._writer.keep() if self._writer else None
@@ -88,14 +81,6 @@ class _Shards(Publishing):
     def abort(self) -> None:
         if self._writer:
             self._writer.abort()
-
-
-def _open_table(spec: Specifier, style: Style) -> _Archive | _Shards:
-    if spec.container == "scp":
-        raise UsageError(f"{spec.source}: an scp cannot be written alone; write ark,scp:ARK,SCP")
-    if spec.container == "ark":
-        return _Archive(spec, style._replace(text=style.text or spec.text, digits=spec.digits))
-    return _Shards(spec, style)
 
 
 def _uncaught_exception() -> object:
@@ -118,12 +103,12 @@ class WriteHelper(Writer):
         self, wspecifier: str, compression_method: int | None = None, write_function: str | None = None
     ) -> None:
         style = Style(method=compression_method, function=write_function).checked()
-        self._table = _open_table(for_writing(wspecifier), style)
+        self._table = _Table(for_writing(wspecifier), style)
         super().__init__(wspecifier, self._table, partial(_publish_unclosed, _uncaught_exception()))
 
     def __call__(self, key: str, array: Any) -> None:
         self._check_open()
-        self._attempt(lambda: self._table.write(key, array))
+        self._attempt(self._table.prepare(key, array))
 
     __setitem__ = __call__
 
@@ -163,9 +148,9 @@ def save_ark(
         return
     else:
         spec = Specifier(name, "ark", name, script)
-    with _open_table(spec, style) as table:
+    with _Table(spec, style) as table:
         for key, value in array_dict.items():
-            table.write(key, value)
+            table.prepare(key, value)()
 
 
 def _opened(file: FileOrName | None, append: bool) -> Any:
@@ -182,7 +167,11 @@ def _save_to_files(archive: Any, values: Mapping[str, Any], script: Any, style: 
     name = str(path or f"a {type(archive).__name__}")
     longest_key = settings.limit("KEY")
     for key, value in values.items():
-        parts = _entry(name, key, value, style, longest_key)
+        try:
+            check_key(key, longest_key)
+            parts = encode(key, value, style)
+        except KaldiSharError as error:
+            raise error.at(place(name, str(key))) from None
         archive.write(lines.key_bytes(key) + b" ")
         line = None if script is None else f"{key} {name}:{archive.tell()}\n"
         for part in parts:

@@ -65,7 +65,8 @@ def renamed(item: Item, old: str, new: str) -> tuple[CutLine, Encoded | None]:
     supervisions = before["supervisions"]
     for source, target in zip(supervisions, cut[SUPERVISIONS], strict=True):
         own = _in_supervision(source, old)
-        if old not in SUPERVISION_FIELDS or len(supervisions) > 1 or own != value:  # Or the new shard has all of it.
+        goes_to_the_shard = old in SUPERVISION_FIELDS and len(supervisions) == 1 and own == value
+        if not goes_to_the_shard:
             _set_in_supervision(target, new, own)
     if value is None:
         return cut, None
@@ -95,7 +96,8 @@ def _renamed_payload(item: Item, cut: CutLine, old: str, new: str) -> Encoded | 
     else:
         manifest = _converted(item, cut, old, new)
         listed = listed and manifest
-    manifests.set_entry(cut, new, listed)
+    if listed:
+        manifests.set_entry(cut, new, listed)
     return Encoded(item.key, record.suffix, (record.data,), manifest=manifest) if record else None
 
 

@@ -115,8 +115,16 @@ def _from_cut(cut: CutLine, field: str) -> object:
 
 
 class EncodedItem(NamedTuple):
-    """An item that is ready to be written: each field's payload, and the line that describes them."""
+    """An item that is ready to be written: each field's payload, and the line that describes them.
+
+    `notes` is whatever else a sink's encoder hands to its part writer, such as the item's row in a manifest.
+    """
 
     key: str
     fields: Mapping[str, Encoded]
     cut: CutLine | None = None
+    notes: object = None
+
+    def portable(self) -> EncodedItem:
+        """With its payloads as plain bytes, which pickle."""
+        return self._replace(fields={name: one._replace(parts=(one.joined(),)) for name, one in self.fields.items()})

@@ -49,7 +49,7 @@ def _flattened(cut: LhotseCut, line: CutLine) -> CutLine:
     with _lhotse_errors():
         channels = (getattr(cut, "num_channels", 1) or 1) if cut.has_recording else 1
         channel: Channels = list(range(channels)) if channels > 1 else 0
-        flat = manifests.new_cut(cut.id) | {"duration": cut.duration, "channel": channel}
+        flat: CutLine = manifests.new_cut(cut.id) | {"duration": cut.duration, "channel": channel}
         flat["type"] = "MultiCut" if channels > 1 else "MonoCut"
         flat["supervisions"] = [
             supervision.to_dict() | {"recording_id": cut.id, "channel": channel} for supervision in cut.supervisions

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
-from kaldi_shar.codecs.record import Field, ValueRecord, place
+from kaldi_shar.codecs.record import place
 from kaldi_shar.codecs.wave import marked_if_faint
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.samples import Sampler
+from kaldi_shar.sets.samples import Sampler, item_of_sample
 from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fault, Fields, Positions, Source, sizes_of_runs
 from kaldi_shar.sets.user_function import FunctionError, UserFunction, failure
 from kaldi_shar.sets.views import View
@@ -102,12 +102,8 @@ class Computed(View):
                 f"{self._function.name} returned {_type_in_words(values)}; "
                 "return a dict from each new field's name to its value, or None"
             ).at(place(self.name, key))
-        fields: dict[str, Field] = {
-            field: ValueRecord(key, marked_if_faint(_off_device(value), sample.values()), self.name)
-            for field, value in values.items()
-            if value is not None and not (field.startswith("__") and field.endswith("__"))
-        }
-        return Item(key, fields, origin=self.name)
+        on_cpu = {field: marked_if_faint(_off_device(value), sample.values()) for field, value in values.items()}
+        return item_of_sample(key, on_cpu, self.name)
 
 
 def _type_in_words(value: Any) -> str:

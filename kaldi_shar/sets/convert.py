@@ -6,15 +6,16 @@ import shutil
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
-from itertools import chain, islice
-from typing import Any, NamedTuple, TypeVar
+from itertools import chain
+from typing import NamedTuple, TypeVar
 
 from kaldi_shar.codecs.record import place
 from kaldi_shar.codecs.remarks import Tally
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets import resuming, spill
-from kaldi_shar.sets.sink import PartWriter, Receipt, Sink
+from kaldi_shar.sets.item_writer import PartFiller
+from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Positions, Source, starts_of
 from kaldi_shar.sets.views import unwrapped
 from kaldi_shar.support.executor import Workers, ordered_map
@@ -30,12 +31,12 @@ class _Job(NamedTuple):
 
     source: Source
     fields: Fields
-    encode: Callable[[Item], Any]
+    encode: Encoder
     work: str
     tally: Tally
     expected_fields: Collection[str]
 
-    def encoded(self, positions: Positions) -> Iterator[Any]:
+    def encoded(self, positions: Positions) -> Iterator[EncodedItem | None]:
         """The encoder's result for each position, or None where `p` skips it."""
         for _, item in self.source.read(positions, self.fields):
             result = None
@@ -46,7 +47,7 @@ class _Job(NamedTuple):
                     result = self.encode(item)
                 except ITEM_FAULTS as fault:
                     self.source.skips.add(fault.at(place(self.source.name, item.key)))
-            if isinstance(result, EncodedItem):
+            if result:
                 self.tally.add(result.fields.values())
             if self.expected_fields and isinstance(item, Item):
                 unseen = {*self.expected_fields} - self.tally.fields_seen
@@ -54,10 +55,10 @@ class _Job(NamedTuple):
             yield result
 
 
-def _has_field(name: str, item: Item, result: object) -> bool:
+def _has_field(name: str, item: Item, result: EncodedItem | None) -> bool:
     """Whether `name` is a field of the item, a tar member that holds one, or the member that it is written as."""
     members = [record.member for record in item.fields.values()]
-    members += result.fields if any(members) and isinstance(result, EncodedItem) else ()
+    members += result.fields if any(members) and result else ()
     return item.has(name) or any(name in (member, member.partition(".")[0]) for member in members)
 
 
@@ -86,7 +87,7 @@ def convert(
     sink: Sink,
     fields: Fields = None,
     workers: Workers | None = None,
-    plan: Any = None,
+    plan: object = None,
     expected_fields: Collection[str] = (),
 ) -> int:
     """Write the items and publish them, or abort the sink. Returns their number.
@@ -97,7 +98,7 @@ def convert(
     """
     workers = workers or Workers()
     try:
-        encode = sink.begin(source, fields)
+        encode = sink.encoder(source, fields)
         job = _Job(source, sink.fields_to_read(source, fields), encode, sink.work or "", Tally(), expected_fields)
         if not source.seekable:
             if workers.scheduler:
@@ -108,7 +109,7 @@ def convert(
         else:
             receipts = _write_here(sink, _encoded_in_order(job, sink, workers))
         count = sum(receipt.items for receipt in receipts)
-        if not count and not (sink.may_be_empty and not source.skips.count):
+        if not (count or sink.dropped) and not (sink.may_be_empty and not source.skips.count):
             resuming.forget(job.work)
             why = "see the warnings above" if source.skips.count else "check it, and any key lists and filters"
             raise DataError(f"{source.name} has no item to write; {why}")
@@ -123,7 +124,7 @@ def convert(
         raise
 
 
-def _write(writer: PartWriter, encoded: Iterable[Any]) -> Receipt:
+def _write(writer: PartWriter, encoded: Iterable[EncodedItem | None]) -> Receipt:
     try:
         for item in encoded:
             if item is not None:
@@ -134,20 +135,23 @@ def _write(writer: PartWriter, encoded: Iterable[Any]) -> Receipt:
         raise
 
 
-def _write_here(sink: Sink, encoded: Iterable[Any]) -> list[Receipt]:
-    items = (item for item in encoded if item is not None)
-    receipts: list[Receipt] = []
-    for first in items:
-        rest = islice(items, sink.part_size - 1 if sink.part_size else None)
-        receipts.append(_write(sink.part(len(receipts)), chain([first], rest)))
-    return receipts or [_write(sink.part(0), ())]
+def _write_here(sink: Sink, encoded: Iterable[EncodedItem | None]) -> list[Receipt]:
+    parts = PartFiller(sink)
+    try:
+        for item in filter(None, encoded):
+            if parts.admit(item):
+                parts.write(item)
+        return parts.close()
+    except BaseException:
+        parts.abort()
+        raise
 
 
-def _encode_batch(job: _Job, positions: Sequence[int]) -> list[Any]:
-    return [spill.portable(item) for item in job.encoded(positions)]
+def _encode_batch(job: _Job, positions: Sequence[int]) -> list[EncodedItem | None]:
+    return [item and item.portable() for item in job.encoded(positions)]
 
 
-def _encoded_in_order(job: _Job, sink: Sink, workers: Workers) -> Iterator[Any]:
+def _encoded_in_order(job: _Job, sink: Sink, workers: Workers) -> Iterator[EncodedItem | None]:
     if not (sink.encodes_in_parallel or workers.scheduler):
         yield from progress(job.encoded(None), job.source.estimate)
         return
@@ -174,7 +178,7 @@ def _write_part(job: _Job, part: _Part) -> Receipt:
     stamp = resuming.stamp(job.source, part.positions) if part.noted else ""
     if part.spilled:
         fresh = job.encoded([position for position in part.positions if position not in part.spilled])
-        encoded: Iterable[Any] = (
+        encoded: Iterable[EncodedItem | None] = (
             spill.load(job.work, part.spilled[position]) if position in part.spilled else next(fresh)
             for position in part.positions
         )
@@ -186,7 +190,7 @@ def _write_part(job: _Job, part: _Part) -> Receipt:
     return receipt
 
 
-def _write_parts(job: _Job, sink: Sink, workers: Workers, plan: Any) -> list[Receipt]:
+def _write_parts(job: _Job, sink: Sink, workers: Workers, plan: object) -> list[Receipt]:
     starts = starts_of(sink.part_sizes(job.source))
     source, order = unwrapped(job.source)
     job = job._replace(source=source)

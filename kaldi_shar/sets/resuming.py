@@ -58,7 +58,7 @@ def stamp(source: Source, positions: Iterable[int]) -> str:
 
 def note(work: str, number: int, receipt: Receipt, files_stamp: str) -> None:
     files = [os.path.relpath(path, work) for path in receipt.files]
-    content = {"stamp": files_stamp, "count": receipt.items, "files": files}
+    content = {"stamp": files_stamp, "count": receipt.items, "files": files, "fields": receipt.fields}
     write_file(_receipt_path(work, number), jsontext.dumps(content), sync=True)
 
 
@@ -84,7 +84,7 @@ def _changed(what: str) -> UsageError:
     return UsageError(f"{what} changed since the work began; restore that, or start afresh without --resume")
 
 
-def _check_plan(work: str, source: Source, parts: Mapping[int, Sequence[int]], options: Any) -> None:
+def _check_plan(work: str, source: Source, parts: Mapping[int, Sequence[int]], options: object) -> None:
     """Record all that decides the bytes, or compare it with the record of the run that is resumed."""
     order = hashlib.sha256()
     for positions in parts.values():
@@ -99,7 +99,9 @@ def _check_plan(work: str, source: Source, parts: Mapping[int, Sequence[int]], o
         raise _changed(different)
 
 
-def finished_parts(work: str, source: Source, parts: Mapping[int, Sequence[int]], options: Any) -> dict[int, Receipt]:
+def finished_parts(
+    work: str, source: Source, parts: Mapping[int, Sequence[int]], options: object
+) -> dict[int, Receipt]:
     """The receipts of the parts that an earlier run completed."""
     _check_plan(work, source, parts, options)
     receipts = {}
@@ -116,7 +118,7 @@ def finished_parts(work: str, source: Source, parts: Mapping[int, Sequence[int]]
         if noted["count"] < len(positions) and not source.skips.permissive:
             raise _changed("--permissive")
         source.skips.count += len(positions) - noted["count"]
-        receipts[number] = Receipt(noted["count"], files)
+        receipts[number] = Receipt(noted["count"], files, noted["fields"])
     if receipts:
         log.info(f"Resuming with {len(receipts)} of {len(parts)} shards done.")
     return receipts

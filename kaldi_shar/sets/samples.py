@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kaldi_shar.codecs.decoding import Decoder, decode_field
-from kaldi_shar.errors import KaldiSharError, UsageError
+from kaldi_shar.codecs.record import Field, ValueRecord, place
+from kaldi_shar.errors import KaldiSharError, UsageError, ValueTypeError
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.model.members import check_members, json_value, members_in
@@ -51,6 +52,19 @@ def samples(source: Source, sampler: Sampler) -> Iterator[Sample]:
         else:
             yield sample
     source.skips.report()
+
+
+def item_of_sample(key: str, sample: Mapping[str, object], origin: str) -> Item:
+    """A user's values as an item. None is no value, and names such as `__url__` are not fields."""
+    fields: dict[str, Field] = {}
+    for field, value in sample.items():
+        if not isinstance(field, str):
+            raise ValueTypeError("a field's name is a str; convert it with str()").at(
+                f"{place(origin, key)}, field {field}"
+            )
+        if value is not None and not (field.startswith("__") and field.endswith("__")):
+            fields[field] = ValueRecord(key, value, origin)
+    return Item(key, fields, origin=origin)
 
 
 def is_in_cuts(source: Source, field: str) -> bool:

@@ -1,22 +1,54 @@
-"""A set that is being written, in parts that appear together or not at all."""
+"""A set that is being written, in parts that appear together or not at all.
+
+Every write goes through a Sink: `begin` gives its encoder, `part` takes the encoded items, and `commit` publishes them.
+`convert` does that for a whole Source, and `ItemWriter` for items that a program hands over one by one.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Collection, Mapping, Sequence
+from enum import Enum
+from functools import partial
+from typing import TYPE_CHECKING, NamedTuple
 
+from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.policy import Codecs
-from kaldi_shar.codecs.record import Encoded
-from kaldi_shar.model.item import Item
+from kaldi_shar.codecs.record import Form, Record
+from kaldi_shar.codecs.runs import Run
+from kaldi_shar.errors import ExistsError, UsageError
+from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets.source import Fields, Source, sizes_of_runs
-from kaldi_shar.streams.transaction import Transaction
-from kaldi_shar.support.closing import Publishing
+from kaldi_shar.specifier import Specifier
+from kaldi_shar.support import log
+from kaldi_shar.support.closing import Kept
+
+if TYPE_CHECKING:
+    from kaldi_shar.streams.transaction import Transaction
+
+Encoder = Callable[[Item], EncodedItem]
+
+
+class Mode(Enum):
+    """What a write does to the set that is there. Where there is none, each makes a new one."""
+
+    CREATE = "a whole set"  # The items are all of the new set.
+    ADD_FIELDS = "fields"  # The items have values by key: a table, users' samples, or a function's results.
+    ADD_SHARDS = "shards"  # The items fill numbered shards, among those of other writers.
+
+
+class TableValues(NamedTuple):
+    """The type of a table's values, and Kaldi's compression method for them, or 0 for none."""
+
+    kind: Kind[object]
+    method: int = 0
 
 
 class Writing(NamedTuple):
     """What a caller can tell a format beyond the specifier.
 
     Attributes:
+        table: For one table, its values. Each item then has one field, which may be in any encoding of that type.
+        function: For the results of a function, a label that names it and its work.
         keep_outside: Whether a cut goes on pointing at data in outside files that is not copied.
         resumable: Whether finished parts outlive a failure.
         resume: Whether to take up such parts of an earlier run.
@@ -27,6 +59,9 @@ class Writing(NamedTuple):
     """
 
     codecs: Codecs = Codecs()
+    mode: Mode = Mode.CREATE
+    table: TableValues | None = None
+    function: str = ""
     keep_outside: bool = True
     resumable: bool = False
     resume: bool = False
@@ -37,10 +72,11 @@ class Writing(NamedTuple):
 
 
 class Receipt(NamedTuple):
-    """A finished part: the number of its items, and the paths of its files."""
+    """A finished part: the number of its items, the paths of its files, and how it stores each field."""
 
     items: int
     files: Sequence[str] = ()
+    fields: Mapping[str, str] = {}
 
 
 class PartWriter:
@@ -49,7 +85,7 @@ class PartWriter:
     It is pickled to a worker before its first `write`, so open no file in `__init__`.
     """
 
-    def write(self, encoded: Any) -> None:
+    def write(self, encoded: EncodedItem) -> None:
         raise NotImplementedError
 
     def close(self) -> Receipt:
@@ -60,34 +96,79 @@ class PartWriter:
 
 
 class Sink:
-    """Exactly one of `commit` and `abort` ends it.
+    """A format gives `begin`, `part`, `commit` and `abort`. Exactly one of `commit`, `keep` and `abort` ends it.
 
     Attributes:
+        adds_fields: Whether the format has a mode ADD_FIELDS of its own. If not, values by key make a new set.
+        form: How a table's values are stored, in a format that `adds_fields`.
         work: A folder that other processes can write parts into. With None, there is one part, written here.
         part_size: The items in each part, or 0 for all in one.
         encodes_in_parallel: Without `work`, whether to spread encoding over the cores. Its results must then pickle.
         may_be_empty: Whether having no items is no mistake, as for one job of an array.
         finished: The count of items, if resuming found that nothing is left to do.
         keeps_side_tables: Whether it stores the source's side tables.
+        dropped: How many items `p` has left out because the target has no place for their keys.
     """
 
+    adds_fields = False
+    form: Form | None = None
     work: str | None = None
     part_size = 0
     encodes_in_parallel = False
     may_be_empty = False
     keeps_side_tables = False
     finished: int | None = None
+    dropped = 0
 
-    def fields_to_read(self, source: Source, fields: Fields) -> Fields:
-        """What the encoder needs of each item in order to write `fields`. It is asked after `begin`."""
-        return fields
+    def __init__(self, spec: Specifier, writing: Writing) -> None:
+        self.spec, self.writing = spec, writing
 
-    def begin(self, source: Source, fields: Fields) -> Callable[[Item], Any]:
+    def check_may_replace(self, folder: str, owned: Collection[str], is_rerun: bool = False, noun: str = "") -> None:
+        """The one rule for replacing the files that the format owns in the target: only if the user said so.
+
+        No one need say so where fields are written again and nothing else would go, which `is_rerun` tells.
+        `noun` describes the files, where their names would not.
+        """
+        is_by_key = self.writing.mode is Mode.ADD_FIELDS
+        if not owned or (is_by_key and is_rerun):
+            return
+        held = f"{folder} already holds {noun or log.examples(sorted(owned), len(owned))}"
+        if is_by_key and not self.adds_fields:  # Here mode=replace would cost the set all its other fields.
+            raise ExistsError(f"{held}, and {self.spec.container}: cannot gain fields; write elsewhere, or use shar:")
+        if self.spec.mode != "replace":
+            remedy = "mode=replace" if is_by_key else "--overwrite"
+            raise ExistsError(f"{held}; replace that with {remedy}, or write elsewhere")
+
+    def has_key(self, key: str) -> bool:
+        """Whether the set that is to gain fields has this key."""
+        return False
+
+    def begin(self, source: Source, fields: Fields) -> Encoder:
         """A function that encodes one item, and that pickles.
 
         Do in it all that can fail for one item, so that `p` can skip the item before any of it is written.
         """
         raise NotImplementedError
+
+    def encoder(self, source: Source, fields: Fields) -> Encoder:
+        """What `begin` gives. For a format that only makes whole sets, it first checks the values that come by key."""
+        encode, table = self.begin(source, fields), self.writing.table
+        if self.writing.mode is not Mode.ADD_FIELDS or self.adds_fields:
+            return encode
+        if table and table.method:
+            raise UsageError(f"{self.spec.source} has no compression for a table; write it to ark:, shar: or tar:")
+        return partial(_encode_values, encode, table and table.kind)
+
+    def fields_to_read(self, source: Source, fields: Fields) -> Fields:
+        """What the encoder needs of each item in order to write `fields`. It is asked after `begin`."""
+        return fields
+
+    def admit(self, encoded: EncodedItem) -> bool:
+        """Check an item that is written in this process against those before it. False if `p` drops it.
+
+        Nothing has been written of an item that is refused, so a program may go on with the next.
+        """
+        return True
 
     def part_sizes(self, source: Source) -> list[int]:
         count = source.count()
@@ -96,13 +177,34 @@ class Sink:
     def part(self, number: int) -> PartWriter:
         raise NotImplementedError
 
+    def run_writer(self) -> Callable[[Run], None] | None:
+        """A function that writes many small records of an archive as they are, if the format is an archive."""
+        return None
+
     def commit(self, receipts: Sequence[Receipt]) -> int | None:
-        """Publish the parts. Returns the number of items if that differs from the receipts' total."""
+        """Publish the parts, of which there may be none. Returns the number of items if the receipts do not tell."""
         raise NotImplementedError
+
+    def keep(self, receipts: Sequence[Receipt]) -> Kept | None:
+        """End without publishing, and set the parts aside. None if the target has no place for that, as a pipe."""
+        self.abort()
+        return None
 
     def abort(self, keep_work: bool = False) -> None:
         """`keep_work` says that some parts are finished, and could be resumed."""
         raise NotImplementedError
+
+
+def table_record(item: Item) -> Record:
+    """The value of an item of a table."""
+    (field,) = item.fields
+    return item.payload(field)
+
+
+def _encode_values(encode: Encoder, kind: Kind[object] | None, item: Item) -> EncodedItem:
+    from kaldi_shar.codecs.typed import as_field
+
+    return encode(item._replace(fields={field: as_field(item.payload(field), kind) for field in item.fields}))
 
 
 class StagedSink(Sink):
@@ -116,14 +218,3 @@ class StagedSink(Sink):
             self._transaction.abort()
         else:
             self._transaction.close()
-
-
-class SampleSink(Publishing):
-    """What SampleWriter writes through: fields by key, into a set that may already exist."""
-
-    def encode(self, key: str, field: str, value: Any) -> tuple[str, Encoded]:
-        """The name that a user's value is stored under, and its payload. Nothing is written yet."""
-        raise NotImplementedError
-
-    def write(self, key: str, fields: Mapping[str, Encoded]) -> None:
-        raise NotImplementedError

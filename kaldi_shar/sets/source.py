@@ -81,6 +81,13 @@ class Source:
         self.name = name
         self.skips = skips
 
+    @staticmethod
+    def unlisted(name: str) -> Source:
+        """Stands for items that a program will hand over, of which nothing is known ahead."""
+        source = Source(name, Skips(False, name))
+        source.seekable = False
+        return source
+
     def shard_sizes(self) -> list[int]:
         """How many positions each shard has."""
         raise NotImplementedError

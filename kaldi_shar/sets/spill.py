@@ -7,7 +7,7 @@ import pickle
 from array import array
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.sets.source import Source
@@ -70,31 +70,24 @@ def scattered(source: Source, parts: Collection[Sequence[int]]) -> Iterator[Sequ
         yield batch
 
 
-def portable(item: Any) -> Any:
-    """An EncodedItem with its payloads as plain bytes, which pickle."""
-    if not isinstance(item, EncodedItem):
-        return item
-    joined = {name: b"".join(map(files.load, encoded.parts)) for name, encoded in item.fields.items()}
-    return item._replace(fields={name: item.fields[name]._replace(parts=(data,)) for name, data in joined.items()})
-
-
 def folder(work: str) -> str:
     return os.path.join(work, "spilled")
 
 
-def save(work: str, number: int, items: Iterable[Any]) -> list[Ticket | None]:
+def save(work: str, number: int, items: Iterable[EncodedItem | None]) -> list[Ticket | None]:
     with disk.doing(f"write into {work}"):
         os.makedirs(folder(work), exist_ok=True)
     tickets: list[Ticket | None] = []
     with FileOutput(os.path.join(folder(work), str(number))) as output:
         for item in items:
-            data = b"" if item is None else pickle.dumps(portable(item))
+            data = b"" if item is None else pickle.dumps(item.portable())
             tickets.append(Ticket(number, output.size, len(data), crc32(data)) if data else None)
             output.write(data)
     return tickets
 
 
-def load(work: str, ticket: Ticket | None) -> Any:
+def load(work: str, ticket: Ticket | None) -> EncodedItem | None:
     if ticket is None:
         return None
-    return pickle.loads(files.Span(files.File(os.path.join(folder(work), str(ticket.file))), *ticket[1:]).read())
+    file = files.File(os.path.join(folder(work), str(ticket.file)))
+    return cast(EncodedItem, pickle.loads(files.Span(file, *ticket[1:]).read()))

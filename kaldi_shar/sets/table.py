@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator
-from functools import cached_property
 
-from kaldi_shar.codecs.record import Encoded, Form, Record
+from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.tokens import check_token
 from kaldi_shar.errors import DataError
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support import settings
-from kaldi_shar.support.closing import Kept
 
 Wanted = Callable[[str], bool] | None
 
@@ -50,35 +48,6 @@ class Table:
 
     def close(self) -> None:
         pass
-
-
-class TableSink:
-    """A table opened for writing. Exactly one of `commit`, `keep` and `abort` ends it."""
-
-    form: Form
-    flushes_each = False  # Whether each record must go out before the next is read.
-    dropped = 0  # After `commit`, the number of records that `p` left out because the target lacks their keys.
-
-    @cached_property
-    def _longest_key(self) -> int:
-        return settings.limit("KEY")
-
-    def check_key(self, key: str) -> None:
-        check_key(key, self._longest_key)
-
-    def put(self, item: Encoded) -> None:
-        raise NotImplementedError
-
-    def commit(self) -> None:
-        raise NotImplementedError
-
-    def keep(self) -> Kept | None:
-        """As `Publishing.keep`."""
-        self.abort()
-        return None
-
-    def abort(self) -> None:
-        raise NotImplementedError
 
 
 def check_key(key: str, longest: int) -> None:

@@ -199,13 +199,13 @@ class FileOutput(Output):
     def __init__(self, path: str, sync: bool = False, descriptor: int | None = None) -> None:
         try:
             if descriptor is None:
-                append = os.O_APPEND if _is_descriptor(path) else os.O_TRUNC
+                append = os.O_APPEND if is_descriptor(path) else os.O_TRUNC
                 descriptor = os.open(path, os.O_WRONLY | os.O_CREAT | append, 0o666)
             regular = stat.S_ISREG(os.fstat(descriptor).st_mode)
         except OSError as error:
             raise _creation_error(error, path) from None
         super().__init__(path, descriptor)
-        self.has_offsets = (regular and not _is_descriptor(path)) or path == os.devnull
+        self.has_offsets = (regular and not is_descriptor(path)) or path == os.devnull
         self._sync = sync and regular
         self._written_back = 0
 
@@ -275,7 +275,7 @@ class _AtomicFile(FileOutput):
         os.close(claim)
 
 
-def _is_descriptor(path: str) -> bool:
+def is_descriptor(path: str) -> bool:
     return path.startswith(("/dev/stdout", "/dev/stderr", "/dev/fd/", "/proc/self/fd/"))
 
 
@@ -301,7 +301,7 @@ def create(path: str, in_place: bool = False, sync: bool = False) -> Output:
     """
     if is_url(path):
         return _UrlOutput(path)
-    if in_place or _is_descriptor(path) or path.endswith("/"):
+    if in_place or is_descriptor(path) or path.endswith("/"):
         return FileOutput(path)
     try:
         old = os.stat(path)

@@ -20,7 +20,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 
 from kaldi_shar.errors import DataError, ExistsError, StreamError, UsageError
-from kaldi_shar.streams import disk, journal, locks
+from kaldi_shar.streams import disk, journal, locks, output
 from kaldi_shar.streams.files import identity
 from kaldi_shar.streams.journal import OWNER, STAGED, Journal
 from kaldi_shar.streams.names import PRIVATE, is_url
@@ -155,15 +155,19 @@ class Transaction(Closing):
 
     Work with a `name` outlives a failure or a kill, and `resume` takes it up as it was left. Only one transaction with
     a given `name` or `label` runs at a time. For a URL, the work folder is a temporary one, and `publish` uploads.
+    A store cannot rename, so there a marker makes our readers refuse the folder while it changes.
     """
 
     private = PRIVATE
+    marks_uploads = True
 
     def __init__(self, folder: str, name: str | None = None, resume: bool = False, label: str = "") -> None:
         self.folder = folder.rstrip("/") or folder[:1] or "."
         self._resumable = name is not None
         self._signature = locks.new_signature()
         self._claim: int | None = None
+        self._marker = MARKER + (label or "upload")
+        self._uploads: dict[str, Output] = {}
         if is_url(folder):
             import tempfile
 
@@ -184,6 +188,13 @@ class Transaction(Closing):
 
     def locked(self) -> AbstractContextManager[None]:
         return locked(self.home, self.private)
+
+    def create(self, name: str) -> Output:
+        """A new file for `publish`, which the caller finishes. In a store it needs no local room."""
+        if not is_url(self.home):
+            return create_staged(self.path, name)
+        self._uploads[name] = output.create(f"{self.home}/{name}")
+        return self._uploads[name]
 
     def _start(self, resume: bool, label: str) -> None:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
@@ -229,11 +240,7 @@ class Transaction(Closing):
         moves, deletes = {name: os.path.join(self.path, name + STAGED) for name in names}, list(deletes)
         with self.locked():
             self.check_unchanged([*moves, *deletes])
-            if is_url(self.home):
-                write_file(f"{self.home}/{MARKER}upload", b"unfinished\n")
             self.switch(moves, deletes)
-            if is_url(self.home):
-                remote.remove(f"{self.home}/{MARKER}upload")
 
     def switch(self, moves: Mapping[str, str], deletes: Sequence[str], spent: Sequence[str] = ()) -> None:
         """Make the change, with no check for other writers' files.
@@ -253,20 +260,28 @@ class Transaction(Closing):
             self._check_possible(change)
             for parent in {os.path.dirname(path) for path in moves.values()}:
                 disk.sync_folder(parent)
-            with create_staged(self.path, ".journal") as output:
-                output.write(journal.encode_state(change._asdict()))
+            with create_staged(self.path, ".journal") as staged:
+                staged.write(journal.encode_state(change._asdict()))
             self.check_owner()
-            os.replace(output.name, os.path.join(home, self.private, "journal"))
+            os.replace(staged.name, os.path.join(home, self.private, "journal"))
             disk.sync_folder(os.path.join(home, self.private))
             _complete(home, self.private)
 
     def _upload(self, moves: Mapping[str, str], deletes: Sequence[str]) -> None:
         present = self._stamps()
+        if self.marks_uploads:
+            write_file(f"{self.home}/{self._marker}", b"unfinished\n")
         for name in deletes:
             if name in present or "/" in name:
                 remote.remove(f"{self.home}/{name}")
         for name, path in moves.items():
-            remote.upload(path, f"{self.home}/{name}")
+            if name in self._uploads:
+                self._uploads[name].publish()
+                del self._uploads[name]
+            else:
+                remote.upload(path, f"{self.home}/{name}")
+        if self.marks_uploads:
+            remote.remove(f"{self.home}/{self._marker}")
 
     def _check_possible(self, change: Journal) -> None:
         """A journal cannot be taken back, so whatever would stop its completion must show before it is written."""
@@ -301,6 +316,8 @@ class Transaction(Closing):
 
     def _end(self, keep: bool) -> None:
         if is_url(self.home):
+            while self._uploads:
+                self._uploads.popitem()[1].abort()
             shutil.rmtree(self.path, ignore_errors=True)
         elif self._claim is not None:
             try:

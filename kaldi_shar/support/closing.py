@@ -88,9 +88,8 @@ class Writer:
         try:
             step()
         except BaseException as error:
-            if not getattr(error, "_recoverable", False):
-                self._failure = error
-                self._end(self._work.abort)
+            self._failure = error
+            self._end(self._work.abort)
             raise
 
     def _check_open(self) -> None:
@@ -118,12 +117,3 @@ class Writer:
             self._end(self._work.abort)
         else:
             self.close()
-
-
-_E = TypeVar("_E", bound=KaldiSharError)
-
-
-def recoverable(error: _E) -> _E:
-    """Mark an error as raised before any byte of its item was written, so that the writer stays open."""
-    error._recoverable = True  # type: ignore[attr-defined]
-    return error

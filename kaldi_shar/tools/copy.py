@@ -84,7 +84,7 @@ def copy_set(
     workers: Workers,
 ) -> int:
     """Returns the number of items copied."""
-    sink = formats.open_sink(target, writing)  # First, so that it notices what others publish from now on.
+    sink = formats.open_sink(target, writing)
     if sink.finished is not None:
         return sink.finished
     try:

@@ -12,7 +12,7 @@ from kaldi_shar.sets import resuming, views
 from kaldi_shar.sets.computed import Computed
 from kaldi_shar.sets.convert import convert
 from kaldi_shar.sets.samples import Sampler, check_fields
-from kaldi_shar.sets.sink import Sink, Writing
+from kaldi_shar.sets.sink import Mode, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.user_function import UserFunction
 from kaldi_shar.specifier import Specifier, parse_rspecifier, parse_wspecifier
@@ -63,13 +63,10 @@ def map_samples(
 
 
 def _open_sink(target: Specifier, label: str, resume: bool) -> Sink:
-    open_columns = formats.provided(target.container, "open_column_sink")
-    if not open_columns:
-        raise UsageError(f"{target.source}: computed fields go to shar:SET/, shar:SET/,NEW/ or tar:BASE/,NEW/")
     if target.field or target.scp or target.codec in ("kaldi", "jsonl"):
         raise UsageError(f"{target.source}: field=, scp and that codec are for tables; the function names its fields")
-    sink: Sink = open_columns(target, Writing(codecs_of(target), resumable=True, resume=resume), label)
-    return sink
+    writing = Writing(codecs_of(target), Mode.ADD_FIELDS, function=label, resumable=True, resume=resume)
+    return formats.open_sink(target, writing)
 
 
 def _open_source(spec: Specifier, fields: Fields, job: tuple[int, int] | None) -> Source:
@@ -90,7 +87,6 @@ def map_set(
 ) -> int:
     """Returns the number of samples done."""
     fields = (spec.field,) if fields is None and spec.field else fields
-    # The sink comes first, so that it notices what others publish from now on.
     sink = _open_sink(target, function.label, resume or keep_finished)
     if sink.finished is not None:
         log.info("The earlier run had done all the samples, and its result is now published.")

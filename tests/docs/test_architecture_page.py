@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tools import ROOT, examples, run
 
-SUITE = "tests/sets/test_set_conformance.py"
+SUITE = ["tests/sets/test_set_conformance.py", "tests/sets/test_writer_conformance.py"]
 LINE_OF_THE_SUITE = """
 def make_pairs():
     write_waves("pairs")
@@ -29,15 +29,15 @@ def test_a_format_is_one_module_and_two_lines():
     for folder in ("kaldi_shar", "tests/helpers"):
         shutil.copytree(ROOT / folder, folder)
     Path("tests/sets").mkdir()
-    for name in ("pyproject.toml", "tests/conftest.py", SUITE):
+    for name in ("pyproject.toml", "tests/conftest.py", *SUITE):
         shutil.copy(ROOT / name, name)
     Path("kaldi_shar/formats/pairs.py").write_text(examples("docs/architecture.md", "python")[0])
     registered = re.search(r'`("pairs": Format.*?)` in the registry', (ROOT / "docs/architecture.md").read_text())[1]
     append("kaldi_shar/registry.py", f"FORMATS |= {{{registered}}}\n")
     append("tests/helpers/set_formats.py", LINE_OF_THE_SUITE)
 
-    command = [sys.executable, "-m", "pytest", "-q", "--no-peers", "-k", "pairs or registered", SUITE]
+    command = [sys.executable, "-m", "pytest", "-q", "--no-peers", "-k", "pairs or registered", *SUITE]
     result = run(command, env={"PYTHONPATH": str(Path.cwd())}, check=False)
     report = result.stdout.decode()
     assert result.returncode == 0, report
-    assert int(re.search(r"(\d+) passed", report)[1]) >= 15
+    assert int(re.search(r"(\d+) passed", report)[1]) >= 35

@@ -21,7 +21,7 @@ def test_a_half_rewritten_folder_is_refused_until_it_is_written_again(s3, monkey
     write(spec, texts(3, "old"))
     with monkeypatch.context() as patch, pytest.raises(TypeError):
         patch.setattr(remote, "remove", None)
-        patch.setattr("kaldi_shar.formats.tar.folder.remote", remote)
+        patch.setattr("kaldi_shar.streams.transaction.remote", remote)
         write(spec, texts(2))
     with pytest.raises(KaldiSharError, match="its writer died"):
         read(f"tar:{s3}/a/")

@@ -12,7 +12,6 @@ from sets import flip_last_byte, read, same, write
 from tools import call, error_of, kaldi, shell
 
 import kaldi_shar as ks
-from kaldi_shar.api.tables.encoding import write_all
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.codecs.record import ValueRecord
@@ -78,7 +77,7 @@ def test_lilcom_workers_read_the_file_that_was_opened(replace, monkeypatch):
     with RecordReader("ark:x.ark", MATRIX) as reader, RecordWriter("shar,codec=lilcom:out/", MATRIX) as writer:
         if replace:
             write("Matrix", "ark:x.ark", {key: -matrix for key, matrix in items.items()})
-        assert len(list(write_all(writer, reader.records()))) == 80
+        writer.write_all(reader.records())
     found = read("Matrix", "shar:out/")
     assert list(found) == list(items) and all(abs(found[key] - items[key]).max() < 0.02 for key in items)
 
@@ -108,10 +107,11 @@ def test_records_for_lilcom_go_once_they_are_written(monkeypatch):
         for at in range(40):
             matrix = np.ones((3000, 100), np.float32)
             alive.append(weakref.ref(matrix))
+            assert sum(ref() is not None for ref in alive) < 10
             yield ValueRecord(f"u{at}", matrix, "")
 
     with RecordWriter("tar,codec=lilcom:y.tar", MATRIX) as writer:
-        assert max(sum(ref() is not None for ref in alive) for _ in write_all(writer, records())) < 10
+        writer.write_all(records())
 
 
 @pytest.mark.parametrize("worth, pooled", [(0, True), (1000, False)])

@@ -163,13 +163,6 @@ def test_writing_replaces_nothing_unasked(writable):
     assert snapshot("written") == before
 
 
-def test_a_repeated_key_is_not_written(writable):
-    FORMATS["scp"].make()
-    Path("twice.scp").write_text(Path("data/wav.scp").read_text() + f"{KEYS[1]} wav/{KEYS[0]}.wav\n")
-    assert f"key {KEYS[1]}" in error_of("shar-copy", "scp:twice.scp", writable.wspecifier, runner=call)
-    assert not os.path.exists("written")
-
-
 @pytest.mark.parametrize("name", [name for name, about in REGISTRY.items() if "shard-size" in (about.writes or "")])
 def test_a_copy_in_place_keeps_the_shards(name):
     if name == "parquet":

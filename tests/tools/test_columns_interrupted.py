@@ -101,7 +101,7 @@ def test_kills_at_random_moments_resume_to_the_same_bytes(folder):
     assert saved
 
 
-@pytest.mark.parametrize("lost", ["plan", "part.000000"])
+@pytest.mark.parametrize("lost", ["plan", "part-0.tar*"])
 def test_receipts_are_void_once_a_kill_has_left_their_work_half_cleared(lost):
     Path("g.py").write_text("import os\ndef f(s): return {'n': 1 // (s['__key__'] != os.environ['BAD'])}")
 

@@ -358,7 +358,7 @@ def test_mistakes_in_python_get_one_clear_error(function, options, message):
         ("g.py:describe shar:set/ shar:set/", "g.py does not exist"),
         ("no_such.thing:f shar:set/ shar:set/", "there is no module"),
         ("f.py:descirbe shar:set/ shar:set/", "it defines describe, batched, Model"),
-        ("f.py:describe shar:set/ ark:out.ark", "computed fields go to"),
+        ("f.py:describe shar:set/ ark:out.ark", "samples can go to"),
         ("f.py:describe shar:set/ shar,field=x:set/", "the function names its fields"),
         ("f.py:describe shar,prefix=a:set/ shar:set/", "has no cut with the key au00"),
         ("f.py:describe tar:t/ tar,mode=replace:t/", "write a column"),

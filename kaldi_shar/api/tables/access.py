@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import ItemsView, Iterable, Iterator, Mapping, ValuesView
+from functools import partial
 from itertools import chain
 from operator import methodcaller
 from typing import Any, Generic, TypeVar, cast, overload
@@ -218,8 +219,7 @@ class TableWriter(Writer, Generic[_V]):
 
     def write(self, key: str, value: _V) -> None:
         self._check_open()
-        item = self._writer.encode(key, value)
-        self._attempt(lambda: self._writer.put_checked(item))
+        self._attempt(partial(self._writer.put, self._writer.prepare_value(key, value)))
 
     def Write(self, key: str, value: _V) -> None:
         self.write(key, value)

@@ -3,19 +3,29 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.record import Encoded, Record, ValueRecord, place
-from kaldi_shar.codecs.remarks import Tally
+from kaldi_shar.codecs.policy import codecs_of
+from kaldi_shar.codecs.record import VALUE, Record, ValueRecord, place
 from kaldi_shar.codecs.runs import Run
-from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.sets.table import Table, TableSink, Wanted
-from kaldi_shar.specifier import parse_rspecifier, parse_wspecifier
-from kaldi_shar.support.closing import Closing, Kept, Publishing
+from kaldi_shar.errors import DataError, KaldiSharError, located
+from kaldi_shar.model.item import EncodedItem, Item
+from kaldi_shar.sets.item_writer import ItemWriter
+from kaldi_shar.sets.sink import Encoder, Mode, TableValues, Writing, table_record
+from kaldi_shar.sets.table import Table, Wanted, check_key
+from kaldi_shar.specifier import Specifier, parse_rspecifier, parse_wspecifier
+from kaldi_shar.streams.files import load
+from kaldi_shar.support import settings
+from kaldi_shar.support.closing import Closing
+from kaldi_shar.support.executor import batched_map
 from kaldi_shar.support.skips import Skips
+
+_SLOW_CODECS = ("lilcom", "flac", "opus", "mp3")
 
 
 class RecordReader(Closing):
@@ -96,51 +106,69 @@ class RecordReader(Closing):
         self._table.close()
 
 
-class RecordWriter(Publishing):
-    """A table being written. `method` is a compression method, or 0 for none."""
+class RecordWriter(ItemWriter):
+    """A table being written: each record becomes an item with one field. `method` is a compression method, or 0."""
 
-    def __init__(self, wspecifier: str, kind: Kind[object], method: int = 0) -> None:
-        self.spec = parse_wspecifier(wspecifier)
-        self.kind = kind
-        self.sink: TableSink = formats.open_table_sink(self.spec, kind, method)
-        self._tally = Tally()
-        self._ended = False
+    def __init__(self, wspecifier: str | Specifier, kind: Kind[object], method: int = 0) -> None:
+        spec = self.spec = parse_wspecifier(wspecifier) if not isinstance(wspecifier, Specifier) else wspecifier
+        self.kind, self.field = kind, spec.field or kind.field or "value"
+        self._longest_key = settings.limit("KEY")
+        super().__init__(formats.open_sink(spec, Writing(codecs_of(spec), Mode.ADD_FIELDS, TableValues(kind, method))))
 
-    def encode(self, key: str, value: Any) -> Encoded:
-        """Check and encode a user's value. An error here leaves the table as it was."""
+    def item(self, record: Record) -> Item:
+        """A key must be one that Kaldi allows, unless the set has it already: Lhotse allows spaces in ids."""
         try:
-            self.sink.check_key(key)
-            return self.kind.convert(ValueRecord(key, self.kind.check(value), self.spec.source), self.sink.form)
+            check_key(record.key, self._longest_key)
+        except KaldiSharError as error:
+            if not (isinstance(error, DataError) and self.sink.has_key(record.key)):
+                raise error.at(place(self.spec.source, str(record.key))) from None
+        return Item(record.key, {self.field: record})
+
+    def prepare_value(self, key: str, value: object) -> EncodedItem | None:
+        """As `prepare`, for a user's value."""
+        try:
+            checked = self.kind.check(value)
         except KaldiSharError as error:
             raise error.at(place(self.spec.source, str(key))) from None
+        return self.prepare(self.item(ValueRecord(key, checked, self.spec.source)))
 
-    def write(self, key: str, value: Any) -> None:
-        self.put_checked(self.encode(key, value))
+    def write(self, key: str, value: object) -> None:
+        self.put(self.prepare_value(key, value))
 
-    def put(self, item: Encoded) -> None:
-        try:
-            self.sink.check_key(item.key)
-        except KaldiSharError as error:
-            raise error.at(self.spec.source) from None
-        self.put_checked(item)
+    def write_all(self, records: Iterable[Record]) -> None:
+        """The encoding is spread over the cores where it takes time."""
+        form, items = self.sink.form, map(self.item, records)
+        if not form or self.spec.flush or not (form.method or form.text or form.codec in _SLOW_CODECS):
+            for item in items:
+                self.put(self.prepare(item))
+            return
+        if form.codec == "lilcom":  # It holds the GIL, so it needs processes.
+            encoded = batched_map(partial(_encode_apart, self.encode), map(_read_now, items), _size, threads=False)
+        else:
+            encoded = batched_map(partial(_encode, self.encode), items, _size)
+        with closing(encoded):
+            for one in encoded:
+                self.put(one if self.parts.admit(one) else None)
 
-    def put_checked(self, item: Encoded) -> None:
-        """Write an item whose key the sink has already accepted."""
-        self.sink.put(item)
-        if item.remarks:
-            self._tally.add([item])
 
-    def close(self) -> None:
-        if not self._ended:
-            self._ended = True
-            self.sink.commit()
-            self._tally.report()
+def _size(item: Item) -> int:
+    return table_record(item).size()
 
-    def keep(self) -> Kept | None:
-        self._ended = True
-        return self.sink.keep()
 
-    def abort(self) -> None:
-        if not self._ended:
-            self._ended = True
-            self.sink.abort()
+def _read_now(item: Item) -> Item:
+    """The item with its payload in memory, since another process may find another file under the same name."""
+    if (record := table_record(item)).encoding != VALUE:
+        with located(record.place):
+            record.data = bytes(load(record.data))
+    return item
+
+
+def _encode(encode: Encoder, item: Item) -> EncodedItem:
+    try:
+        return encode(item)
+    except KaldiSharError as error:
+        raise error.at(item.place) from None
+
+
+def _encode_apart(encode: Encoder, item: Item) -> EncodedItem:
+    return _encode(encode, item).portable()

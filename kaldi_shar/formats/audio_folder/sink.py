@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -14,19 +14,13 @@ from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.errors import ExistsError, UsageError
 from kaldi_shar.formats.json_rows import json_rows
-from kaldi_shar.formats.rows_sink import (
-    RowsSink,
-    export_recording,
-    labels_of,
-    other_values,
-    rows_of,
-    target_path,
-)
+from kaldi_shar.formats.rows_sink import RowsSink, export_recording, labels_of, other_values, target_path
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.timing import has_own_times
-from kaldi_shar.sets.sink import Receipt, Writing
+from kaldi_shar.sets.sink import Encoder, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
+from kaldi_shar.sets.staged_part import staged_rows
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.reader import open_path
@@ -59,7 +53,7 @@ def _small_values(item: EncodedItem, fields: Fields) -> dict[str, Any]:
 
 
 def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
-    """In place of a cut, the result has the row of the metadata and the names of what a row cannot hold."""
+    """The result's notes have the row of the metadata and the names of what a row cannot hold."""
     check_member_key(item.key)
     exported, left_out = export_recording(item, codecs)
     audio, cut = exported.fields["recording"], cut_in(exported)
@@ -73,7 +67,7 @@ def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
     name = f"{_file_stem(item.key)}.{audio.extension}"
     row = {"file_name": name, "key": item.key, **_small_values(exported, fields)}
     row["duration"] = audio.audio.seconds
-    return EncodedItem(item.key, {name: audio}, {"row": row, "left_out": left_out})
+    return EncodedItem(item.key, {name: audio}, notes={"row": row, "left_out": left_out})
 
 
 class AudioFolderSink(RowsSink):
@@ -89,8 +83,7 @@ class AudioFolderSink(RowsSink):
         folder, present = self._transaction.folder, entries(self.home, writing=True) or {}
         if other := next((name for name in present if name.startswith("metadata.") and name != _METADATA), None):
             raise ExistsError(f"{folder} has a {other} that we did not write; choose another folder")
-        if self._spec.mode != "replace" and any(name == _METADATA or encoding_of(name) == "audio" for name in present):
-            raise ExistsError(f"{folder} already holds audio; replace it with --overwrite, or choose another folder")
+        self.check_may_replace(folder, [name for name in present if name == _METADATA or encoding_of(name) == "audio"])
         if _METADATA not in present:
             return []
         with open_path(present[_METADATA]) as reader:
@@ -98,7 +91,7 @@ class AudioFolderSink(RowsSink):
             names = (str(row.get("file_name")) for _, row in rows if isinstance(row, dict))
             return [name for name in names if name in present and encoding_of(name) == "audio"]
 
-    def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
+    def begin(self, source: Source, fields: Fields) -> Encoder:
         if source.lies_in(self.home):
             raise UsageError(f"{self._transaction.folder} holds the source; write the audio to a folder of its own")
         return partial(_encode, self.codecs, fields)
@@ -107,7 +100,7 @@ class AudioFolderSink(RowsSink):
         names: list[str] = []
         left_out: set[str] = set()
         with create_staged(self.work, _METADATA) as metadata:
-            for described in (row for part in parts for row in rows_of(part)):
+            for described in (row for part in parts for row in staged_rows(part)):
                 metadata.write(jsontext.dumps(described["row"]) + b"\n")
                 names.append(described["row"]["file_name"])
                 left_out.update(described["left_out"])

@@ -6,10 +6,10 @@ import os
 import re
 import shutil
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
 
-from kaldi_shar.errors import AccessError, ExistsError, UsageError
+from kaldi_shar.errors import AccessError, UsageError
 from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams import disk, transaction
 from kaldi_shar.streams.files import Payload
@@ -24,7 +24,9 @@ _DATA_FILE = re.compile(r"text|segments|frame_shift|(utt|spk|reco)2[^.]+(\.some)
 class KaldiFiles(Closing):
     """The files of a data directory. Lines wait in `database`, and `close` publishes all files at once."""
 
-    def __init__(self, folder: str, database: sqlite3.Connection, overwrite: bool) -> None:
+    def __init__(
+        self, folder: str, database: sqlite3.Connection, check_may_replace: Callable[[str, list[str]], None]
+    ) -> None:
         self._folder = os.path.abspath(folder)
         self._database = database
         self._outputs: dict[str, Output] = {}
@@ -36,10 +38,7 @@ class KaldiFiles(Closing):
             self._before = sorted(transaction.entries(self._folder) or ())
             if any(name.startswith("cuts.") for name in self._before):
                 raise UsageError(f"{folder} holds cuts, and other files would break a Shar set; choose another folder")
-            if self._before and not overwrite:
-                raise ExistsError(
-                    f"{folder} is not empty; choose another folder, or replace its files with --overwrite"
-                )
+            check_may_replace(folder, self._before)
         except BaseException:
             self.abort()
             raise

@@ -31,7 +31,7 @@ def open_sink(spec: Specifier, writing: Writing) -> Sink:
     from kaldi_shar.formats.kaldi_dir.sink import KaldiSink
 
     locations = [location for joined in split_locations(spec.name) for location in joined]
-    return KaldiSink(one_folder(spec, locations), spec.mode == "replace", writing)
+    return KaldiSink(spec, writing, one_folder(spec, locations))
 
 
 def _has_usual_timing(spec: Specifier, folder: str, files: Collection[str]) -> bool:

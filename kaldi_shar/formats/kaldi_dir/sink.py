@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from typing import NamedTuple, cast
 
@@ -17,12 +17,13 @@ from kaldi_shar.formats.kaldi_dir.source import Lines, positive_or_zero
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS
 from kaldi_shar.formats.kaldi_dir.utterances import OWN_NAMES, Remarks, add_labels, add_utterances
 from kaldi_shar.model import lhotse_storage, manifests, side_tables
-from kaldi_shar.model.item import Item
+from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, SideTables
 from kaldi_shar.model.with_cut import with_cut
-from kaldi_shar.sets.sink import PartWriter, Receipt, Sink, Writing
+from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink, Writing
 from kaldi_shar.sets.source import LINES, Fields, Source
+from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.database import scratch_database
 from kaldi_shar.streams.files import load
 from kaldi_shar.support import log
@@ -42,26 +43,26 @@ class KaldiSink(Sink, PartWriter):
 
     keeps_side_tables = True
 
-    def __init__(self, folder: str, overwrite: bool, writing: Writing) -> None:
+    def __init__(self, spec: Specifier, writing: Writing, folder: str) -> None:
+        super().__init__(spec, writing)
         if writing.link and writing.compress:
             raise UsageError("--link copies no features, so it cannot compress them; drop one of the two options")
-        self._writing = writing
         self._stack = ExitStack()
-        self._files = KaldiFiles(folder, self._stack.enter_context(scratch_database()), overwrite)
+        self._files = KaldiFiles(folder, self._stack.enter_context(scratch_database()), self.check_may_replace)
         self._storage = lhotse_storage.Storage(from_set=True)
         self._remarks = Remarks()
         self._payloads = Payloads(self._files, self._remarks, writing)
         self._recordings_changed = False  # Whether any recording has lost its id or its times.
         self._count = 0
 
-    def begin(self, source: Source, fields: Fields) -> Callable[[Item], _Loaded | Item]:
-        writing = self._writing
+    def begin(self, source: Source, fields: Fields) -> Encoder:
+        writing = self.writing
         self._source_name, self._fields, self._tables = source.name, fields, source.side_tables()
         changes = writing.speaker_prefix or writing.compress or writing.segments is False or writing.codecs.bits
         self._keeps_lines = source.has_lines and not changes
         needed = set(by_recording(self._tables)) - {"reco2dur"}
         self._restores_segments = bool(needed) and not writing.link if writing.segments is None else writing.segments
-        return self._load
+        return self._encode
 
     def fields_to_read(self, source: Source, fields: Fields) -> Fields:
         return [LINES, *(fields or source.schema or ())] if self._keeps_lines else fields
@@ -71,6 +72,9 @@ class KaldiSink(Sink, PartWriter):
 
     def _is_put_back(self, cut: CutLine) -> bool:
         return self._restores_segments and manifests.entry(cut, SEGMENT_START) is not None
+
+    def _encode(self, item: Item) -> EncodedItem:
+        return EncodedItem(item.key, {}, notes=self._load(item))
 
     def _load(self, item: Item) -> _Loaded | Item:
         if LINES in item.fields:
@@ -88,23 +92,24 @@ class KaldiSink(Sink, PartWriter):
         wave, loaded = None, {}
         for field in payloads.fields:
             if field == "recording":
-                if self._is_put_back(line) or not self._writing.link:
+                if self._is_put_back(line) or not self.writing.link:
                     wave = WAVE.convert(payloads.payload(field), KALDI_BINARY)
             elif manifests.type_of(described[field]) in ("recording", "image") or not _can_name_file(field):
                 self._remarks.left_out.add(field)
             else:
                 record = loaded[field] = payloads.payload(field)
-                if record.encoding != VALUE and not self._writing.link:
+                if record.encoding != VALUE and not self.writing.link:
                     record.data = load(record.data)
         wave = wave and wave._replace(parts=tuple(map(load, wave.parts)))
         return _Loaded(payloads._replace(fields=item.fields | payloads.fields), payloads.line(), wave, loaded)
 
-    def write(self, encoded: _Loaded | Item) -> None:
-        if isinstance(encoded, Item):
-            self._write_lines(encoded)
+    def write(self, encoded: EncodedItem) -> None:
+        loaded = cast(_Loaded | Item, encoded.notes)
+        if isinstance(loaded, Item):
+            self._write_lines(loaded)
         else:
-            with located(encoded.item.place):
-                self._write_payloads(*encoded)
+            with located(loaded.item.place):
+                self._write_payloads(*loaded)
         self._count += 1
 
     def _write_lines(self, item: Item) -> None:
@@ -117,7 +122,7 @@ class KaldiSink(Sink, PartWriter):
 
     def _write_payloads(self, item: Item, cut: CutLine, wave: Encoded | None, arrays: dict[str, Record]) -> None:
         payloads = self._payloads
-        utterances = add_utterances(self._files, item, cut, self._writing.speaker_prefix, self._remarks)
+        utterances = add_utterances(self._files, item, cut, self.writing.speaker_prefix, self._remarks)
         if utterances and self._is_put_back(cut):
             payloads.add_segment(item, cut, wave, utterances)
         elif utterances:

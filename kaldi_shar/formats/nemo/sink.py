@@ -4,27 +4,20 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.formats.nemo import layout
-from kaldi_shar.formats.rows_sink import (
-    RowsSink,
-    export_recording,
-    labels_of,
-    other_values,
-    rows_of,
-    tar_of,
-    target_path,
-)
+from kaldi_shar.formats.rows_sink import RowsSink, export_recording, labels_of, other_values, target_path
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, CutLine
 from kaldi_shar.model.timing import has_own_times
-from kaldi_shar.sets.sink import Receipt, Writing
+from kaldi_shar.sets.sink import Encoder, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
+from kaldi_shar.sets.staged_part import staged_rows, staged_tar
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import disk
 from kaldi_shar.streams.lines import as_utf8
@@ -63,7 +56,7 @@ def _needs_supervisions(cut: CutLine) -> bool:
 
 
 def _encode(codecs: Codecs, item: Item) -> EncodedItem:
-    """In place of a cut, the result has the line of the manifest and the names of what a line cannot hold."""
+    """The result's notes have the line of the manifest and the names of what a line cannot hold."""
     as_utf8(item.key)
     exported, left_out = export_recording(item, codecs)
     cut, audio = cut_in(exported), exported.fields["recording"]
@@ -75,14 +68,14 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
         row[SUPERVISIONS] = cut[SUPERVISIONS]
     row |= other_values(cut.get("custom") or {}, labels, _NEMO_KEYS.__contains__)
     jsontext.dumps(row)  # A value that JSON cannot hold is this item's fault, which `p` may skip.
-    return EncodedItem(item.key, {member: audio}, {"row": row, "left_out": left_out})
+    return EncodedItem(item.key, {member: audio}, notes={"row": row, "left_out": left_out})
 
 
 class NemoSink(RowsSink):
     def __init__(self, spec: Specifier, writing: Writing) -> None:
         super().__init__(spec, writing, target_path(spec), "nemo")
 
-    def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
+    def begin(self, source: Source, fields: Fields) -> Encoder:
         return partial(_encode, self.codecs)
 
     def old_files(self) -> list[str]:
@@ -98,7 +91,7 @@ class NemoSink(RowsSink):
             for number, part in enumerate(parts):
                 tar, manifest = f"audio_{number}.tar", f"{layout.SHARDED}/manifest_{number}.json"
                 with create_staged(self.work, manifest) as sharded:
-                    for described in rows_of(part):
+                    for described in staged_rows(part):
                         row = described["row"]
                         left_out.update(described["left_out"])
                         line = jsontext.dumps(row | {"shard_id": number}) + b"\n"
@@ -106,7 +99,7 @@ class NemoSink(RowsSink):
                         sharded.write(line)
                         longest = max(longest, row["duration"])
                 with disk.doing(f"write into {self.home}"):
-                    os.replace(tar_of(part), staged_path(self.work, tar))
+                    os.replace(staged_tar(part), staged_path(self.work, tar))
                 names += [tar, manifest]
         with create_staged(self.work, "metadata.yaml") as metadata:
             size = max(part.items for part in parts)

@@ -55,7 +55,8 @@ class Schema:
         self.is_ours = self.holds.get(layout.CUT) == "plain"
         self._leaves = {footer.schema.column(at).path for at in range(footer.num_columns)}
         self._labels = {name: names for name in self.holds if (names := _class_names(nested(features, [name])))}
-        self._json = nested(jsontext.loads(metadata.get(layout.OURS, b"{}")), ["json"]) or []
+        as_json = nested(jsontext.loads(metadata.get(layout.OURS, b"{}")), ["json"])
+        self._json = as_json if isinstance(as_json, list) else []
         self._audio = []
         for name, holds in self.holds.items():
             declared = nested(features, [name, "_type"])

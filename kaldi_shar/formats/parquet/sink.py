@@ -9,7 +9,7 @@ import io
 import os
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -22,14 +22,15 @@ from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import StoredRecord, Timing
 from kaldi_shar.errors import DataError, ExistsError, UsageError
 from kaldi_shar.formats.parquet import cells, layout
-from kaldi_shar.formats.rows_sink import RowsSink, labels_of, rows_of, tar_of, target_path
+from kaldi_shar.formats.rows_sink import RowsSink, labels_of, target_path
 from kaldi_shar.model import manifests
 from kaldi_shar.model.cut import for_lhotse
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.with_cut import with_cut
-from kaldi_shar.sets.sink import Receipt, Writing
+from kaldi_shar.sets.sink import Encoder, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
+from kaldi_shar.sets.staged_part import staged_rows, staged_tar
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import disk
 from kaldi_shar.streams.files import File, load
@@ -78,7 +79,7 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
             payloads[column] = {"extension": encoded.extension, "axes": axes, "dtype": dtype}
     row = {"values": {name: value for name, value in values.items() if value is not None}, "payloads": payloads}
     jsontext.dumps(row)  # A value that JSON cannot hold is this item's fault, which `p` may skip.
-    return EncodedItem(item.key, members, row)
+    return EncodedItem(item.key, members, notes=row)
 
 
 class _Column(NamedTuple):
@@ -125,7 +126,7 @@ def _payload_column(name: str, seen: set[tuple[Any, ...]]) -> _Column:
 def _columns(parts: Sequence[Receipt]) -> dict[str, _Column]:
     values: dict[str, set[str]] = defaultdict(set)
     payloads: dict[str, set[tuple[Any, ...]]] = defaultdict(set)
-    for row in (row for part in parts for row in rows_of(part)):
+    for row in (row for part in parts for row in staged_rows(part)):
         for name, value in row["values"].items():
             values[name].add(_value_type(value))
         for name, about in row["payloads"].items():
@@ -148,10 +149,10 @@ def _schema(columns: dict[str, _Column]) -> Any:
 
 
 def _row_groups(part: Receipt) -> Iterator[list[dict[str, Any]]]:
-    members = archive.members(from_file(File(tar_of(part))))
+    members = archive.members(from_file(File(staged_tar(part))))
     group: list[dict[str, Any]] = []
     size = 0
-    for row in rows_of(part):
+    for row in staged_rows(part):
         values, key = row["values"], row["values"][layout.KEY]
         size += len(values[layout.CUT])
         for name, about in row["payloads"].items():
@@ -201,8 +202,8 @@ def _write_file(output: Output, parts: Sequence[Receipt], columns: dict[str, _Co
             for rows in _row_groups(part):
                 arrays = [_arrow_array(column, [row.get(name) for row in rows]) for name, column in columns.items()]
                 writer.write_table(pa.Table.from_arrays(arrays, schema=schema))
-            with disk.doing(f"remove {tar_of(part)}"):
-                os.unlink(tar_of(part))  # So that the disk never holds the whole set twice.
+            with disk.doing(f"remove {staged_tar(part)}"):
+                os.unlink(staged_tar(part))  # So that the disk never holds the whole set twice.
 
 
 def _check_neighbours(folder: str) -> None:
@@ -238,7 +239,7 @@ class ParquetSink(RowsSink):
             _check_neighbours(folder or ".")
         super().__init__(spec, writing, folder or ".", self._only_file or self._split)
 
-    def begin(self, source: Source, fields: Fields) -> Callable[[Item], EncodedItem]:
+    def begin(self, source: Source, fields: Fields) -> Encoder:
         if "lilcom" in self.codecs.by_field.values():
             raise UsageError("Parquet holds arrays as lists of numbers, not as lilcom; drop that --field")
         if not self._is_named:
@@ -250,7 +251,7 @@ class ParquetSink(RowsSink):
         read = [name for name in self.own_files_read(source) if name.endswith(layout.ENDING)]
         if others := [name for name in read if not self._is_own(name)]:
             raise UsageError(
-                f"{self._spec.source} would add the items of {min(others)} to the split train; "
+                f"{self.spec.source} would add the items of {min(others)} to the split train; "
                 f"name one split on both sides, as in parquet:{self._transaction.folder}/test-*"
             )
 

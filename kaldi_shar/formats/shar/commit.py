@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kaldi_shar.codecs.record import Timing
-from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.errors import DataError, ExistsError, UsageError
 from kaldi_shar.formats.shar import layout, merge, parts, publish, scripts, shards
 from kaldi_shar.formats.shar.field_change import Request
 from kaldi_shar.formats.shar.layout import COMPUTED, KEPT, PARTS, STATE, WORK
@@ -204,8 +204,9 @@ def _publish(work: Work, group: _Group, mode: str | None) -> None:
         for path in group.paths:
             parts.remove(path)
         return
-    if (mode or state.get("mode")) != "replace":
-        publish.check_free(work.folder, "say --mode=replace to replace it with the parts")
+    if (mode or state.get("mode")) != "replace" and layout.list_shards(work.folder):
+        layout.refuse_foreign(work.folder, layout.foreign_files(work.folder))
+        raise ExistsError(f"{work.folder} already holds a Shar set; say --mode=replace to replace it with the parts")
     work.fields = None
     publish.publish_set(work, group.paths, force=True)
 

@@ -64,7 +64,7 @@ class _Change:
             }
             moves[INDEX] = publish.stage_index(work, cuts)
         work.fields = {self._old, self._new or self._old}
-        work.publish(moves, [file.name for file in self._files])
+        work.publish_files(moves, [file.name for file in self._files])
 
     def _link(self, shard: int) -> str | None:
         """Stage a tar under its new name without copying it, if its manifests can stay and the file system allows."""

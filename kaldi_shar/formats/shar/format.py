@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.shar import layout
+from kaldi_shar.sets.sink import Mode
 from kaldi_shar.specifier import Location, Specifier
 from kaldi_shar.streams.names import is_url
 
 if TYPE_CHECKING:
-    from kaldi_shar.codecs.kind import Kind
     from kaldi_shar.sets.checking import Report, RunTasks
-    from kaldi_shar.sets.sink import SampleSink, Sink, Writing
+    from kaldi_shar.sets.sink import Sink, Writing
     from kaldi_shar.sets.source import Reading, Source
-    from kaldi_shar.sets.table import TableSink
+
+    pass
     from kaldi_shar.support.skips import Skips
 
 
@@ -45,27 +46,10 @@ def pieces(source: Source) -> list[Source] | None:
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    from kaldi_shar.formats.shar.sink import SharSink
+    from kaldi_shar.formats.shar.add_fields import FieldsSink
+    from kaldi_shar.formats.shar.sink import NewSetSink
 
-    return SharSink(spec, writing)
-
-
-def open_column_sink(spec: Specifier, writing: Writing, label: str) -> Sink:
-    from kaldi_shar.formats.shar.columns import SharColumnSink
-
-    return SharColumnSink(spec, writing, label)
-
-
-def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
-    from kaldi_shar.formats.shar.writer import FieldSink
-
-    return FieldSink(spec, kind, method)
-
-
-def open_sample_sink(spec: Specifier) -> SampleSink:
-    from kaldi_shar.formats.shar.writer import FieldsWriter
-
-    return FieldsWriter(spec)
+    return (FieldsSink if writing.mode is Mode.ADD_FIELDS else NewSetSink)(spec, writing)
 
 
 def index(spec: Specifier) -> Iterator[tuple[str, int]]:

@@ -120,7 +120,7 @@ def merge(
         for file in here.get(field, ())
         if (field, file.tag) in new_tags or file.tag not in tags or field in emptied
     ]
-    work.publish(moves, old, spent)
+    work.publish_files(moves, old, spent)
     for field, count in stale.items():
         log.warn(f"Dropped {field} from {count} item(s), since their new audio makes it false; compute it anew.")
     _report_refit(refitted, request, work.folder)

@@ -37,6 +37,7 @@ class Work(transaction.Transaction):
     """A change to the Shar set in `folder`. Open it before reading the set that it is going to replace."""
 
     private = PRIVATE
+    marks_uploads = False  # Readers refuse a field that lacks shards, and can go on using the others.
 
     def __init__(self, folder: str, name: str | None = None, resume: bool = False) -> None:
         super().__init__(folder, name, resume)
@@ -45,9 +46,7 @@ class Work(transaction.Transaction):
         with suppress(OSError):  # Resumed work starts from the set as it is now.
             os.unlink(os.path.join(self.path, parts.CHANGED))
 
-    def publish(  # type: ignore[override]
-        self, moves: Mapping[str, str], deletes: Iterable[str] = (), spent: Sequence[str] = ()
-    ) -> None:
+    def publish_files(self, moves: Mapping[str, str], deletes: Iterable[str] = (), spent: Sequence[str] = ()) -> None:
         """Change some files of the set. `moves` maps names in the set to paths, and the work folders `spent` go too."""
         moves, deletes = dict(moves), list(deletes)
         with self.locked():
@@ -55,7 +54,7 @@ class Work(transaction.Transaction):
             self.replace_files(moves, deletes, spent)
 
     def replace_files(self, moves: Mapping[str, str], deletes: Sequence[str], spent: Sequence[str] = ()) -> None:
-        """As `publish`, with no checks. The cuts move last, and an index of Lhotse 2.0 goes with its shard."""
+        """As `publish_files`, with no checks. The cuts move last, and an index of Lhotse 2.0 goes with its shard."""
         moves = dict(sorted(moves.items(), key=lambda move: move[0].startswith("cuts.")))
         touched = {*moves, *deletes} - {INDEX, TABLES, RUNS}
         fields = _fields_of(touched) if self.fields is None else self.fields
@@ -133,12 +132,6 @@ def stage_index(work: Work, cuts: Mapping[str, ShardFile], keys: tuple[dict[str,
     with shards.staging(work.path)("index") as output:
         write_index(output, cuts, keys)
     return output.name
-
-
-def check_free(folder: str, remedy: str) -> None:
-    if layout.list_shards(folder):
-        layout.refuse_foreign(folder, layout.foreign_files(folder))
-        raise ExistsError(f"{folder} already holds a Shar set; {remedy}")
 
 
 def _renumbered(sources: Sequence[str]) -> tuple[dict[str, str], dict[str, ShardFile]]:

@@ -165,7 +165,7 @@ def publish_run(work: publish.Work, path: str, first: int | None) -> None:
                 moves[INDEX] = _stage_index(work, others | cuts)
         if (first is not None or ends != recorded) and not is_url(work.home):
             moves[RUNS] = _stage_ends(work, ends, new, first)
-        work.publish(moves, deletes)
+        work.publish_files(moves, deletes)
         if not is_url(work.home):
             parts.remove(os.path.join(work.home, KEPT, name))
     if first is not None:

@@ -112,7 +112,7 @@ class ShardWriter(Closing):
 
         A field that is new joins the shard. `fill_gaps` then adds it to the shards that never saw it.
         """
-        key, values, cut = item
+        key, values, cut = item.key, item.fields, item.cut
         try:
             for field, value in values.items():
                 if field not in self._outputs:
@@ -121,8 +121,8 @@ class ShardWriter(Closing):
                 self._put(key, field, values.get(field))
             if "cuts" in self._outputs:
                 self._outputs["cuts"].write(jsontext.dumps(cut and for_lhotse(cut)) + b"\n")
-            if cut and "features" in values:
-                _warn_of_surplus(cut, values["features"].manifest or {})
+            if cut and "features" in values and (features := values["features"].manifest):
+                _warn_of_surplus(cut, features)
         except KaldiSharError as error:
             raise error.at(f"key {key}") from None
         self._keys.append(key)
@@ -140,47 +140,6 @@ class ShardWriter(Closing):
     def abort(self) -> None:
         for output in self._outputs.values():
             output.abort()
-
-
-class RollingWriter(Closing):
-    """Shards of `size` items, numbered from `first`. With a size of 0 there is one shard, tagged `tag`."""
-
-    def __init__(
-        self,
-        create: Create,
-        fields: Mapping[str, str],
-        size: int,
-        cuts: str | None = "jsonl.gz",
-        first: int = 0,
-        tag: str = "",
-    ) -> None:
-        self.names: list[dict[str, str]] = []  # For each shard, its file of each field.
-        self._open = partial(ShardWriter, create, fields=fields, cuts=cuts)
-        self._size, self._first, self._tag = size, first, tag
-        self._shard: ShardWriter | None = None
-
-    def start(self) -> ShardWriter:
-        """The shard being written. Call this before `close` to get one empty shard out of no items."""
-        if self._shard is None:
-            self._shard = self._open(tag_of(self._first + len(self.names)) if self._size else self._tag)
-            self.names.append(self._shard.names)
-        return self._shard
-
-    def write(self, item: EncodedItem) -> None:
-        shard = self.start()
-        shard.write(item)
-        if shard.count == self._size:
-            self.close()
-
-    def close(self) -> None:
-        shard, self._shard = self._shard, None
-        if shard:
-            shard.close()
-
-    def abort(self) -> None:
-        shard, self._shard = self._shard, None
-        if shard:
-            shard.abort()
 
 
 def mixed_field(field: str) -> DataError:

@@ -6,17 +6,19 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.paths import is_folder
-from kaldi_shar.formats.tar import folder, join, saved
-from kaldi_shar.formats.tar.shards import is_shard_list, is_shard_name
-from kaldi_shar.specifier import Specifier
+from kaldi_shar.formats.tar import join, saved
+from kaldi_shar.formats.tar.shards import NUMBER, is_shard_list, is_shard_name
+from kaldi_shar.specifier import Specifier, split_locations, unescape
+from kaldi_shar.streams import transaction
 from kaldi_shar.streams.names import is_url
 
 if TYPE_CHECKING:
-    from kaldi_shar.codecs.kind import Kind
     from kaldi_shar.sets.checking import Report, RunTasks
-    from kaldi_shar.sets.sink import SampleSink, Sink, Writing
-    from kaldi_shar.sets.table import TableSink
+    from kaldi_shar.sets.sink import Sink, Writing
+
+    pass
 
 open_source = join.open_source
 
@@ -24,7 +26,7 @@ open_source = join.open_source
 def recognises(path: str) -> bool | str:
     """A name that is no file may be a pattern, and is then used as it is."""
     if is_folder(path):
-        return any(map(is_shard_name, folder.entries(path) or ()))
+        return any(map(is_shard_name, transaction.entries(path) or ()))
     if os.path.exists(path):
         return is_shard_name(path) or is_shard_list(path) or (saved.is_saved_join(path) and saved.looks_saved(path))
     if is_url(path) and saved.is_saved_join(path):
@@ -39,27 +41,25 @@ def _is_pair_of_manifests(name: str) -> bool:
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    from kaldi_shar.formats.tar.sinks import TarSink
+    from kaldi_shar.formats.tar.folder_sink import ColumnSink, FolderSink
+    from kaldi_shar.formats.tar.sink import OneTarSink
 
-    return TarSink(spec, writing)
-
-
-def open_column_sink(spec: Specifier, writing: Writing, label: str) -> Sink:
-    from kaldi_shar.formats.tar.computed import TarColumnSink
-
-    return TarColumnSink(spec, writing, label)
-
-
-def open_table_sink(spec: Specifier, kind: Kind[object], method: int) -> TableSink:
-    from kaldi_shar.formats.tar.sinks import MemberSink
-
-    return MemberSink(spec, kind, method)
-
-
-def open_sample_sink(spec: Specifier) -> SampleSink:
-    from kaldi_shar.formats.tar.sinks import MembersWriter
-
-    return MembersWriter(spec)
+    (*sources, (name, _)), *more = split_locations(spec.name)
+    if more:
+        raise UsageError(f"{spec.source}: :: is for reading; name one target")
+    is_file = not name.startswith(("|", "pipe:"))
+    is_sharded = is_file and (
+        name.endswith("/") or NUMBER.search(name.replace("\\%", "")) or os.path.isdir(unescape(name))
+    )
+    if is_file and not (sources or is_sharded) and name.lower().endswith(".json"):
+        raise UsageError(f"{spec.source}: a saved join is for reading; add a column with tar:{name},NEW/")
+    sink = ColumnSink(spec, writing) if sources else (FolderSink if is_sharded else OneTarSink)(spec, writing)
+    try:
+        sink.open(name)
+    except BaseException:
+        sink.abort(keep_work=writing.resume)
+        raise
+    return sink
 
 
 def verify(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:

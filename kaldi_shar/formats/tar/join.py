@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 from typing import TYPE_CHECKING, cast
 
@@ -21,7 +21,7 @@ from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.model.members import MemberNames, may_be_asked_for, with_only
 from kaldi_shar.sets.source import Entries, Fields, MemberFn, Positions, Reading, Source, locate, starts_of
 from kaldi_shar.sets.views import Selection
-from kaldi_shar.specifier import Location, Specifier
+from kaldi_shar.specifier import Location, Specifier, escape
 from kaldi_shar.streams.files import identity
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
@@ -249,3 +249,9 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
 
         return with_roles(source, spec.given)
     return source
+
+
+def of_files(paths: Iterable[str], split: str, skips: Skips) -> Source:
+    """Some tars as one source."""
+    shards = [shard for path in paths for shard in find_shards(escape(path), is_column=True)]
+    return Join([Column(skips.table, shards, "", split, None, skips)], "none", skips)

@@ -13,8 +13,8 @@ from functools import cache
 
 from kaldi_shar.errors import DataError, MissingFileError, ReplacedError, UsageError, stream_error
 from kaldi_shar.formats.paths import is_folder
-from kaldi_shar.formats.tar import folder
 from kaldi_shar.specifier import unescape
+from kaldi_shar.streams import transaction
 from kaldi_shar.streams.files import File, identity, open_file
 from kaldi_shar.streams.lines import numbered_lines
 from kaldi_shar.streams.names import is_url
@@ -281,7 +281,7 @@ def _paths_in_list(path: str) -> list[str]:
 
 
 def _snapshot(name: str, is_column: bool) -> list[Shard]:
-    entries = cache(folder.entries)
+    entries = cache(transaction.entries)
     if is_shard_list(unescape(name)):
         return [_shard(path, entries) for path in _paths_in_list(unescape(name))]
     return [_shard(path, entries) for item in _expand_braces(name) for path in _matching(item, entries, is_column)]

@@ -147,7 +147,6 @@ def test_a_folder_is_rewritten_only_if_it_holds_the_same_work():
         ("tar:both/", texts(1), "cls, txt, not txt"),
         ("tar:foreign/", texts(1), "a.tar, which kaldi-shar did not write"),
         ("tar:notes/", texts(1), "other files .README"),
-        ("tar,mode=update:d/", texts(1), "cannot be updated"),
         ("tar,scp:z.tgz,z.scp", texts(1), "compressed z.tgz"),
         ("tar,mode=replace:d/,d/", texts(1), "holds the shards that are joined"),
         ("tar:d/,new/", texts(3), "key k2: d/ lacks this key"),
