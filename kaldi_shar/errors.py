@@ -130,3 +130,7 @@ def missing_extra(extra: str, purpose: str) -> MissingExtraError:
 
 def missing_key(table: str, key: object) -> MissingKeyError:
     return MissingKeyError(f"{table} has no key {key!r}; test with `key in reader` first")
+
+
+def replaced(name: str) -> ReplacedError:
+    return ReplacedError(f"{name} was replaced while it was being read; open it again")

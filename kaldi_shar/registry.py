@@ -15,7 +15,6 @@ class Format(NamedTuple):
         has_members: Whether its fields are the members of tars, which a `member_fn` can name.
         writes_script: Whether an scp can be written beside it, as in `ark,scp:`.
         needs_name: Whether an empty name is a mistake, and not standard input or output.
-        table_options: The view options that its own `open_table` honours.
     """
 
     module: str
@@ -25,7 +24,6 @@ class Format(NamedTuple):
     has_members: bool = False
     writes_script: bool = False
     needs_name: bool = False
-    table_options: str = ""
 
 
 _COLUMNS = "key audio text speaker language"
@@ -52,7 +50,7 @@ FORMATS = {
     "cuts": Format("cuts", "root trim-to-supervisions"),
     "manifest": Format("manifest.format", f"root {_COLUMNS}"),
     "audio": Format("audio_folder.format", _COLUMNS, "codec mode bits"),
-    "scp": Format("kaldi_table", writes="digits", is_table=True, table_options="job"),
-    "ark": Format("kaldi_table", writes="digits", is_table=True, writes_script=True),
+    "scp": Format("kaldi.format", writes="digits", is_table=True),
+    "ark": Format("kaldi.format", writes="digits", is_table=True, writes_script=True),
 }
 VIEW_OPTIONS = "field job keys where prefix resample channel speed"  # For reading any format.

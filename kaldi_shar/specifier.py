@@ -52,8 +52,8 @@ class Specifier(NamedTuple):
 
     @property
     def has_views(self) -> bool:
-        """Whether it asks for a view that the format's own `open_table` does not give."""
-        return any(option in self.given for option in {*VIEW_OPTIONS.split()} - {*self.format.table_options.split()})
+        """Whether an option chooses among the items or changes them."""
+        return any(option in self.given for option in VIEW_OPTIONS.split() if option != "field")
 
 
 class Location(NamedTuple):

@@ -67,7 +67,7 @@ def with_new_crcs(tar: bytes) -> bytes:
 
 def make(folder: str, shards: str, write_model: Callable[[str], None] = write_model_shard) -> None:
     """Copy one shard under other keys, which takes a small part of the time that encoding every item would."""
-    from kaldi_shar.formats.shar.lookup import zipped_lines
+    from kaldi_shar.streams import zipped_lines
     from kaldi_shar.streams.output import Output
 
     write_model(folder)

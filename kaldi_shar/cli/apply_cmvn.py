@@ -10,7 +10,7 @@ from kaldi_shar.codecs.arrays import DOUBLE_MATRIX, Floats
 from kaldi_shar.codecs.record import KALDI_BINARY, Encoded, Form, StoredRecord
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import is_specifier
-from kaldi_shar.streams.files import head
+from kaldi_shar.streams.spans import head
 
 
 class _KeepsCompression(Floats):

@@ -10,7 +10,7 @@ from kaldi_shar.codecs.arrays import VECTOR
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.errors import DataError
 from kaldi_shar.features.mean import RunningMean
-from kaldi_shar.streams.files import Span
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np

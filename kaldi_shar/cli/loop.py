@@ -89,8 +89,8 @@ class Loop:
         if self._summary:
             log.info(self._summary.format(done=self.done, skipped=self.skipped))
 
-    def open(self, rspecifier: str, kind: Kind[object]) -> RecordReader:
-        self._readers.append(self._inputs.enter_context(RecordReader(rspecifier, kind)))
+    def open(self, rspecifier: str, kind: Kind[object], wanted: Wanted = None) -> RecordReader:
+        self._readers.append(self._inputs.enter_context(RecordReader(rspecifier, kind, wanted)))
         return self._readers[-1]
 
     def create(self, wspecifier: str, kind: Kind[object], method: int = 0) -> RecordWriter:
@@ -100,8 +100,8 @@ class Loop:
     def create_file(self, wxfilename: str) -> Output:
         return self._outputs.enter_context(open_output(wxfilename))
 
-    def open_main(self, rspecifier: str, kind: Kind[object]) -> RecordReader:
-        reader = self.open(rspecifier, kind)
+    def open_main(self, rspecifier: str, kind: Kind[object], wanted: Wanted = None) -> RecordReader:
+        reader = self.open(rspecifier, kind, wanted)
         if reader.spec.name in ("", "-") or reader.spec.name.endswith("|"):
             # Only the last command of a pipeline has an exit status that we can see.
             self._why_empty = f"no item came from {rspecifier}; a command that feeds it may have failed, so see above"
@@ -110,7 +110,7 @@ class Loop:
         return reader
 
     def records(self, rspecifier: str, kind: Kind[object] = MATRIX, wanted: Wanted = None) -> Iterable[Record]:
-        return read_all(self.open_main(rspecifier, kind), wanted)
+        return read_all(self.open_main(rspecifier, kind, wanted))
 
     def lines(self, rxfilename: str) -> Iterable[Record]:
         """The `words_record` of each line of a text file."""
@@ -229,5 +229,5 @@ def words_in(line: Record) -> list[str]:
     return cast(list[str], line.data)
 
 
-def read_all(reader: RecordReader, wanted: Wanted = None) -> Iterable[Record]:
-    return progress(reader.records(wanted), reader.table.estimate if wanted is None else None)
+def read_all(reader: RecordReader) -> Iterable[Record]:
+    return progress(reader.records(), reader.table.estimate)

@@ -32,14 +32,15 @@ def command(source: str, target: str, n: int, include: str, exclude: str) -> Non
         with Loop(may_be_empty=True) as loop:
             loop.write(target, MATRIX, islice(loop.records(source), max(n, 0)))
         return
-    seen = 0
+    passed_over = 0
 
     def wanted(key: str) -> bool:
-        nonlocal seen
-        seen += 1
-        return (key in listed) == bool(include)
+        nonlocal passed_over
+        is_wanted = (key in listed) == bool(include)
+        passed_over += not is_wanted
+        return is_wanted
 
     with Loop() as loop:
         listed = {line.key for line in loop.lines(include or exclude)}
         loop.write(target, MATRIX, loop.each(loop.records(source, MATRIX, wanted), lambda record: record))
-        log.info(f"Wrote {loop.done} out of {seen} utterances.")
+        log.info(f"Wrote {loop.done} out of {loop.done + passed_over} utterances.")

@@ -6,8 +6,8 @@ from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.cli.loop import are_tables
 from kaldi_shar.codecs.record import KALDI_BINARY
 from kaldi_shar.codecs.wave import WAVE
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.output import open_output
+from kaldi_shar.streams.spans import load
 
 
 @kaldi_command("wav-copy", "scp:data/wav.scp shar:out/", "shar:out/ ark:-", "speech.flac speech.wav")

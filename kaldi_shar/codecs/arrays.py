@@ -14,9 +14,9 @@ from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import ArrayInfo, Encoded, Form, Record, StoredRecord
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
-from kaldi_shar.streams.files import Payload, Span, head, load, part
 from kaldi_shar.streams.lines import bare_return
 from kaldi_shar.streams.reader import Reader, cut_short
+from kaldi_shar.streams.spans import Payload, Span, head, load, part
 from kaldi_shar.support import digits
 from kaldi_shar.support.lazy import lazy_module, np
 from kaldi_shar.support.tensors import as_array

@@ -20,7 +20,7 @@ from kaldi_shar.codecs.audio_samples import (
 )
 from kaldi_shar.codecs.record import AudioInfo, Encoded
 from kaldi_shar.errors import DataError, MissingExtraError
-from kaldi_shar.streams.files import Buffer, Payload, head, load
+from kaldi_shar.streams.spans import Buffer, Payload, head, load
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module, np
 

@@ -11,7 +11,7 @@ from kaldi_shar.codecs.audio_samples import Samples, rounded
 from kaldi_shar.codecs.record import VALUE, AudioInfo, Form, Record, ValueRecord
 from kaldi_shar.codecs.wave import WAVE, DecodedRecord, PendingRecord
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import Payload
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.support import settings
 from kaldi_shar.support.lazy import np
 

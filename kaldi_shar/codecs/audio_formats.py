@@ -6,7 +6,7 @@ import re
 from functools import cache
 
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Payload, head
+from kaldi_shar.streams.spans import Payload, head
 
 SNIFF_SIZE = 1 << 16  # How many bytes `format_of` may need.
 MOST_FLAC_CHANNELS = 8

@@ -10,7 +10,7 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.streams.files import Buffer
+from kaldi_shar.streams.spans import Buffer
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 

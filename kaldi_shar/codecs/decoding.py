@@ -16,7 +16,7 @@ from kaldi_shar.codecs.typed import TypedRecord
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.zipped import unzip
 from kaldi_shar.support.lazy import lazy_module
 

@@ -15,8 +15,8 @@ from kaldi_shar.codecs.kind import BINARY, INT, Kind
 from kaldi_shar.codecs.record import VALUE, AudioInfo, Framed, Record, StoredRecord
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import Payload, head, load
 from kaldi_shar.streams.reader import Reader
+from kaldi_shar.streams.spans import Payload, head, load
 from kaldi_shar.support.lazy import np
 
 _NUMBER = rb"[-+]?(?:(?:\d+(?:\.\d*)?|\.\d+)(?:e[-+]?\d+)?|inf|nan)"

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 from kaldi_shar.codecs.arrays import Floats
 from kaldi_shar.codecs.record import Encoded, Form, Framed, StoredRecord
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Payload, head, load
 from kaldi_shar.streams.reader import Reader, cut_short
+from kaldi_shar.streams.spans import Payload, head, load
 from kaldi_shar.support.lazy import np
 
 if TYPE_CHECKING:

@@ -13,8 +13,8 @@ from kaldi_shar.codecs.kind import BINARY, INT, Kind, take_count
 from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import Encoded, Form, Framed, Record, StoredRecord
 from kaldi_shar.errors import DataError, ValueTypeError
-from kaldi_shar.streams.files import Buffer, Payload, load
 from kaldi_shar.streams.reader import Reader, cut_short, from_bytes
+from kaldi_shar.streams.spans import Buffer, Payload, load
 from kaldi_shar.support import digits
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.tensors import as_array

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.errors import DataError, ValueTypeError
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import Buffer
+from kaldi_shar.streams.spans import Buffer
 from kaldi_shar.support.lazy import lazy_module
 
 if TYPE_CHECKING:

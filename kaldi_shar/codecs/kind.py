@@ -13,8 +13,8 @@ from kaldi_shar.codecs.record import VALUE, Encoded, Encoding, Form, Framed, Rec
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import Payload, load
 from kaldi_shar.streams.reader import Reader, cut_short, from_bytes
+from kaldi_shar.streams.spans import Payload, load
 from kaldi_shar.support.lazy import lazy_module
 
 if TYPE_CHECKING:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from kaldi_shar.codecs import npy, numbers
 from kaldi_shar.codecs.record import ArrayInfo, Encoded
 from kaldi_shar.errors import DataError, ValueTypeError
-from kaldi_shar.streams.files import Payload, head, load
+from kaldi_shar.streams.spans import Payload, head, load
 from kaldi_shar.support import settings
 from kaldi_shar.support.lazy import lazy_module, np
 

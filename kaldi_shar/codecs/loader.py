@@ -11,14 +11,16 @@ from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Encoding, Record, StoredRecord, place
 from kaldi_shar.codecs.runs import Run, plain_keys
-from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.errors import DataError, KaldiSharError, replaced
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import File, Payload, Recent, is_seekable, open_file
+from kaldi_shar.streams.files import File, Pin, is_seekable, open_file
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.names import parse_rxfilename
-from kaldi_shar.streams.pins import ArchivePins, ListPin
 from kaldi_shar.streams.pipes import check_allowed
 from kaldi_shar.streams.reader import Reader, from_file, open_input, open_path
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.support import settings
+from kaldi_shar.support.recent import Recent
 from kaldi_shar.support.skips import Skips
 
 if TYPE_CHECKING:
@@ -61,6 +63,11 @@ def _offset_in(line: bytes) -> int:
     return int(digits) if digits.isdigit() and len(digits) < 19 else -1
 
 
+def _check_unchanged(archive: File) -> None:
+    if not archive.pin.holds_for(archive):
+        raise replaced(archive.name)
+
+
 def _member_at(file: File, offset: int) -> tuple[str, Payload] | None:
     from kaldi_shar.streams.tar import archive
 
@@ -68,7 +75,7 @@ def _member_at(file: File, offset: int) -> tuple[str, Payload] | None:
 
 
 class Loader:
-    """Fetches the objects that rxfilenames point at, with few files open.
+    """Fetches the objects that rxfilenames point at.
 
     `sequential` streams URLs. `script` is the file that the rxfilenames come from, to notice its being replaced.
     """
@@ -76,8 +83,9 @@ class Loader:
     def __init__(self, kind: Kind[object], sequential: bool = False, script: ListPin | None = None) -> None:
         self._kind = kind
         self._sequential = sequential
-        self._files = Recent(16)
-        self.script, self._pins = script, ArchivePins(script)
+        self.script = script
+        self._files: Recent[str, File] = Recent(16)  # With their parsed footers, or their downloads.
+        self._pins: dict[str, Pin] = {}
         self._reader: Reader | None = None
         self._last: tuple[str, _Fetched] | None = None
         self._member_keys: MemberKeys | None = None
@@ -103,8 +111,18 @@ class Loader:
         self._member_keys.check(key, file, member, ranged, where)
 
     def _open(self, path: str) -> File:
-        file: File = self._files.fetch(path, lambda path: open_file(path, self._sequential))
+        if pin := self._pins.get(path):
+            return pin.open()
+        file = open_file(path, self._sequential)
+        if file.is_local:
+            self._check_listed(file)
+            self._pins[path] = file.pin
         return file
+
+    def _check_listed(self, file: File) -> None:
+        """Whether a file that was just opened is still the one that the script meant."""
+        if self.script and self.script.has_changed():
+            self.script.check([file.name])
 
     def run(self, script: Sequence[bytes]) -> Run | None:
         """As many of these lines as name neighbours in the archive that the line before them pointed into."""
@@ -112,10 +130,10 @@ class Loader:
         key, _, target = script[0].partition(b" ")
         path = target.rpartition(b":")[0]
         base = _offset_in(script[0]) - len(key) - 1
-        if not file or file.descriptor < 0 or path != os.fsencode(file.name) or not 0 <= base < file.size:
+        if not file or not file.is_local or path != os.fsencode(file.name) or not 0 <= base < file.size:
             return None
         data = file.read(base, _RUN_BYTES)
-        self._pins.check(file)
+        _check_unchanged(file)
         taken = quick_run(self._kind, data, 0, settings.limit("KEY"), file.longest_record)
         if not taken or taken[0].data is not data:
             return None
@@ -144,7 +162,7 @@ class Loader:
             check_allowed(target)
         with open_path(target, offset or 0) if kind == "file" else open_input(name) as reader:
             if self.script and reader.file and reader.file.modified > self.script.written:
-                self._pins.check_listed(reader.file)
+                self._check_listed(reader.file)
             start = lines.key_bytes(key) + b" "
             if offset is None and not key.isdigit() and self._kind.field != "text" and reader.peek(len(start)) == start:
                 raise DataError("this points at an archive but gives no offset; add it, as in FILE.ark:17")
@@ -155,12 +173,12 @@ class Loader:
     def _at_offset(self, path: str, offset: int) -> _Fetched:
         reader, self._reader = self._reader, None  # Taken, so that another thread makes its own.
         if reader is None or reader.name != path or not reader.file or offset > reader.file.size:
-            reader = from_file(self._open(path), offset)
+            reader = from_file(self._files.fetch(path, self._open), offset)
         else:
             reader.seek(offset)
         file = reader.file
-        if file:
-            self._pins.check(file)
+        if file and file.is_local:
+            _check_unchanged(file)
         member = _member_at(file, offset) if file and not offset % _TAR_BLOCK else None
         framed = self._kind.frame_member(*member) if member else self._kind.frame(reader)
         self._reader = reader

@@ -15,13 +15,14 @@ from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import File, Recent, open_file
+from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.lines import numbered_lines
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import from_file
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.zipped import unzipped
 from kaldi_shar.support import log
+from kaldi_shar.support.recent import Recent
 
 _SEPARATOR = re.compile(r"[-_./#@+\s]+")
 _REMEDY = "if the shards were rewritten, make the scp again"
@@ -32,8 +33,8 @@ class MemberKeys:
 
     def __init__(self, script: ListPin | None) -> None:
         self._script = script
-        self._of_shard = Recent(16)
-        self._of_set = Recent(4)
+        self._of_shard: Recent[str, tuple[dict[str, set[str]], set[str]]] = Recent(16)
+        self._of_set: Recent[tuple[str, str], set[str]] = Recent(4)
         self._warned = False
 
     def check(self, key: str, file: File, member: str, ranged: bool, place: str) -> None:
@@ -83,7 +84,7 @@ def _pattern_of(path: str) -> tuple[str, str]:
 
 
 def _names_in_set(file: File) -> set[str]:
-    if file.descriptor < 0:  # A URL's neighbours cannot always be listed.
+    if not file.is_local:  # A URL's neighbours cannot always be listed.
         return set()
     names: set[str] = set()
     pattern = _pattern_of(file.name)

@@ -16,8 +16,8 @@ from kaldi_shar.codecs.typed import kind_of, record_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.specifier import AUDIO_CODECS
-from kaldi_shar.streams.files import Buffer
 from kaldi_shar.streams.lines import as_utf8
+from kaldi_shar.streams.spans import Buffer
 from kaldi_shar.support.lazy import lazy_module
 
 gzip, torch = lazy_module("gzip"), lazy_module("torch")

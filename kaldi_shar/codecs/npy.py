@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kaldi_shar.codecs.record import ArrayInfo, Encoded
 from kaldi_shar.errors import DataError, ValueTypeError
-from kaldi_shar.streams.files import Payload, Span, head, load
+from kaldi_shar.streams.spans import Payload, Span, head, load
 from kaldi_shar.support.lazy import np
 
 if TYPE_CHECKING:

@@ -12,8 +12,8 @@ from kaldi_shar.codecs.kind import BINARY, INT, Kind
 from kaldi_shar.codecs.record import Encoded, Form, StoredRecord
 from kaldi_shar.codecs.scalars import FLOAT, INT32, shortest
 from kaldi_shar.errors import DataError, ValueTypeError
-from kaldi_shar.streams.files import Payload, head
 from kaldi_shar.streams.reader import Reader, from_bytes
+from kaldi_shar.streams.spans import Payload, head
 from kaldi_shar.support import digits
 
 Posterior = list[list[tuple[int, float]]]

@@ -17,7 +17,8 @@ from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Record, StoredRecord, ValueRecord
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import File, Payload, Span, head, load, part
+from kaldi_shar.streams.files import File
+from kaldi_shar.streams.spans import Payload, Span, head, load, part
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module, np
 
@@ -129,7 +130,7 @@ def _column_major(payload: Payload, start: int, shape: tuple[int, ...], rows: ra
     """The body of a CM matrix: the anchors of all columns, and then a byte for each row of each column."""
     height, cols = shape
     codes = start + compressed.ANCHOR_BYTES * cols
-    if isinstance(payload, Span) and payload.file.descriptor < 0:
+    if isinstance(payload, Span) and not payload.file.is_local:
         return None  # A request for each column would cost more than one for the whole.
     payload = _verified(payload)
     if isinstance(payload, Span) and (height - len(rows)) * cols > _SMALL:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Final, Literal, NamedTuple, TypedDict, cast
 
-from kaldi_shar.streams.files import Payload, Span, load
+from kaldi_shar.streams.spans import Payload, Span, load
 
 Encoding = Literal["kaldi", "text", "npy", "llc", "audio", "json", "bytes"]
 """How a payload is to be read. "kaldi" is binary or text, and "bytes" is what only its reader's Kind can tell."""

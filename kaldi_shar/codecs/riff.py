@@ -10,8 +10,8 @@ from typing import NamedTuple
 from kaldi_shar.codecs import audio_formats
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Buffer, Payload, Span, head, load, part
 from kaldi_shar.streams.reader import Reader, cut_short
+from kaldi_shar.streams.spans import Buffer, Payload, Span, head, load, part
 from kaldi_shar.support import log
 
 MAGICS = (b"RIFF", b"RIFX")

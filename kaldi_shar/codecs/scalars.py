@@ -10,8 +10,8 @@ from kaldi_shar.codecs import numbers
 from kaldi_shar.codecs.kind import BINARY, INT, Kind
 from kaldi_shar.codecs.record import Encoded, Form
 from kaldi_shar.errors import DataError, ValueTypeError
-from kaldi_shar.streams.files import Payload
 from kaldi_shar.streams.reader import Reader
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.support import digits
 
 FLOAT_CELL = struct.Struct("<bf")

@@ -16,7 +16,7 @@ from kaldi_shar.codecs.audio_formats import damaged
 from kaldi_shar.codecs.audio_samples import LossySamples, Samples, concatenate
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.errors import DataError, stream_error
-from kaldi_shar.streams.files import Buffer
+from kaldi_shar.streams.spans import Buffer
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.signals import postponing_signals
 

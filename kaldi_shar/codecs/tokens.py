@@ -15,8 +15,8 @@ from kaldi_shar.codecs.record import Encoded, Form, Framed, Record, StoredRecord
 from kaldi_shar.codecs.scalars import only_word
 from kaldi_shar.errors import DataError, ValueTypeError
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.reader import Reader
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 
 # Only ASCII whitespace parts words. A no-break space, for one, is part of a word.

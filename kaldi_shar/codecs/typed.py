@@ -13,7 +13,7 @@ from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Encoded, Field, Record, StoredRecord, ValueRecord
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.streams.files import head
+from kaldi_shar.streams.spans import head
 from kaldi_shar.support.lazy import np
 
 _DOUBLES: dict[Kind[object], Kind[object]] = {VECTOR: DOUBLE_VECTOR, MATRIX: DOUBLE_MATRIX}

@@ -13,8 +13,8 @@ from kaldi_shar.codecs.record import VALUE, AudioInfo, Encoded, Form, Framed, Re
 from kaldi_shar.codecs.remarks import with_remarks
 from kaldi_shar.errors import DataError, KaldiSharError, MissingExtraError, UsageError, ValueTypeError
 from kaldi_shar.specifier import AUDIO_CODECS
-from kaldi_shar.streams.files import Buffer, Payload, Span, head, load, part
 from kaldi_shar.streams.reader import Reader, cut_short
+from kaldi_shar.streams.spans import Buffer, Payload, Span, head, load, part
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 

@@ -5,7 +5,6 @@ A format's module has `open_source(locations, spec, skips, reading)`. It may als
     recognises(path)                        whether a bare path is of this format
     pieces(source)                          the set as small ones that are cheap to pickle, or None
     open_sink(spec, writing)                to write it
-    open_table(spec, kind, skips)           a quicker way to read one field than through its Source
     index(spec)                             for shar-index, each folder that it indexes with its number of keys
     verify(spec, deep, run)                 checks beyond reading every item
 """
@@ -17,18 +16,22 @@ import os
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any
 
+from kaldi_shar.codecs import tokens
+from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.errors import UsageError
 from kaldi_shar.registry import FORMATS
-from kaldi_shar.sets.sink import Mode
+from kaldi_shar.sets.sink import Mode, Sink, Writing
+from kaldi_shar.sets.source import Reading, Source
+from kaldi_shar.sets.table import Table, Wanted
 from kaldi_shar.specifier import Location, Specifier, escape, is_specifier, split_locations
 from kaldi_shar.support import log
+from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
 
 if TYPE_CHECKING:
-    from kaldi_shar.codecs.kind import Kind
-    from kaldi_shar.sets.sink import Sink, Writing
-    from kaldi_shar.sets.source import Reading, Source
-    from kaldi_shar.sets.table import Table
+    from kaldi_shar.sets import views
+else:
+    views = lazy_module("kaldi_shar.sets.views")
 
 _GROUPING_FIELDS = ("speaker", "speaker.txt", "language", "gender")
 
@@ -74,21 +77,22 @@ def _open_one(locations: list[Location], spec: Specifier, reading: Reading, skip
 
 def open_source(spec: Specifier, reading: Reading | None = None, skips: Skips | None = None) -> Source:
     """The set that an rspecifier names, with the views that its options ask for."""
-    from kaldi_shar.sets.chain import chained
-    from kaldi_shar.sets.source import Reading
-
     reading, skips = reading or Reading(), skips or Skips(spec.permissive, spec.source)
     if reading.member_fn and not spec.format.has_members:
         raise UsageError(f"{spec.source} has a fixed layout; leave out the member function or pattern")
     chain = [[Location(spec.name)]] if spec.format.is_table else split_locations(spec.name)
-    source = chained(spec.source, [_open_one(locations, spec, reading, skips) for locations in chain])
+    if len(chain) == 1:
+        source = _open_one(chain[0], spec, reading, skips)
+    else:
+        from kaldi_shar.sets.chain import chained
+
+        reading = reading._replace(as_table=False, wanted=None)
+        source = chained(spec.source, [_open_one(locations, spec, reading, skips) for locations in chain])
     return _with_views(source, spec)
 
 
 def _with_views(source: Source, spec: Specifier) -> Source:
     """Items are chosen by what the set holds, then changed, and then shared out and sorted."""
-    from kaldi_shar.sets import views
-
     if spec.keys:
         source = views.with_keys(source, views.KeyLists(spec.keys))
     if spec.where:
@@ -106,7 +110,7 @@ def _with_views(source: Source, spec: Specifier) -> Source:
         source = prefixed(source, spec.prefix)
     if spec.job:
         source = views.share(source, spec.job)
-    return views.in_key_order(source) if spec.sorted else source
+    return views.in_key_order(source) if spec.sorted and not source.is_sorted else source
 
 
 def pieces_of(spec: Specifier, source: Source) -> list[Source] | None:
@@ -115,19 +119,16 @@ def pieces_of(spec: Specifier, source: Source) -> list[Source] | None:
     return split(source) if split else None
 
 
-def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
-    quick = provided(spec.container, "open_table")
-    if quick and not spec.has_views:
-        return quick(spec, kind, skips)  # type: ignore[no-any-return]
-    from kaldi_shar.codecs.tokens import SPK2UTT, TOKEN
-    from kaldi_shar.sets.field_table import FieldTable
-    from kaldi_shar.sets.source import Reading
-    from kaldi_shar.sets.speaker_table import SpeakerTable
-
+def open_table(spec: Specifier, kind: Kind[object], skips: Skips, wanted: Wanted = None) -> Table:
+    """One field of the set that an rspecifier names."""
     # Any other field, and any archive, is taken to hold a spk2utt already.
-    if kind is SPK2UTT and spec.field in _GROUPING_FIELDS and not spec.format.is_table:
-        return SpeakerTable(open_table(spec._replace(job=None, sorted=False), TOKEN, skips), spec, skips)
-    return FieldTable(open_source(spec, Reading(kind=kind), skips), spec, kind)
+    if kind is tokens.SPK2UTT and spec.field in _GROUPING_FIELDS and not spec.format.is_table:
+        from kaldi_shar.sets.speakers import SpeakerSource
+
+        utt2spk = open_table(spec._replace(job=None, sorted=False), tokens.TOKEN, skips)
+        return Table(SpeakerSource(utt2spk, spec, skips), spec, kind, wanted)
+    reading = Reading(kind=kind) if spec.has_views else Reading(kind=kind, as_table=True, wanted=wanted)
+    return Table(open_source(spec, reading, skips), spec, kind, wanted)
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:

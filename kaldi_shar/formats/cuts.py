@@ -21,14 +21,14 @@ from kaldi_shar.model.cut import COMPOSITE, checked_cut, checked_manifest, check
 from kaldi_shar.model.excerpts import is_plain_wave
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import CutLine
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields, FieldType, Reading, Source
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Location, Specifier, escape
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.database import scratch_database
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
@@ -94,7 +94,7 @@ class CutsSource(ListedSource):
                 skips.add(error.at(place(f"{path}, {where}", key) + first))
             else:
                 numbers.append(int(number))
-        self.finish()
+        self.end_listing()
         self.schema, self.left_out = self._fields, list(self._dropped)
 
     def _survey(self, line: Any) -> tuple[str, str | None]:

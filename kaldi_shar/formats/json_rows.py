@@ -10,9 +10,9 @@ from typing import Any
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader, open_path
+from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.zipped import unzipped
 from kaldi_shar.support.skips import Skips
 

@@ -18,12 +18,12 @@ from kaldi_shar.model import manifests
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.with_cut import with_cut
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.resuming import has_receipts
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
 from kaldi_shar.sets.source import Source
 from kaldi_shar.sets.staged_part import StagedPart, staged_keys
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, split_locations, unescape
 from kaldi_shar.streams.transaction import Transaction
 from kaldi_shar.support import log

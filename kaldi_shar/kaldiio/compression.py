@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from kaldi_shar.codecs import compressed
 from kaldi_shar.codecs.compressed import HEADER
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Buffer
+from kaldi_shar.streams.spans import Buffer
 
 _CODES = np.arange(256)
 _PIECE_OF = (_CODES > 64).astype(np.intp) + (_CODES > 192)

@@ -22,8 +22,8 @@ from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError
 from kaldi_shar.kaldiio import compression
-from kaldi_shar.streams.files import Payload, Span, head, load
 from kaldi_shar.streams.reader import Reader
+from kaldi_shar.streams.spans import Payload, Span, head, load
 from kaldi_shar.support.lazy import lazy_module
 
 soundfile = lazy_module("soundfile")

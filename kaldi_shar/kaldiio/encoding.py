@@ -19,7 +19,7 @@ from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, UsageError, ValueTypeError
 from kaldi_shar.kaldiio import compression
-from kaldi_shar.streams.files import Buffer, load
+from kaldi_shar.streams.spans import Buffer, load
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.values import Wave
 

@@ -20,7 +20,7 @@ from kaldi_shar.kaldiio.decoding import DETECTED
 from kaldi_shar.kaldiio.names import FileOrName, open_reader
 from kaldi_shar.specifier import Specifier, parse_rspecifier
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import Reader
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
@@ -31,7 +31,7 @@ _OVERSHOOT = 0.5  # Seconds that a segment may pass the end of its recording, as
 
 def is_plain(spec: Specifier, container: str) -> bool:
     """Whether the specifier asks for every entry of an "ark" or an "scp" as it is, so that a quick path can read it."""
-    return spec.container == container and not (spec.permissive or spec.job or spec.has_views)
+    return spec.container == container and not (spec.permissive or spec.has_views)
 
 
 def open_table(rspecifier: str, opener: Callable[[str], _T]) -> _T:

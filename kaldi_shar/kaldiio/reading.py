@@ -12,12 +12,12 @@ from kaldi_shar.codecs.loader import Loader
 from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError, UsageError
-from kaldi_shar.formats import ark
+from kaldi_shar.formats.kaldi import ark
 from kaldi_shar.kaldiio import mappings
 from kaldi_shar.kaldiio.decoding import DETECTED
 from kaldi_shar.kaldiio.names import FileOrName, binary_side, can_seek, check_endian, for_reading, name_of, open_reader
 from kaldi_shar.specifier import is_specifier, parse_rspecifier
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import Reader
 from kaldi_shar.support.closing import Closing
 from kaldi_shar.support.skips import Skips
@@ -61,7 +61,7 @@ def _borrowed(stream: IO[bytes]) -> Iterator[Reader]:
 
 def _from_file_object(stream: IO[bytes]) -> KeyedValues:
     with _borrowed(stream) as reader:
-        for _, block in ark.scan(reader, DETECTED, Skips(False, reader.name), in_runs=True):
+        for _, block in ark.scan_blocks(reader, DETECTED, Skips(False, reader.name)):
             if not isinstance(block, Run):
                 yield block.key, DETECTED.value(block)
                 continue

@@ -25,7 +25,7 @@ from kaldi_shar.kaldiio.names import (
     name_of,
     open_like_kaldi,
 )
-from kaldi_shar.sets.table import check_key
+from kaldi_shar.sets.key_rules import check_key
 from kaldi_shar.specifier import Specifier, is_specifier
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.output import open_output

@@ -11,7 +11,8 @@ from kaldi_shar.codecs.audio_samples import Samples
 from kaldi_shar.codecs.record import VALUE, AudioInfo, DeferredRecord, Record, StoredRecord, ValueRecord
 from kaldi_shar.codecs.wave import WAVE, DecodedRecord
 from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.streams.files import File, Span, load, part
+from kaldi_shar.streams.files import File
+from kaldi_shar.streams.spans import Span, load, part
 from kaldi_shar.support.lazy import np
 
 

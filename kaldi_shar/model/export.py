@@ -13,7 +13,7 @@ from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.lhotse_storage import lies_outside
 from kaldi_shar.model.manifests import CutLine
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 
 _ADDED_BY_READING = ("shard_origin", "shar_epoch")

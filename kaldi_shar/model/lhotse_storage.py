@@ -30,11 +30,13 @@ from kaldi_shar.model.cut import COMPOSITE
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import CutLine
-from kaldi_shar.streams.files import File, Payload, Recent, Span, identity, load, open_file
+from kaldi_shar.streams.files import File, identity, open_file
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import open_command, open_path
+from kaldi_shar.streams.spans import Payload, Span, load
 from kaldi_shar.support import log, settings
 from kaldi_shar.support.lazy import np
+from kaldi_shar.support.recent import Recent
 from kaldi_shar.support.skips import Skips
 
 if TYPE_CHECKING:
@@ -103,7 +105,8 @@ class Storage:
 
     def __init__(self, from_set: bool = False) -> None:
         self._recordings: dict[str, tuple[object, dict[int, Excerpts]]] = {}
-        self._scripts, self._files = Recent(2), Recent(4)
+        self._scripts: Recent[str, dict[str, tuple[int, str]]] = Recent(2)
+        self._files: Recent[tuple[str, object], File] = Recent(4)
         self._matrices = Loader(arrays.MATRIX)
         self._from_set = from_set
 
@@ -194,7 +197,7 @@ class Storage:
 
     def _file(self, path: str) -> File:
         """Cuts of one long array share its file, and so the work of reading it."""
-        return self._files.fetch((path, _identity("file", path)), lambda name: open_file(name[0]))  # type: ignore[no-any-return]
+        return self._files.fetch((path, _identity("file", path)), lambda name: open_file(name[0]))
 
     def _array(self, key: str, storage: Manifest, span: range | None) -> Record:
         """Some rows, or all, of the array that a Features or Array manifest points at."""

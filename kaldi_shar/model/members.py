@@ -22,7 +22,7 @@ from kaldi_shar.model.cut import checked_cut, for_lhotse
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, CutLine
 from kaldi_shar.model.usual_names import USUAL_NAMES
-from kaldi_shar.streams.files import Payload
+from kaldi_shar.streams.spans import Payload
 
 CUT_MEMBER = "cut.json"
 _ARRAY_NAMES = {(2, True): "features", (1, True): "vector", (1, False): "ali"}  # By axes, and whether they are floats.

@@ -10,8 +10,8 @@ from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import Supervision
-from kaldi_shar.streams.files import Buffer
 from kaldi_shar.streams.lines import key_bytes
+from kaldi_shar.streams.spans import Buffer
 from kaldi_shar.support import log
 
 CMVN = "cmvn.scp"

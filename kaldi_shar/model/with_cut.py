@@ -12,7 +12,7 @@ from kaldi_shar.model.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.model.members import check_members, json_value
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 
 
 def with_cut(item: Item, given: Timing) -> Item:

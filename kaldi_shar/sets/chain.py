@@ -12,9 +12,9 @@ from kaldi_shar.codecs.record import place
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SideTables, merged
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.source import Entries, Fields, Positions, Source, locate, starts_of
-from kaldi_shar.sets.table import repeated_key
 
 
 class Chain(Source):

@@ -20,7 +20,7 @@ from kaldi_shar.model.members import members_in, stored_name
 from kaldi_shar.sets.samples import is_in_cuts
 from kaldi_shar.sets.source import Fields, Source, peek_items
 from kaldi_shar.specifier import Specifier
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.zipped import unzip
 
 _SURVEYED = 64  # Samples of a tar that the choice is made from.

@@ -21,7 +21,7 @@ from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, gette
 from kaldi_shar.sets.expression import Expression
 from kaldi_shar.sets.source import Entries, Fields, Positions, Source
 from kaldi_shar.sets.views import Selection, View
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import re
 from array import array
@@ -11,16 +10,15 @@ from functools import cached_property
 
 from kaldi_shar.codecs.record import place
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.keys import Numbering, Seen
+from kaldi_shar.sets.key_index import KeyIndex, Seen
+from kaldi_shar.sets.key_rules import repeated_key
+from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, sizes_of_runs
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.names import is_url
-from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support.skips import Skips
 
 RUN_SIZE = 1000  # Such a format has no shards, so runs of this many items stand in for them.
-_BUFFER = 1 << 20
 _RXFILENAME = re.compile(r"(.*?)(?::([0-9]+))?(?:\[[0-9:, ]*\])?", re.S)
 
 
@@ -48,17 +46,16 @@ def check_files(source: Source, fields: Fields) -> None:
 
 
 class ListedSource(Source):
-    """Call `add` for each item while opening, then `finish`, and give `item`. The rows wait in a temporary file."""
+    """Call `add` for each item while opening, then `end_listing`, and give `item`."""
 
     decodes = True
     may_repeat = False  # Whether a key may come twice. Only a look-up then refuses it.
 
     def __init__(self, name: str, skips: Skips) -> None:
         super().__init__(name, skips)
-        self._spool, self._pending = Spool(), bytearray()
-        self._offsets = array("Q", [0])
-        self._digest, self._seen = hashlib.sha256(), Seen()
-        self._recordings, self._recording_of = Numbering(), array("i")
+        self._rows = RowStore()
+        self._seen = None if self.may_repeat else Seen()
+        self._recordings, self._recording_of = KeyIndex(), array("i")
 
     def item(self, key: str, row: bytes, fields: Fields) -> Item:
         """The item that a row stands for. Payloads should stay unread, or DEFERRED."""
@@ -73,37 +70,25 @@ class ListedSource(Source):
 
         A repeated key raises DataError, which the caller puts a place on and gives to `skips.add`.
         """
-        if not (self.may_repeat or self._seen.add(key)):
+        if self._seen and not self._seen.add(key):
             raise repeated_key()
-        data = key_bytes(key) + b"\0" + row
-        self._pending += data
-        self._offsets.append(self._offsets[-1] + len(data))
+        self._rows.add(key_bytes(key) + b"\0" + row)
         self._recording_of.append(-1 if recording is None else self._recordings.add(recording))
-        if len(self._pending) > _BUFFER:
-            self._flush()
 
-    def finish(self) -> None:
+    def end_listing(self) -> None:
         """Call this after the last `add`."""
-        self._flush()
-        del self._seen
-
-    def _flush(self) -> None:
-        self._digest.update(self._pending)
-        self._spool.add(self._pending)
-        self._pending = bytearray()
+        self._seen = None
 
     def row(self, position: int) -> tuple[str, bytes]:
-        start = self._offsets[position]
-        key, _, row = self._spool.file.read(start, self._offsets[position + 1] - start).partition(b"\0")
+        key, _, row = self._rows[position].partition(b"\0")
         return key_text(key), row
 
     def first_position(self, key: str) -> int:
         """For the message about a repeated key. It reads every row, which is too slow to do for each of many."""
-        self._flush()
         return next(position for position, other in enumerate(self.keys()) if other == key)
 
     def count(self) -> int:
-        return len(self._offsets) - 1
+        return len(self._rows)
 
     def shard_sizes(self) -> list[int]:
         return sizes_of_runs(self.count(), RUN_SIZE)
@@ -120,13 +105,19 @@ class ListedSource(Source):
     def keys(self) -> Iterator[str]:
         return (self.row(position)[0] for position in range(self.count()))
 
-    @cached_property
-    def _positions(self) -> Numbering:
-        positions = Numbering()
+    def _index(self) -> KeyIndex:
+        positions = KeyIndex()
         for position, key in enumerate(self.keys()):
             if positions.add(key) != position:
                 raise repeated_key().at(place(self.name, key))
         return positions
+
+    @cached_property
+    def _positions(self) -> KeyIndex:
+        return self._index()
+
+    def prepare(self) -> None:
+        self.position("")
 
     def position(self, key: str) -> int | None:
         return self._positions.get(key)
@@ -144,4 +135,9 @@ class ListedSource(Source):
         return array("q", (number if costly.get(number) else -1 for number in self._recording_of))
 
     def state(self) -> str:
-        return self._digest.hexdigest()
+        import hashlib
+
+        digest, count = hashlib.sha256(), self.count()
+        for first in range(0, count, RUN_SIZE):
+            digest.update(self._rows.joined(first, min(first + RUN_SIZE, count)))
+        return digest.hexdigest()

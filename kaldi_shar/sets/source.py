@@ -9,11 +9,13 @@ from itertools import accumulate
 from typing import Any, Literal, NamedTuple
 
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, ReplacedError, StreamError
+from kaldi_shar.codecs.record import Record
+from kaldi_shar.codecs.runs import Run
+from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, StreamError, replaced
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SideTables
 from kaldi_shar.streams.lines import key_bytes
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.support.skips import Skips
 
 Fault = KaldiSharError  # It takes the place of an item that cannot be read.
@@ -32,7 +34,9 @@ class Reading(NamedTuple):
     Attributes:
         member_fn: For tars, a function from a member's name to its key and field.
         kind: For a format with one field, the type of its values, if that is known.
-        only_field: What to call that one field, in place of its common name.
+        field_name: What to call that one field, in place of its common name.
+        as_table: Whether that field is read as Kaldi reads a table: once in order, or by key, trusting `s` and `cs`.
+        wanted: For such a table, a test of keys. A format may pass over the others unread.
         include: Fields that the user asked for, which the format might not offer by itself.
         exclude: Fields that will not be read, so that their files need not be in order.
         timed: Whether arrays must carry their `timing` even where the audio that tells it is not among the fields read.
@@ -40,7 +44,9 @@ class Reading(NamedTuple):
 
     member_fn: MemberFn | None = None
     kind: Kind[object] | None = None
-    only_field: str | None = None
+    field_name: str | None = None
+    as_table: bool = False
+    wanted: Callable[[str], bool] | None = None
     include: Collection[str] = ()
     exclude: Collection[str] = ()
     timed: bool = False
@@ -57,6 +63,8 @@ class Source:
         name: The source as messages name it.
         skips: What `p` does with a fault. The source itself adds only those that belong to no position.
         schema: The fields that are stored beside the cuts. None if each item shows its own, as in a tar.
+        only_field: The field of a source that was opened `as_table` and has no other. Each item has its value.
+        is_sorted: Whether the user has promised that the keys are in order.
         decodes: Whether reading takes enough work to be worth several processes.
         folders: The folders that it lists its items from.
         left_out: What the source holds that is no part of any item.
@@ -67,6 +75,8 @@ class Source:
     """
 
     seekable = True
+    only_field: str | None = None
+    is_sorted = False
     decodes = False
     has_lines = False
     schema: Mapping[str, FieldType] | None = None
@@ -111,6 +121,13 @@ class Source:
             except ITEM_FAULTS as fault:
                 item = fault
             yield position, item
+
+    def blocks(self) -> Iterator[Record | Run] | None:
+        """The values of the `only_field` in order, with small neighbours as runs. None if the format has no runs."""
+        return None
+
+    def prepare(self) -> None:
+        """Get ready for look-ups, so that faults show at once and forked children inherit the work."""
 
     def find(self, key: str, fields: Fields = None) -> Item | None:
         position = self.position(key)
@@ -166,6 +183,9 @@ class Source:
         """Whether writing into this folder would replace what is being read."""
         return folder is not None and os.path.realpath(folder) in map(os.path.realpath, self.folders)
 
+    def finish(self) -> None:
+        """The last checks of a reader that met no error."""
+
     def close(self) -> None:
         pass
 
@@ -179,7 +199,7 @@ def _reopened(reopen: Callable[[], Source], state: str, list_pins: Sequence[List
     source = reopen()
     source.list_pins = list_pins
     if source.state() != state:
-        raise ReplacedError(f"{source.name} has changed since it was opened; open it again")
+        raise replaced(source.name)
     return source
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple, cast
 
 from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.sets.source import Source
-from kaldi_shar.streams import disk, files
+from kaldi_shar.streams import disk, files, spans
 from kaldi_shar.streams.output import FileOutput
 from kaldi_shar.support.checksum import crc32
 
@@ -90,4 +90,4 @@ def load(work: str, ticket: Ticket | None) -> EncodedItem | None:
     if ticket is None:
         return None
     file = files.File(os.path.join(folder(work), str(ticket.file)))
-    return cast(EncodedItem, pickle.loads(files.Span(file, *ticket[1:]).read()))
+    return cast(EncodedItem, pickle.loads(spans.Span(file, *ticket[1:]).read()))

@@ -57,6 +57,9 @@ class View(Source):
     def advice_on_absent(self, field: str) -> str | None:
         return self.whole.advice_on_absent(field)
 
+    def finish(self) -> None:
+        self.whole.finish()
+
     def close(self) -> None:
         self.whole.close()
 

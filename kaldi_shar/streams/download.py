@@ -12,7 +12,7 @@ import zlib
 from collections import deque
 from typing import IO
 
-from kaldi_shar.errors import DataError, KaldiSharError, StreamError
+from kaldi_shar.errors import DataError, KaldiSharError, StreamError, replaced
 from kaldi_shar.streams import disk, stores
 
 _RETRIES = 5  # In a row, without a byte between them.
@@ -96,7 +96,7 @@ class _Download:
             return self._connect()
         identity = response.total, response.version
         if self.identity not in (None, identity):
-            raise stores.replaced(self._url)
+            raise replaced(self._url)
         self.identity, self.total, self.ranged = identity, response.total, response.ranged
         self.gzipped = response.gzipped
         if not response.ranged:
@@ -224,7 +224,7 @@ class RemoteObject:
         start = stream.position
         data = stream.read(end - start)
         if not data:
-            raise stores.replaced(self._url)
+            raise replaced(self._url)
         self._keep(start, data)
         self._streak = 0
         if stream.ended:

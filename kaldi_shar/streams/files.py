@@ -1,28 +1,103 @@
-"""Files that can be read at any offset, and pieces of them that are read only when needed."""
+"""Files that can be read at any offset. Any number can be in use, and each stays the file that it first was."""
 
 from __future__ import annotations
 
 import io
 import os
 import stat
-import threading
-from collections import OrderedDict
+import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from functools import cached_property
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
-from kaldi_shar.errors import DataError, stream_error
+from kaldi_shar.errors import KaldiSharError, MissingFileError, replaced, stream_error
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import settings
 from kaldi_shar.support.checksum import crc32
-from kaldi_shar.support.scratch import scratch
 
-Buffer = bytes | bytearray | memoryview
-MOST_OPEN = 32
+if TYPE_CHECKING:
+    from kaldi_shar.streams.download import RemoteObject
+
+MOST_OPEN = 128  # In the whole process, give or take _SLACK. The usual limit on macOS is 256.
+_SLACK = 16
+_HEAD = 1 << 12
 _T = TypeVar("_T")
 
 
-class OpenFile(io.FileIO):
+class Identity(NamedTuple):
+    """What changes when a local file is replaced or rewritten, and not when it is renamed."""
+
+    inode: int
+    size: int
+    modified: int  # In nanoseconds.
+
+
+def identity(status: os.stat_result) -> Identity:
+    return Identity(status.st_ino, status.st_size, status.st_mtime_ns)
+
+
+class Pin(NamedTuple):
+    """A local file as it was first seen, to be opened later or in another process.
+
+    Attributes:
+        identity: None accepts whatever file is there.
+        start: The working directory that a relative path starts from.
+        staged: Where the file lies until a publication has moved it to `path`.
+        head_crc: The checksum of its first bytes. With one, the file may be appended to or touched.
+    """
+
+    path: str
+    identity: Identity | None
+    start: str
+    staged: str | None = None
+    head_crc: int | None = None
+
+    def open(self) -> File:
+        """Raises ReplacedError if another file has taken its place, so that a reader never mixes two states."""
+        start = self.start if self.start and self.start != os.getcwd() else ""
+        try:
+            file = File(os.path.join(start, self.staged or self.path))
+        except MissingFileError:
+            if not self.staged:
+                raise
+            file = File(os.path.join(start, self.path))
+        if self.identity:
+            if file.identity != self.identity and not self.holds_for(file):
+                raise replaced(self.path)
+            file.pin = self
+        return file
+
+    def holds_for(self, file: File) -> bool:
+        """Whether an open file is still the pinned one. Kaldi's programs write over files in place."""
+        handle, pinned = file.handle(), self.identity
+        status = os.fstat(handle.fileno())
+        if not pinned or (status.st_ino, status.st_size, status.st_mtime_ns) == pinned:
+            return True
+        is_extended = status.st_ino == pinned.inode and status.st_size >= pinned.size
+        return is_extended and crc32(file.read(0, min(pinned.size, _HEAD))) == self.head_crc
+
+    def is_replaced(self) -> bool:
+        """As `holds_for`, by the path. A file that was deleted does not count."""
+        with suppress(KaldiSharError):
+            return not self.holds_for(File(os.path.join(self.start, self.path)))
+        return False
+
+
+def listed_pin(path: str, status: os.stat_result | None, staged: str | None = None) -> Pin:
+    """The pin of a file that a folder's listing shows. It costs no opening, and allows no change at all."""
+    return Pin(path, status and identity(status), "" if os.path.isabs(path) else os.getcwd(), staged)
+
+
+def pin_at(path: str) -> Pin | None:
+    """None unless the path is that of a regular file."""
+    try:
+        return File(path).pin if stat.S_ISREG(os.stat(path).st_mode) else None
+    except (OSError, ValueError):
+        return None
+
+
+class Handle(io.FileIO):
     """Closes with its last reference, and runs no Python code to do so: Ctrl-C in a finalizer would be swallowed."""
 
     __del__ = io.FileIO.close
@@ -31,23 +106,45 @@ class OpenFile(io.FileIO):
 class File:
     """A regular file. It keeps no position, so threads and forked children can share it.
 
-    It closes when the last reference goes, so a Span stays valid after its reader has moved on.
+    It closes when the last reference goes, so a Span stays valid after its reader has moved on. It also closes when
+    MOST_OPEN younger files are in use, and the next read then opens it again through its `pin`.
     """
 
-    descriptor = -1  # Stays negative for a file that is not local.
+    is_local = True
     modified = 0  # In nanoseconds, for a local file.
     has_ranges = True  # False for a URL whose server can only send the whole file.
+    _handle: Handle | None
 
     def __init__(self, path: str) -> None:
         self.name = path
         try:
-            self._open_file = OpenFile(path)
-            self.descriptor = self._open_file.fileno()
-            status = os.fstat(self.descriptor)
+            self._handle = Handle(path)
+            status = os.fstat(self._handle.fileno())
         except OSError as error:
             raise stream_error(error, f"read {path}") from None
         self.size, self.modified = status.st_size, status.st_mtime_ns
-        self.identity: object = identity(status)
+        self.identity: object = status.st_ino, self.size, self.modified
+        _join_pool(self)
+
+    @cached_property
+    def pin(self) -> Pin:
+        start = "" if os.path.isabs(self.name) else os.getcwd()
+        pinned = Identity(*cast(Identity, self.identity))
+        return Pin(self.name, pinned, start, head_crc=crc32(self.read(0, min(self.size, _HEAD))))
+
+    def handle(self) -> Handle:
+        """Keep the result while its descriptor is in use, since another thread may close the file."""
+        handle = self._handle
+        if handle is None:
+            handle = self._handle = self.pin.open().handle()
+            _join_pool(self)
+        return handle
+
+    def release(self) -> None:
+        """Close it until the next read, unless it could not be opened again."""
+        with suppress(OSError):
+            if os.stat(self.name).st_ino == cast(Identity, self.pin.identity).inode:
+                self._handle = None
 
     @cached_property
     def longest_record(self) -> int:
@@ -58,28 +155,30 @@ class File:
         return {}
 
     def cached(self, compute: Callable[[File], _T]) -> _T:
-        """`compute(self)`, worked out once for this open file. Pass the same function object each time."""
+        """`compute(self)`, worked out once for this file. Pass the same function object each time."""
         if compute not in self._results:
             self._results[compute] = compute(self)
         return cast(_T, self._results[compute])
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return open_file, (self.name,)
 
     def read(self, offset: int, size: int) -> bytes:
         """Up to `size` bytes; fewer only at the end of the file."""
+        handle = self._handle or self.handle()
         try:
-            data = os.pread(self.descriptor, size, offset)
-            while len(data) < size and (more := os.pread(self.descriptor, size - len(data), offset + len(data))):
+            data = os.pread(handle.fileno(), size, offset)
+            while len(data) < size and (more := os.pread(handle.fileno(), size - len(data), offset + len(data))):
                 data += more
         except OSError as error:
             raise stream_error(error, f"read {self.name}") from None
         return data
 
     def read_into(self, offset: int, target: memoryview) -> int:
+        handle = self._handle or self.handle()
         try:
-            done = os.preadv(self.descriptor, [target], offset)
-            while 0 < done < len(target) and (count := os.preadv(self.descriptor, [target[done:]], offset + done)):
+            done = os.preadv(handle.fileno(), [target], offset)
+            while 0 < done < len(target) and (count := os.preadv(handle.fileno(), [target[done:]], offset + done)):
                 done += count
         except OSError as error:
             raise stream_error(error, f"read {self.name}") from None
@@ -87,27 +186,51 @@ class File:
 
 
 class _UrlFile(File):
+    is_local = False
+    _object: RemoteObject | None = None
+
     def __init__(self, url: str, sequential: bool) -> None:
+        self.name, self.identity, self._sequential = url, None, sequential
+        first = self._connect()
+        self.size, self.has_ranges = first.size, first.has_ranges
+
+    def _connect(self) -> RemoteObject:
         from kaldi_shar.streams.download import RemoteObject
 
-        self._object = RemoteObject(url, sequential)
-        self.name, self.size, self.identity = url, self._object.size, self._object.identity
-        self.has_ranges = self._object.has_ranges
+        found = RemoteObject(self.name, self._sequential)
+        if self.identity not in (None, found.identity):
+            raise replaced(self.name)
+        self._object, self.identity = found, found.identity
+        _join_pool(self)
+        return found
+
+    def release(self) -> None:
+        if self.has_ranges:
+            self._object = None
 
     def read(self, offset: int, size: int) -> bytes:
-        return b"".join(self._object.views(offset, size))
+        return b"".join((self._object or self._connect()).views(offset, size))
 
     def read_into(self, offset: int, target: memoryview) -> int:
         done = 0
-        for view in self._object.views(offset, len(target)):
+        for view in (self._object or self._connect()).views(offset, len(target)):
             target[done : done + len(view)] = view
             done += len(view)
         return done
 
 
-def identity(status: os.stat_result) -> object:
-    """What changes when a file is replaced or rewritten, and not when it is renamed."""
-    return status.st_ino, status.st_size, status.st_mtime_ns
+_pool: list[weakref.ref[File]] = []  # The files that may be open, oldest first.
+
+
+def _join_pool(file: File) -> None:
+    _pool.append(weakref.ref(file))
+    if len(_pool) > MOST_OPEN + _SLACK:
+        members = _pool[:]
+        in_use = [member for member in members if member() is not None]
+        _pool[: len(members)] = in_use[-MOST_OPEN:]
+        for member in in_use[:-MOST_OPEN]:
+            if oldest := member():
+                oldest.release()
 
 
 def open_file(path: str, sequential: bool = False) -> File:
@@ -121,103 +244,3 @@ def is_seekable(path: str) -> bool:
         return is_url(path) or stat.S_ISREG(os.stat(path).st_mode)
     except OSError:
         return True
-
-
-class Recent(OrderedDict[Any, Any]):
-    """A cache of the `most` entries last used. It pickles as an empty one."""
-
-    def __init__(self, most: int = MOST_OPEN) -> None:
-        super().__init__()
-        self._most = most
-        self._guard = threading.Lock()
-        self._owner = os.getpid()
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        return Recent, (self._most,)
-
-    def fetch(self, key: Any, load: Any) -> Any:
-        try:
-            self.move_to_end(key)
-            return self[key]
-        except KeyError:
-            value = load(key)
-        self.put(key, value)
-        return value
-
-    def put(self, key: Any, value: Any) -> None:
-        if self._owner != os.getpid():  # The fork may have come while another thread held the lock.
-            self._guard, self._owner = threading.Lock(), os.getpid()
-        with self._guard:
-            self[key] = value
-            if len(self) > self._most:
-                self.popitem(last=False)
-
-
-class Span:
-    """Bytes of a file that have not been read yet. With a `crc`, reading them all checks it."""
-
-    __slots__ = ("crc", "file", "offset", "size", "start")
-
-    def __init__(self, file: File, offset: int, size: int, crc: int | None = None) -> None:
-        self.file = file
-        self.offset = offset
-        self.size = size
-        self.crc = crc
-        self.start = b""  # The payload's first bytes, where whoever made the span has already read them.
-
-    def __len__(self) -> int:
-        return self.size
-
-    def check_size(self) -> None:
-        if self.size > self.file.longest_record:
-            raise settings.over_limit("RECORD", self.size)
-
-    def read(self) -> bytes:
-        self.check_size()
-        data = self.start if len(self.start) == self.size else self.file.read(self.offset, self.size)
-        self._check(len(data), crc32(data) if self.crc is not None else 0)
-        return data
-
-    def read_for_now(self) -> memoryview:
-        """As `read`, into memory that this thread's next call overwrites."""
-        self.check_size()
-        self.read_into(data := scratch("payload", self.size), b"")
-        return data
-
-    def read_into(self, target: memoryview, skipped: bytes) -> None:
-        """Fill `target` with all but the first bytes, which the caller has already read as `skipped`."""
-        count = self.file.read_into(self.offset + len(skipped), target)
-        self._check(len(skipped) + count, crc32(target, crc32(skipped)) if self.crc is not None else 0)
-
-    def _check(self, size: int, crc: int) -> None:
-        if size != self.size:
-            raise DataError(f"{self.file.name} ends {self.size - size} bytes early; it was cut short, so restore it")
-        if self.crc is not None and crc != self.crc:
-            raise damaged_payload()
-
-
-Payload = Buffer | Span
-
-
-def damaged_payload() -> DataError:
-    return DataError("the payload fails its CRC-32 check; restore the shard, or skip the item with the p option")
-
-
-def load(payload: Payload) -> Buffer:
-    return payload.read() if isinstance(payload, Span) else payload
-
-
-def head(payload: Payload, size: int) -> bytes:
-    """The first bytes of a payload, unchecked."""
-    if not isinstance(payload, Span):
-        return bytes(payload[:size])
-    if len(payload.start) >= size:
-        return payload.start[:size]
-    return payload.file.read(payload.offset, min(size, payload.size))
-
-
-def part(payload: Payload, start: int, size: int) -> Payload:
-    """A piece of a payload, left unread unless there is a checksum to verify."""
-    if isinstance(payload, Span) and payload.crc is None:
-        return Span(payload.file, payload.offset + start, size)
-    return memoryview(load(payload))[start : start + size]

@@ -11,9 +11,9 @@ from contextlib import suppress
 
 from kaldi_shar.errors import AccessError, MissingFileError, StreamError, stream_error
 from kaldi_shar.streams import disk
-from kaldi_shar.streams.files import Buffer, Payload, Span
 from kaldi_shar.streams.names import is_url, parse_wxfilename
 from kaldi_shar.streams.pipes import ShellCommand, widen_pipe
+from kaldi_shar.streams.spans import Buffer, Payload, Span
 from kaldi_shar.support.closing import Closing, Kept
 
 _BUFFER = 1 << 18

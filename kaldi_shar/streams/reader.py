@@ -9,9 +9,10 @@ from functools import cache
 from typing import Any
 
 from kaldi_shar.errors import DataError, UsageError, stream_error
-from kaldi_shar.streams.files import Buffer, File, Payload, Span, is_seekable, open_file
+from kaldi_shar.streams.files import File, is_seekable, open_file
 from kaldi_shar.streams.names import parse_rxfilename
 from kaldi_shar.streams.pipes import ShellCommand, widen_pipe
+from kaldi_shar.streams.spans import Buffer, Payload, Span
 from kaldi_shar.support import settings
 from kaldi_shar.support.closing import Closing
 
@@ -84,7 +85,7 @@ class Reader(Closing):
     def fill(self) -> bool:
         """Add to the buffer. False at the end of the input."""
         unread = len(self.buffer) - self.position
-        local = unread and self.file and self.file.descriptor >= 0 and self.base + len(self.buffer) < self.file.size
+        local = unread and self.file and self.file.is_local and self.base + len(self.buffer) < self.file.size
         if local and unread < self._chunk // 8:
             # Reading the unread bytes again is cheaper than joining two buffers.
             self.buffer, self.position, self.base = b"", 0, self.tell()

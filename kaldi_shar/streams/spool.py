@@ -6,18 +6,20 @@ import os
 
 from kaldi_shar.errors import stream_error
 from kaldi_shar.streams import disk
-from kaldi_shar.streams.files import File, OpenFile, Payload, Span, load
+from kaldi_shar.streams.files import File, Handle
+from kaldi_shar.streams.spans import Payload, Span, load
 
 
 class _TemporaryFile(File):
+    """It has no name to be opened by again, so it stays out of the pool."""
+
     def __init__(self, folder: str | None) -> None:
         import tempfile
 
         self.name = f"a temporary file in {folder or tempfile.gettempdir()}"
         self.size = 0
         with disk.doing(f"create {self.name}"), tempfile.TemporaryFile(dir=folder) as file:
-            self.descriptor = os.dup(file.fileno())
-            self._open_file = OpenFile(self.descriptor)
+            self._handle = Handle(os.dup(file.fileno()))
 
 
 class Spool:
@@ -38,7 +40,7 @@ class Spool:
         span = Span(file, file.size, len(data))
         try:
             while data:
-                count = os.pwrite(file.descriptor, data, file.size)
+                count = os.pwrite(file.handle().fileno(), data, file.size)
                 data = data[count:]
                 file.size += count
         except OSError as error:

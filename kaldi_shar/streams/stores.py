@@ -15,9 +15,9 @@ from kaldi_shar.errors import (
     AccessError,
     MissingExtraError,
     MissingFileError,
-    ReplacedError,
     StreamError,
     missing_extra,
+    replaced,
 )
 
 _LARGEST_PIECE = 1 << 20
@@ -108,10 +108,6 @@ class BusyError(ConnectionError):
         self.seconds = float(retry_after) if retry_after.isdecimal() else 0.0
         if date := parsedate_tz(retry_after):
             self.seconds = mktime_tz(date) - time.time()
-
-
-def replaced(url: str) -> StreamError:
-    return ReplacedError(f"{url} was replaced while it was being read; run again")
 
 
 def failure(error: Exception, action: str) -> StreamError:

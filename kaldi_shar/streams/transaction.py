@@ -216,7 +216,7 @@ class Transaction(Closing):
         """For each name in the folder, something that changes when the file does. Of an object, that is its size."""
         if is_url(self.home):
             return dict(remote.list_folder(self.home) or {})
-        stamps = {}
+        stamps: dict[str, object] = {}
         for entry in os.scandir(self.home):
             with suppress(FileNotFoundError):
                 stamps[entry.name] = identity(entry.stat(follow_symlinks=False))

@@ -8,9 +8,9 @@ import zlib
 from typing import Any
 
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import Buffer
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.reader import Reader, from_bytes
+from kaldi_shar.streams.spans import Buffer
 from kaldi_shar.support import settings
 
 MAGIC = b"\x1f\x8b\x08"

@@ -12,8 +12,8 @@ from bisect import bisect_right
 from collections.abc import Callable
 
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Payload, load
 from kaldi_shar.streams.output import Output
+from kaldi_shar.streams.spans import Payload, load
 from kaldi_shar.streams.zipped import Zipped
 from kaldi_shar.support import settings
 from kaldi_shar.support.checksum import crc32

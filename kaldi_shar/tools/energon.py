@@ -14,7 +14,7 @@ from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, ExistsError, MissingExtraError, UsageError
-from kaldi_shar.sets.keys import Numbering
+from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.specifier import unescape
 from kaldi_shar.streams import disk, output, transaction
 from kaldi_shar.streams.tar import archive
@@ -92,9 +92,9 @@ def _check_shards(survey: Survey) -> None:
             raise DataError(f"Energon can index only a plain NAME.tar, not {shard.name}; {_rewriting(survey)}")
 
 
-def _energon_keys(survey: Survey) -> Numbering:
+def _energon_keys(survey: Survey) -> KeyIndex:
     """The keys as Energon finds them: each run of members with the same name up to the first dot is a sample."""
-    keys, samples = Numbering(), 0
+    keys, samples = KeyIndex(), 0
     for names in member_names(survey):
         for key, _ in groupby(match[1] for name in names if (match := _MEMBER.fullmatch(name))):
             keys.add(key)

@@ -24,7 +24,7 @@ ONLY_FIELD = "value"  # What the one field of an ark or an scp is called.
 def looking_at(name: str) -> Iterator[tuple[Specifier, Source, Fields]]:
     """`name` is an rspecifier, a folder or a file. The fields are the one that `field=` names, or None for all."""
     spec = parse_rspecifier(formats.rspecifier_for(name))
-    source = formats.open_source(spec, Reading(only_field=spec.field or ONLY_FIELD))
+    source = formats.open_source(spec, Reading(field_name=spec.field or ONLY_FIELD))
     try:
         fields = [spec.field] if spec.field else None
         check_fields(source, fields)

@@ -19,8 +19,8 @@ from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.model.members import stored_name
 from kaldi_shar.sets.source import Fields
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.output import open_output
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import import_extra, np
 from kaldi_shar.tools.looking import ONLY_FIELD, looking_at, records_of

@@ -12,9 +12,10 @@ from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.formats.tar import naming, saved
 from kaldi_shar.formats.tar.column import Column
 from kaldi_shar.formats.tar.shards import Shard, find_shards
-from kaldi_shar.sets.keys import Numbering
+from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.specifier import Location
-from kaldi_shar.streams.files import File, Span
+from kaldi_shar.streams.files import File
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.streams.tar import archive, footer
 from kaldi_shar.streams.tar.footer import Listing
@@ -27,7 +28,7 @@ from kaldi_shar.support.skips import Skips
 class Survey(NamedTuple):
     source: Location
     shards: list[Shard]
-    keys: Numbering
+    keys: KeyIndex
     fields: Counter[str]  # How many samples have each. The names have no prefix.
     scans: list[tuple[int, Span]]  # For each shard, its size and its spooled listing.
 
@@ -47,8 +48,7 @@ def _spooled(members: Span, file: File) -> Listing | None:
 def scan(sources: Sequence[Location], split: str | None, pattern: str | None, jobs: int) -> list[Survey]:
     member_fn = naming.member_pattern(pattern) if pattern else None
     surveys = [
-        Survey(source, find_shards(source.name, at > 0), Numbering(), Counter(), [])
-        for at, source in enumerate(sources)
+        Survey(source, find_shards(source.name, at > 0), KeyIndex(), Counter(), []) for at, source in enumerate(sources)
     ]
     for survey in surveys:
         if saved.is_saved_join(survey.source.name) or not all(shard.seekable for shard in survey.shards):

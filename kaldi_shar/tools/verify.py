@@ -10,10 +10,10 @@ from kaldi_shar import formats
 from kaldi_shar.codecs.decoding import Decoder
 from kaldi_shar.codecs.record import place
 from kaldi_shar.sets.checking import Faults, Report, RunTasks
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.samples import Sampler
 from kaldi_shar.sets.source import good_items
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, parse_rspecifier
 from kaldi_shar.support.executor import Workers, ordered_map
 from kaldi_shar.support.progress import progress

@@ -23,16 +23,17 @@ from kaldi_shar.codecs.loader import Loader, script_lines
 from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, AudioInfo, Form, StoredRecord
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.formats import ark
+from kaldi_shar.formats.kaldi import ark
 from kaldi_shar.formats.tar import saved
 from kaldi_shar.model import manifests as shar
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets import columns
 from kaldi_shar.sets.expression import Expression
 from kaldi_shar.streams import names
-from kaldi_shar.streams.files import load, open_file
+from kaldi_shar.streams.files import open_file
 from kaldi_shar.streams.output import FileOutput
 from kaldi_shar.streams.reader import Reader, from_bytes, from_file
+from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar import archive, footer, headers
 from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.skips import Skips
@@ -261,7 +262,8 @@ def fuzz_runs(data):
     kind = (ints.INT_ARRAY, arrays.VECTOR, arrays.MATRIX)[len(data) % 3]
 
     def values(in_runs):
-        for _, block in ark.scan(from_bytes(data * (9000 // (len(data) + 1) + 1)), kind, Skips(False, ""), in_runs):
+        reader = from_bytes(data * (9000 // (len(data) + 1) + 1))
+        for _, block in ark.scan_blocks(reader, kind, Skips(False, ""), in_runs):
             pairs = zip(block.names(), kind.run_values(block), strict=True) if isinstance(block, Run) else None
             for key, value in pairs or [(block.key, kind.value(block))]:
                 yield key, value.shape, value.tobytes()

@@ -1,6 +1,6 @@
 """The check for repeated keys."""
 
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
 
 
 class Colliding(str):

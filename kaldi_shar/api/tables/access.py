@@ -13,7 +13,7 @@ from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import UsageError, missing_key
-from kaldi_shar.streams import pins
+from kaldi_shar.sets.table import Table
 from kaldi_shar.support.closing import Writer
 from kaldi_shar.support.executor import batched_map
 
@@ -145,21 +145,16 @@ class RandomAccessReader(_Reader, Generic[_V]):
     def __init__(self, rspecifier: str) -> None:
         super().__init__(rspecifier)
         self._open.table.prepare()
-        self._pin = pins.pin_at(self._open.spec.name)
 
-    def __getstate__(self) -> tuple[Any, ...]:
-        """A copy reads the same state, or fails. A field of a set sees to that itself, and a plain table has a pin."""
-        spec = self._open.spec
-        if spec.name in ("", "-"):
+    def __getstate__(self) -> tuple[str, Kind[object], Table]:
+        """A copy reads the same state, or fails. The source sees to that."""
+        if self._open.spec.name in ("", "-"):
             raise UsageError("a reader of standard input cannot be pickled; read from a file")
-        is_plain = spec.format.is_table and not spec.has_views
-        return self._rspecifier, self._kind, None if is_plain else self._open.table, self._pin
+        return self._rspecifier, self._kind, self._open.table
 
-    def __setstate__(self, state: tuple[Any, ...]) -> None:
-        self._rspecifier, self._kind, table, self._pin = state
-        self._reader = RecordReader(self._rspecifier, self._kind, table)
-        if self._pin and not self._pin.holds_at(self._reader.spec.name):
-            raise pins.replaced(self._reader.spec.name)
+    def __setstate__(self, state: tuple[str, Kind[object], Table]) -> None:
+        self._rspecifier, self._kind, table = state
+        self._reader = RecordReader(self._rspecifier, self._kind, table=table)
 
     def __contains__(self, key: object) -> bool:
         return isinstance(key, str) and self._open.has(key)

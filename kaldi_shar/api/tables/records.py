@@ -16,10 +16,11 @@ from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, located
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets.item_writer import ItemWriter
+from kaldi_shar.sets.key_rules import check_key
 from kaldi_shar.sets.sink import Encoder, Mode, TableValues, Writing, table_record
-from kaldi_shar.sets.table import Table, Wanted, check_key
+from kaldi_shar.sets.table import Table, Wanted
 from kaldi_shar.specifier import Specifier, parse_rspecifier, parse_wspecifier
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support import settings
 from kaldi_shar.support.closing import Closing
 from kaldi_shar.support.executor import batched_map
@@ -31,26 +32,17 @@ _SLOW_CODECS = ("lilcom", "flac", "opus", "mp3")
 class RecordReader(Closing):
     """A table that is read either in order, with `records`, or by key. Under `p`, only intact records come out."""
 
-    def __init__(self, rspecifier: str, kind: Kind[object], table: Table | None = None) -> None:
-        """`table` is that of an earlier reader, to go on with."""
+    def __init__(self, rspecifier: str, kind: Kind[object], wanted: Wanted = None, table: Table | None = None) -> None:
+        """Records whose key is not `wanted` are loaded as little as possible. `table` is one to go on with."""
         self.spec = parse_rspecifier(rspecifier)
         self.kind = kind
         self.skips = Skips(self.spec.permissive, rspecifier)
+        self.table = table or formats.open_table(self.spec, kind, self.skips, wanted)
         self._bad: set[str] = set()
-        self._open(table)
-
-    def _open(self, table: Table | None = None) -> None:
-        self._table: Table = table or formats.open_table(self.spec, self.kind, self.skips)
         self._owner = os.getpid()
 
-    @property
-    def table(self) -> Table:
-        if not self._table.forkable and self._owner != os.getpid() and self.spec.name.endswith("|"):
-            self._open()
-        return self._table
-
-    def records(self, wanted: Wanted = None) -> Iterator[Record]:
-        records = self.table.records(wanted)
+    def records(self) -> Iterator[Record]:
+        records = self.table.records()
         return self._decodable(records) if self.spec.permissive else records
 
     def blocks(self) -> Iterator[Record | Run]:
@@ -97,13 +89,13 @@ class RecordReader(Closing):
     def close(self) -> None:
         try:
             if self._owner == os.getpid():
-                self._table.finish()
+                self.table.finish()
                 self.skips.report()
         finally:
-            self._table.close()
+            self.table.source.close()
 
     def abort(self) -> None:
-        self._table.close()
+        self.table.source.close()
 
 
 class RecordWriter(ItemWriter):

@@ -18,10 +18,10 @@ from kaldi_shar.formats.rows_sink import RowsSink, export_recording, labels_of, 
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.timing import has_own_times
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.sink import Encoder, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.staged_part import staged_rows
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.streams.tar.archive import check_member_key

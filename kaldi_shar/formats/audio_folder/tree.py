@@ -20,11 +20,11 @@ from kaldi_shar.formats.manifest.rows import (
 )
 from kaldi_shar.formats.manifest.source import AudioRow, AudioRows
 from kaldi_shar.formats.names import TidiedNames
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.source import Reading
 from kaldi_shar.streams import lines
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.names import is_url
-from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.streams.transaction import settle
 from kaldi_shar.support import log
@@ -169,7 +169,7 @@ class _Tree:
 
     def finish(self) -> AudioRows:
         source, top, unlisted = self._source, self._top, self._unlisted
-        source.finish()
+        source.end_listing()
         source.folders = [top]
         if not source.count() and not self._skips.count:
             raise DataError(f"there are no audio files below {top}; check the path")

@@ -1,4 +1,4 @@
-"""One table of a data directory, whose lines wait in a temporary file and are read by position."""
+"""One table of a data directory, whose lines are read by position."""
 
 from __future__ import annotations
 
@@ -7,16 +7,16 @@ import os
 import re
 from array import array
 from collections.abc import Iterator, Sequence
-from itertools import accumulate, islice, repeat
+from itertools import islice, repeat
 from operator import lt
 
 from kaldi_shar.codecs.record import place
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.features.segments import parse_segment
-from kaldi_shar.sets.table import repeated_key
+from kaldi_shar.sets.key_rules import repeated_key
+from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.reader import open_path
-from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support import settings
 from kaldi_shar.support.skips import Skips
 
@@ -89,13 +89,12 @@ class KeyedFile:
         self.refers: list[bytes] = []
         self.numbers = array("I")  # The number of each line in the file.
         self.rows: Sequence[int] = ()  # For each utterance, the index of its line, or -1.
-        self._starts = array("Q", [0])
+        self._lines = RowStore()
         self._page: tuple[int, list[tuple[bytes, ...]]] = 0, []  # The last lines read, after the index of the first.
         self._is_script = path.endswith(".scp")
-        self._spool, digest = Spool(), hashlib.sha256()
+        digest = hashlib.sha256()
         with open_path(path) as reader:
             for block in self._blocks(lines.numbered_lines(reader), skips):
-                self._spool.add(block)
                 digest.update(block)
         self.digest = digest.hexdigest()
         self._index = None if ascend(self.keys) else self._first_lines(skips)
@@ -113,7 +112,7 @@ class KeyedFile:
                 shared: dict[bytes, bytes] = {}
                 self.refers += [shared.setdefault(word := line.split(None, 2)[1], word) for line in batch]
             self.numbers.extend([number for number, _ in entries])
-            self._starts.extend(accumulate([len(line) + 1 for line in batch], initial=self._starts.pop()))
+            self._lines.extend([line + b"\n" for line in batch])
             yield block
 
     def _is_usable(self, number: int, line: bytes, skips: Skips) -> bool:
@@ -166,7 +165,7 @@ class KeyedFile:
         if not first <= row < first + len(page):
             # Lines are read ahead only while they are asked for in order.
             end = min(row + (_PAGE if row == first + len(page) else 1), len(self.numbers))
-            data = self._spool.file.read(self._starts[row], self._starts[end] - self._starts[row] - 1)
+            data = self._lines.joined(row, end)[:-1]
             first, page = self._page = row, [(*line.split(None, 1), b"")[:2] for line in data.split(b"\n")]
         return page[row - first]
 

@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterable, Iterator
 from itertools import groupby, pairwise
 
 from kaldi_shar.errors import AccessError, UsageError
-from kaldi_shar.sets.table import repeated_key
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.streams import disk, transaction
-from kaldi_shar.streams.files import Payload
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.output import Output
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.support import log
 from kaldi_shar.support.closing import Closing
 

@@ -10,7 +10,6 @@ from kaldi_shar.formats.paths import one_folder
 from kaldi_shar.sets.checking import Report, RunTasks
 from kaldi_shar.sets.sink import Sink, Writing
 from kaldi_shar.sets.source import Reading, Source
-from kaldi_shar.sets.table import Table
 from kaldi_shar.specifier import Location, Specifier, split_locations
 from kaldi_shar.support.skips import Skips
 
@@ -22,9 +21,15 @@ def recognises(path: str) -> bool:
 
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
+    """As a table, features and unsegmented audio are read as their scripts are, with no other file opened."""
+    folder = one_folder(spec, locations)
+    if reading.as_table and reading.kind and (path := _script_for(spec, folder, reading.kind)):
+        from kaldi_shar.formats.kaldi.scp import ScriptSource
+
+        return ScriptSource(spec._replace(container="scp", name=path), skips, reading)
     from kaldi_shar.formats.kaldi_dir.source import KaldiSource
 
-    return KaldiSource(one_folder(spec, locations), skips, reading, spec.frame_shift)
+    return KaldiSource(folder, skips, reading, spec.frame_shift)
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
@@ -43,32 +48,18 @@ def _has_usual_timing(spec: Specifier, folder: str, files: Collection[str]) -> b
     return (shift or DEFAULT_SHIFT) == DEFAULT_SHIFT and starts_as_usual(folder, bool(shift))
 
 
-def _script_for(spec: Specifier, kind: Kind[object]) -> str | None:
+def _script_for(spec: Specifier, folder: str, kind: Kind[object]) -> str | None:
     """The path of the script that is just this table, in key order, if the directory has one."""
     from kaldi_shar.formats.kaldi_dir.column import is_sorted_script
     from kaldi_shar.formats.kaldi_dir.tables import files_in
 
-    (locations, *chained) = split_locations(spec.name)
     name = _SCRIPTS.get(spec.field or kind.field or "")
-    if chained or not name or (kind.field, name) not in _SCRIPTS.items():
+    if not name or (kind.field, name) not in _SCRIPTS.items():
         return None
-    folder = one_folder(spec, locations)
     files, path = files_in(folder), os.path.join(os.path.abspath(folder), name)
     if name == "feats.scp" and not _has_usual_timing(spec, folder, files):
         return None  # Only the records of a set carry a frame shift and a rate to the writer.
     return path if name in files and (name != "wav.scp" or "segments" not in files) and is_sorted_script(path) else None
-
-
-def open_table(spec: Specifier, kind: Kind[object], skips: Skips) -> Table:
-    """Features and unsegmented audio are read as their scripts are, with no other file opened."""
-    if path := _script_for(spec, kind):
-        from kaldi_shar.formats.scp import Script
-
-        return Script(spec._replace(container="scp", name=path), kind, skips)
-    from kaldi_shar import formats
-    from kaldi_shar.sets.field_table import FieldTable
-
-    return FieldTable(formats.open_source(spec, Reading(kind=kind), skips), spec, kind)
 
 
 def verify(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:

@@ -22,8 +22,8 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START, recording_of
 from kaldi_shar.sets.sink import Writing
-from kaldi_shar.streams.files import Span
 from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.spans import Span
 
 _COMPRESSED = KALDI_BINARY._replace(method=1)  # Kaldi's automatic method, as in copy-feats --compress.
 

@@ -14,7 +14,7 @@ from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
 from kaldi_shar.formats.kaldi_dir.tables import DataDir
 from kaldi_shar.model import side_tables
 from kaldi_shar.model.side_tables import CMVN, FILE_NAMES, SCORING, SideRow, SideTables
-from kaldi_shar.sets.table import repeated_key
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.streams.lines import key_text, numbered_lines
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.support import log

@@ -25,7 +25,7 @@ from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink, Writing
 from kaldi_shar.sets.source import LINES, Fields, Source
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.database import scratch_database
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 
 

@@ -11,7 +11,7 @@ from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.formats.kaldi_dir.column import KeyedFile
 from kaldi_shar.model.side_tables import is_side_table
 from kaldi_shar.streams import disk, lines, transaction
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import open_path
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips

@@ -18,9 +18,9 @@ from kaldi_shar.formats.kaldi_dir.source import KaldiSource
 from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, files_in, is_label_file
 from kaldi_shar.model.side_tables import CMVN, FILE_NAMES
 from kaldi_shar.sets.checking import Faults, Report
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.samples import Sampler
 from kaldi_shar.sets.source import Reading, good_items
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import disk
 from kaldi_shar.streams.lines import key_text, numbered_lines

@@ -9,8 +9,8 @@ from kaldi_shar.formats.manifest.source import AudioRows
 from kaldi_shar.formats.paths import input_names
 from kaldi_shar.sets.source import Reading, Source
 from kaldi_shar.specifier import Location, Specifier
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.names import is_url
-from kaldi_shar.streams.pins import ListPin
 from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support.skips import Skips
 
@@ -32,5 +32,5 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
         manifest = ManifestFile(read_rows(reader, name, spec.given, skips), name, folder, spec.given, skips)
         manifest.add_to(source)
     manifest.columns.report()
-    source.finish()
+    source.end_listing()
     return source

@@ -16,9 +16,9 @@ from kaldi_shar.formats.manifest.cells import NumberColumns
 from kaldi_shar.formats.paths import stem_of
 from kaldi_shar.model.excerpts import Excerpts, LastRecording, is_plain_wave
 from kaldi_shar.model.item import Item
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.listed import ListedSource, RequiredFile
 from kaldi_shar.sets.source import Fields, FieldType, Reading
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.streams.files import is_seekable
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.reader import open_path
@@ -92,8 +92,8 @@ class AudioRows(ListedSource):
             return DataError(f"the key {key} comes from two files of that name{first}; {remedy}")
         return DataError(f"key {key}{first}: {repeated_key()}, or name another column with key=")
 
-    def finish(self) -> None:
-        super().finish()
+    def end_listing(self) -> None:
+        super().end_listing()
         self.schema = self._fields
 
     def item(self, key: str, data: bytes, fields: Fields) -> Item:

@@ -21,17 +21,19 @@ from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISIONS
-from kaldi_shar.sets.keys import Numbering
+from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
 from kaldi_shar.specifier import Location, Specifier, escape, unescape
 from kaldi_shar.streams import lines
-from kaldi_shar.streams.files import File, Recent, Span
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.files import File
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import open_path
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.transaction import settle
 from kaldi_shar.streams.zipped import unzipped
+from kaldi_shar.support.recent import Recent
 from kaldi_shar.support.skips import Skips
 
 _NO_FIELDS = ("shard_id", "offset", "_skipme", "sampling_rate", "sample_rate", SUPERVISIONS)
@@ -57,8 +59,8 @@ class _Members:
     def __init__(self, file: File) -> None:
         if archive.is_zipped(file):
             raise DataError(f"{file.name} is compressed, so its members cannot be looked up; decompress it")
-        listing = archive.listing_of(file)
-        self._names, self._indexes = Numbering(), array("I")
+        listing = archive.read_listing(file)
+        self._names, self._indexes = KeyIndex(in_a_dict=0), array("I")
         for index, name in enumerate(listing.names):
             for spelling in _spellings(name):
                 if self._names.add(spelling) == len(self._indexes):
@@ -134,16 +136,16 @@ class NemoSource(ListedSource):
         if len(self._tars) < len(tars):
             raise UsageError(f"{spec.source}: each tar needs a number of its own, as in audio_7.tar; rename them")
         self.folders = list(dict.fromkeys(os.path.dirname(tar.name) or "." for tar in tars))
-        self._files = Recent()
+        self._files: dict[int, File] = {}
         self._members: dict[int, _Members] = {}
-        self._last_member = Recent(1)
+        self._last_member: Recent[tuple[int, int], Excerpts] = Recent(1)
         self._columns: Columns | None = None
         self._given = spec.given
         for number, path in enumerate(self._manifests):
             with open_path(path) as reader:
                 for line, text in lines.numbered_lines(unzipped(reader)):
                     self._take(number, line, text)
-        self.finish()
+        self.end_listing()
         fields = self._columns.fields.values() if self._columns else ()
         self.schema = {"recording": "payload", **dict.fromkeys(fields, "json")}
         if self._columns:
@@ -196,18 +198,19 @@ class NemoSource(ListedSource):
         return shard
 
     @cached_property
-    def _all_stems(self) -> tuple[Numbering, array[int]]:
+    def _all_stems(self) -> tuple[KeyIndex, array[int]]:
         """The stem of every member, and the first shard that has it."""
-        stems, shards = Numbering(), array("I")
+        stems, shards = KeyIndex(), array("I")
         for shard in self._tars:
-            for name in archive.listing_of(self._file(shard)).names:
+            for name in archive.read_listing(self._file(shard)).names:
                 if stems.add(_spellings(name)[1]) == len(shards):
                     shards.append(shard)
         return stems, shards
 
     def _file(self, shard: int) -> File:
-        file: File = self._files.fetch(shard, lambda shard: self._tars[shard].open())
-        return file
+        if shard not in self._files:
+            self._files[shard] = self._tars[shard].open()
+        return self._files[shard]
 
     def item(self, key: str, row: bytes, fields: Fields) -> Item:
         line = _Row(*jsontext.loads(row))
@@ -230,8 +233,7 @@ class NemoSource(ListedSource):
         if index is None:
             raise DataError(f"{file.name} has no member {row.member}; restore the tar, or remove the line")
         record = StoredRecord(key, "audio", self._members[row.shard].span(file, index), file.name)
-        excerpts: Excerpts = self._last_member.fetch((row.shard, index), lambda _: Excerpts(record))
-        return excerpts
+        return self._last_member.fetch((row.shard, index), lambda _: Excerpts(record))
 
     def _audio(self, key: str, row: _Row) -> DeferredRecord:
         excerpts = self._excerpts(key, row)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.audio_samples import Samples
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import Payload
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.support.lazy import np
 
 Holds = Literal["file", "samples", "bytes", "array", "plain", "other"]

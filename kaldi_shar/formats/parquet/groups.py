@@ -15,8 +15,10 @@ import pyarrow.parquet as pq
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.parquet import cells
 from kaldi_shar.formats.tar.shards import Shard
-from kaldi_shar.streams.files import File, Recent, Span
+from kaldi_shar.streams.files import File
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.spool import Spool
+from kaldi_shar.support.recent import Recent
 
 _ROW_BATCH = 64  # Rows decoded at a time. Arrow cannot hold 2 GB of a struct's bytes in one piece.
 _PAYLOAD_BATCH = 4  # The same for audio and arrays: few, so that Arrow's buffers stay in the processor's cache.
@@ -74,7 +76,7 @@ def _footer(file: File) -> Any:
 def _batches(file: File, group: int, columns: Sequence[str], size: int) -> Iterator[Any]:
     footer, where = file.cached(_footer), f"{file.name}, row group {group}"
     with arrow_errors(where):
-        buffer_size = _LOCAL_BUFFER if file.descriptor >= 0 else 0
+        buffer_size = _LOCAL_BUFFER if file.is_local else 0
         reader = pq.ParquetFile(
             _Seekable(file), metadata=footer, buffer_size=buffer_size, pre_buffer=False, page_checksum_verification=True
         )
@@ -125,15 +127,14 @@ class Groups:
 
     def __init__(self, shards: Sequence[Shard]) -> None:
         self.shards = shards
-        self._files = Recent()
-        self._cursors: dict[str, Recent] = {}  # For each column, the cursors of the groups last read.
+        self._files: Recent[int, File] = Recent(32)  # Each keeps its parsed footer.
+        self._cursors: dict[str, Recent[Group, _Cursor]] = {}  # By column, for the groups last read.
         self._entry_rows: dict[tuple[Group, str], int] = {}  # The row that was asked for first.
         self._places: dict[tuple[Group, str], list[_Place]] = {}
         self._spools: dict[tuple[int, int], Spool] = {}  # One for each process and thread.
 
     def file(self, number: int) -> File:
-        file: File = self._files.fetch(number, lambda number: self.shards[number].open())
-        return file
+        return self._files.fetch(number, lambda number: self.shards[number].open())
 
     def footer(self, number: int) -> Any:
         return self.file(number).cached(_footer)

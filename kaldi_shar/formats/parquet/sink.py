@@ -33,9 +33,10 @@ from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.staged_part import staged_rows, staged_tar
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import disk
-from kaldi_shar.streams.files import File, load
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.reader import from_file
+from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.transaction import create_staged, entries
 from kaldi_shar.support import log

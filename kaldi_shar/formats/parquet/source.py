@@ -34,13 +34,14 @@ from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import MOST_SECONDS, CutLine
 from kaldi_shar.model.with_cut import attach_payload
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields
 from kaldi_shar.specifier import Location, Specifier, escape, unescape
-from kaldi_shar.streams.files import Span, open_file
+from kaldi_shar.streams.files import open_file
+from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.names import is_url
-from kaldi_shar.streams.pins import ListPin
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
 
@@ -169,7 +170,7 @@ class ParquetSource(ListedSource):
                 except DataError as error:
                     self.skips.add(error.at(self._origin(group.file, first + at)))
             self._sizes.append(self.count() - before)
-        self.finish()
+        self.end_listing()
 
     def _take(self, columns: Columns, row: dict[str, Any], default: str, at: tuple[int, ...]) -> None:
         key = columns.text(row, "key") if "key" in columns.roles else default

@@ -23,7 +23,7 @@ from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.codecs.typed import kind_of, record_of
 from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import UsageError, located
-from kaldi_shar.formats.scp import ScriptOutput
+from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.shar import commit, layout, merge, parts, scripts, shards
 from kaldi_shar.formats.shar.field_change import Refusal, Request, check_same_type, type_in_words
 from kaldi_shar.formats.shar.sink import SharSink
@@ -32,10 +32,10 @@ from kaldi_shar.model import manifests
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.sink import Encoder, Receipt, TableValues, Writing
 from kaldi_shar.sets.source import Fields, Source
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import output
 from kaldi_shar.streams.names import is_url

@@ -16,10 +16,10 @@ from kaldi_shar.model import timing
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import CutLine
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import Output, open_output

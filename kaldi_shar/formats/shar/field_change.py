@@ -15,9 +15,10 @@ from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor
 from kaldi_shar.model.item import Item, shard_record
 from kaldi_shar.model.manifests import SUPERVISIONS, CutLine
-from kaldi_shar.sets.table import repeated_key
-from kaldi_shar.streams.files import Recent, Span, open_file
-from kaldi_shar.streams.spool import Spool
+from kaldi_shar.sets.key_rules import repeated_key
+from kaldi_shar.sets.row_store import RowStore
+from kaldi_shar.streams.files import File, open_file
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
 
 _REMEDY = (
@@ -80,7 +81,7 @@ class _Lengths:
 class FieldChange:
     """The new values of one field. Only their places are held, by the position of their cut."""
 
-    def __init__(self, field: str, request: Request, target: SharSource, count: int, spool: Spool) -> None:
+    def __init__(self, field: str, request: Request, target: SharSource, count: int, notes: RowStore) -> None:
         self.field = field
         self.storage = request.fields[field]
         self.in_supervision = self.storage == "supervision"
@@ -91,10 +92,9 @@ class FieldChange:
         self.new_type = ""
         self.lost: list[str] = []
         self.lost_count = 0
-        self._spool = spool
-        self._offsets, self._sizes = array("q", [-1]) * count, array("I", [0]) * count
+        self._notes, self._note_of = notes, array("q", [-1]) * count
         self._paths: list[str] = []  # The staged tars, in the order that their items came.
-        self._files = Recent()
+        self._files: dict[int, File] = {}
         self._old, self._new = _Lengths(), _Lengths()
 
     def add(self, position: int, staged: Item, snipped_frames: int) -> None:
@@ -114,17 +114,18 @@ class FieldChange:
             # JSON with a null is written several times more slowly, so 0 stands for what is not known.
             known = [part or 0 for part in _known_timing(staged.timing(field), snipped_frames)]
             note = [where, record.suffix, list(info), known]
-        span = self._spool.add(jsontext.dumps(note))
-        self._offsets[position], self._sizes[position] = span.offset, span.size
+        self._note_of[position] = self._notes.add(jsontext.dumps(note))
 
     def has_value(self, position: int) -> bool:
-        return self._offsets[position] >= 0
+        return self._note_of[position] >= 0
 
     def _note(self, position: int) -> Any:
-        return jsontext.loads(self._spool.file.read(self._offsets[position], self._sizes[position]))
+        return jsontext.loads(self._notes[self._note_of[position]])
 
     def _span(self, file: int, *where: Any) -> Span:
-        return Span(self._files.fetch(self._paths[file], open_file), *where)
+        if file not in self._files:
+            self._files[file] = open_file(self._paths[file])
+        return Span(self._files[file], *where)
 
     def audio(self, position: int) -> StoredRecord | None:
         """The new value of a field of audio, if the item has one."""
@@ -134,7 +135,7 @@ class FieldChange:
         return StoredRecord("", "audio", self._span(*where), "the new audio", info=AudioInfo(*info))
 
     def touches(self, start: int, stop: int) -> bool:
-        return self.mode != "update" or max(self._offsets[start:stop], default=-1) >= 0
+        return self.mode != "update" or max(self._note_of[start:stop], default=-1) >= 0
 
     def apply(self, position: int, old: Item, editor: CutEditor, list_in_cuts: bool) -> Encoded | None:
         """What the field's shard gets for this item. The editor has the item's new line, which this may change."""

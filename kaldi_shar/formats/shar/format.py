@@ -34,7 +34,7 @@ def recognises(path: str) -> bool:
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
     from kaldi_shar.formats.shar.source import SharSource
 
-    if spec.missing != "none" and not (reading.kind or reading.only_field):
+    if spec.missing != "none" and not (reading.kind or reading.field_name):
         raise UsageError(f"{spec.source}: missing= is for joins of tars; a sample leaves out the fields that it lacks")
     return SharSource(layout.read_layout(layout.folders_in(locations)), skips, corrected=True)
 

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import chain, islice, repeat
-from typing import Any
 
-from kaldi_shar.errors import DataError, ReplacedError
-from kaldi_shar.formats.shar import keyindex
+from kaldi_shar.errors import DataError, replaced
+from kaldi_shar.formats.shar import saved_index
 from kaldi_shar.formats.shar.entries import NumberedLine, entries, parse_key, readable_count
 from kaldi_shar.formats.shar.layout import Layout, ShardFile, index_path, list_shards
-from kaldi_shar.sets.table import repeated_key
+from kaldi_shar.sets.key_index import KeyIndex
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import Output
 from kaldi_shar.support import log
@@ -21,24 +21,24 @@ from kaldi_shar.support.skips import Skips
 _MOST_KEYS_HELD = 2_000_000  # A larger set lists its keys from the cuts, which takes longer and no memory.
 
 
-def stamp(shard: ShardFile) -> list[Any]:
+def stamp(shard: ShardFile) -> tuple[int, int]:
     """The size and the CRC-32 of a cuts file, by which an index notices a change. gzip has the CRC at its end."""
     file = shard.open(strict=False)
     if file.read(0, 2) == b"\x1f\x8b":
-        return [file.size, int.from_bytes(file.read(max(0, file.size - 8), 4), "little")]
+        return file.size, int.from_bytes(file.read(max(0, file.size - 8), 4), "little")
     crc = 0
     for at in range(0, file.size, 1 << 20):
         crc = crc32(file.read(at, 1 << 20), crc)
-    return [file.size, crc]
+    return file.size, crc
 
 
-def _saved_index(layout: Layout) -> keyindex.KeyIndex | None:
-    return keyindex.read(index_path(layout.folders[0])) if layout.folders else None
+def _saved_index_of(layout: Layout) -> saved_index.SavedIndex | None:
+    return saved_index.read(index_path(layout.folders[0])) if layout.folders else None
 
 
-def lost_shards(layout: Layout, index: keyindex.KeyIndex | None = None) -> str | None:
+def lost_shards(layout: Layout, index: saved_index.SavedIndex | None = None) -> str | None:
     """A message if the index lists shards that are gone. Nothing else shows a shard lost from every field at once."""
-    index = index or _saved_index(layout)
+    index = index or _saved_index_of(layout)
     present = {shard.name for shard in layout.cuts}
     if gone := [entry[0] for entry in (index.about if index else ()) if entry[0] not in present]:
         return (
@@ -58,25 +58,25 @@ class SetIndex:
     def __init__(self, layout: Layout, permissive: bool = False) -> None:
         self.layout = layout
         self.permissive = permissive
-        self._index = _saved_index(layout)
+        self._index = _saved_index_of(layout)
         self._checked = False
         self._indexed = 0
         self._sizes: list[int] | None = None
-        self._positions: dict[str, int] | None = None
+        self._positions: KeyIndex | None = None
 
     def count_lost_items(self, skips: Skips) -> None:
         """Raise, or under `p` count the items, if the saved index lists shards that are gone."""
         if self._index and (lost := lost_shards(self.layout, self._index)):
             present = {shard.name for shard in self.layout.cuts}
             if {shard.name for shard in list_shards(self.layout.folders[0]).get("cuts", ())} != present:
-                raise ReplacedError(f"{self.layout.name} was replaced while it was being read; open the set again")
+                raise replaced(self.layout.name)
             skips.add(DataError(lost), sum(entry[3] for entry in self._index.about if entry[0] not in present))
 
-    def _valid_index(self) -> keyindex.KeyIndex | None:
+    def _valid_index(self) -> saved_index.SavedIndex | None:
         if self._index and not self._checked:
             cuts, about = self.layout.cuts, self._index.about
             # Over a network, sizes stand in for the CRCs, which would cost a request for each shard.
-            if [entry[:2] for entry in about] != [[shard.name, shard.size] for shard in cuts] or (
+            if [entry[:2] for entry in about] != [(shard.name, shard.size) for shard in cuts] or (
                 not is_url(cuts[0].path) and [entry[1:3] for entry in about] != [stamp(shard) for shard in cuts]
             ):
                 self._index = None
@@ -124,14 +124,14 @@ class SetIndex:
         index = self._valid_index()
         if index and self._indexed <= _MOST_KEYS_HELD:
             keys: list[str | None] = [None] * self._indexed
-            with suppress(DataError, IndexError, TypeError):  # The cuts can stand in for a damaged index.
+            with suppress(DataError, IndexError):  # The cuts can stand in for a damaged index.
                 for key, position in index.items():
                     keys[position] = key
                 if None not in keys:
                     return iter(keys)
         return chain.from_iterable(map(self._shard_keys, range(len(self.layout.cuts))))
 
-    def scan(self) -> dict[str, int]:
+    def scan(self) -> KeyIndex:
         """Each key's position, from the cuts."""
         if self._positions is None:
             cuts = self.layout.cuts
@@ -158,17 +158,19 @@ class SetIndex:
                 return
             except DataError:
                 pass
-        yield from ((key, self.scan()[key]) for key in sorted(self.scan())[done:])
+        yield from islice(self.scan().sorted_items(), done, None)
 
 
-def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tuple[dict[str, int], list[int]]:
-    positions: dict[str, int] = {}
+def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tuple[KeyIndex, list[int]]:
+    positions = KeyIndex()
     sizes = []
     position = 0
     for shard, keys in shards:
         start = position
         for key in keys:
-            if key is not None and positions.setdefault(key, position) != position:
+            if key is None:
+                positions.add_gap()
+            elif positions.add(key) != position:
                 number = next(islice(entries(shard, strict=False), position - start, None))[0]
                 raise repeated_key().at(f"{shard.path}, line {number}, key {key}")
             position += 1
@@ -176,13 +178,13 @@ def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tu
     return positions, sizes
 
 
-def scan_keys(cuts: Iterable[ShardFile]) -> tuple[dict[str, int], list[int]]:
+def scan_keys(cuts: Iterable[ShardFile]) -> tuple[KeyIndex, list[int]]:
     """Each key's position, and each shard's count. A repeated key is an error."""
     return _number_keys((shard, (parse_key(shard, line) for line in entries(shard, strict=False))) for shard in cuts)
 
 
-def write_index(output: Output, cuts: Mapping[str, ShardFile], keys: tuple[dict[str, int], list[int]] | None) -> None:
+def write_index(output: Output, cuts: Mapping[str, ShardFile], keys: tuple[KeyIndex, list[int]] | None) -> None:
     """Index the cuts files, given under the names that they will have. `keys` is what `scan_keys` gives for them."""
     positions, sizes = keys or scan_keys(cuts.values())
-    about = [[name, *stamp(shard), size] for (name, shard), size in zip(cuts.items(), sizes, strict=True)]
-    keyindex.write(output, positions, about)
+    about = [(name, *stamp(shard), size) for (name, shard), size in zip(cuts.items(), sizes, strict=True)]
+    saved_index.write(output, positions.sorted_items(), about)

@@ -6,7 +6,6 @@ import os
 import re
 import stat
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -16,16 +15,16 @@ from kaldi_shar.errors import (
     ExistsError,
     KaldiSharError,
     MissingFileError,
-    ReplacedError,
     UsageError,
 )
 from kaldi_shar.model import manifests
 from kaldi_shar.specifier import Location, split_locations, unescape
 from kaldi_shar.streams import disk, journal, locks
-from kaldi_shar.streams.files import File, identity, load, open_file
+from kaldi_shar.streams.files import File, Pin, listed_pin, open_file
 from kaldi_shar.streams.lines import numbered_lines
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader, from_file, open_command
+from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.zipped import unzipped
 from kaldi_shar.support import log
@@ -47,9 +46,8 @@ class ShardFile(NamedTuple):
     path: str
     tag: str = ""  # What stands between the field and the ending, such as ".000003".
     storage: str = "tar"  # Or "jsonl".
-    identity: Any = None
-    staged: str | None = None  # Where it lies until an interrupted publication is completed.
     size: int | None = None
+    pin: Pin | None = None  # For a local file of a listed set.
 
     @property
     def name(self) -> str:
@@ -57,14 +55,9 @@ class ShardFile(NamedTuple):
 
     def open(self, sequential: bool = False, strict: bool = True) -> File:
         """With `strict`, a file that was replaced since the listing is an error, so that states never mix."""
-        file = None
-        if self.staged:
-            with suppress(MissingFileError):
-                file = open_file(self.staged, sequential)
-        file = file or open_file(self.path, sequential)
-        if strict and self.identity not in (None, file.identity):
-            raise ReplacedError(f"{self.path} was replaced while the set was being read; open the set again")
-        return file
+        if not self.pin:
+            return open_file(self.path, sequential)
+        return (self.pin if strict else self.pin._replace(identity=None)).open()
 
     def read(self, strict: bool = True) -> Reader:
         if self.path.startswith("pipe:"):
@@ -110,7 +103,7 @@ def folders_of(name: str) -> list[list[str]]:
     return list(map(folders_in, split_locations(name)))
 
 
-def shard_file(path: str, **known: Any) -> tuple[str, ShardFile] | None:
+def shard_file(path: str, size: int | None = None, pin: Pin | None = None) -> tuple[str, ShardFile] | None:
     """The field and the file, if the name is that of a shard."""
     match = _SHARD.fullmatch(os.path.basename(path))
     if not match:
@@ -118,7 +111,7 @@ def shard_file(path: str, **known: Any) -> tuple[str, ShardFile] | None:
     storage = "jsonl" if match["ending"].lower().startswith("jsonl") else "tar"
     if (match["field"], storage) == ("cuts", "tar"):
         return None
-    return match["field"], ShardFile(path, match["tag"], storage, **known)
+    return match["field"], ShardFile(path, match["tag"], storage, size, pin)
 
 
 def is_being_published(folder: str, work_name: str) -> bool:
@@ -138,37 +131,38 @@ def index_path(folder: str) -> str:
     return private_path(folder, INDEX)
 
 
-def _entries(folder: str) -> dict[str, dict[str, Any]]:
-    """What a ShardFile needs to know of each file in a local folder."""
-    entries: dict[str, dict[str, Any]] = {}
+def _pins(folder: str) -> dict[str, Pin]:
+    """Each file of a local folder, as of one state of the set."""
+    pins = {}
     for name, path in journal.view(folder, PRIVATE).items():
-        entries[name] = {"staged": None if os.path.basename(path) == name else path}
-        with suppress(FileNotFoundError):
+        try:
             status = os.stat(path)
-            entries[name].update(identity=identity(status), size=status.st_size)
-            if stat.S_ISDIR(status.st_mode):
-                del entries[name]
-    return entries
+        except FileNotFoundError:
+            status = None
+        if not (status and stat.S_ISDIR(status.st_mode)):
+            pins[name] = listed_pin(f"{folder}/{name}", status, None if os.path.basename(path) == name else path)
+    return pins
 
 
 def list_shards(folder: str) -> dict[str, list[ShardFile]]:
     """The shards of each field in one folder, and of "cuts". A folder that is not there has none."""
+    pins: dict[str, Pin] = {}
+    sizes: Mapping[str, int | None] = {}
     if is_url(folder):
         from kaldi_shar.streams import remote
 
-        entries = {name: {"size": size} for name, size in (remote.list_folder(folder) or {}).items()}
-    elif not os.path.exists(folder):
-        entries = {}
-    elif not os.path.isdir(folder):
-        raise UsageError(f"{folder} is a file, but a Shar set is a folder; read one tar with tar:")
-    else:
+        sizes = remote.list_folder(folder) or {}
+    elif os.path.isdir(folder):
         with disk.doing(f"list {folder}"):
-            entries = _entries(folder)
-            while entries != (again := _entries(folder)):  # A publication came in between.
-                entries = again
+            pins = _pins(folder)
+            while pins != (again := _pins(folder)):  # A publication came in between.
+                pins = again
+        sizes = {name: pin.identity.size if pin.identity else None for name, pin in pins.items()}
+    elif os.path.exists(folder):
+        raise UsageError(f"{folder} is a file, but a Shar set is a folder; read one tar with tar:")
     fields: dict[str, list[ShardFile]] = {}
-    for name in sorted(entries):
-        if found := shard_file(f"{folder}/{name}", **entries[name]):
+    for name in sorted(sizes):
+        if found := shard_file(f"{folder}/{name}", sizes[name], pins.get(name)):
             fields.setdefault(found[0], []).append(found[1])
     return fields
 

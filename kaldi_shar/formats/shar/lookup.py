@@ -1,38 +1,35 @@
 """One item of a shard file by its position, at a cost that does not grow with the set.
 
-A small set is parsed into memory. In a large one, a tar's footer and a JSONL file's flush points are read in place.
-A file with neither is read once, and what a look-up needs of it goes to a temporary file.
+A tar's footer is read in place, and so are the flush points of a large set's JSONL files. Any other file is read once,
+and what a look-up needs of it is stored.
 """
 
 from __future__ import annotations
 
 import copy
 import os
-import struct
 import threading
 import weakref
 from array import array
-from functools import partial
+from collections.abc import Callable, Iterator
+from functools import cached_property, partial
 from itertools import islice
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.formats.shar.entries import NumberedLine, entries, wrong_count
 from kaldi_shar.formats.shar.index import SetIndex
 from kaldi_shar.formats.shar.layout import ShardFile
-from kaldi_shar.streams.files import File, Payload, Span
-from kaldi_shar.streams.output import Output
-from kaldi_shar.streams.pool import PooledFile
+from kaldi_shar.sets.row_store import RowStore
+from kaldi_shar.streams.files import File
+from kaldi_shar.streams.spans import Payload, Span
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.streams.tar import archive, footer
 from kaldi_shar.streams.tar.footer import Listing
-from kaldi_shar.streams.zipped_lines import ZippedLines, line_blocks
+from kaldi_shar.streams.zipped_lines import line_blocks
 
 _SMALL_SET = 1 << 17  # Items.
 _WORTH_HOLDING = 1 << 18  # A gzip file up to this size stays in memory, since opening it costs more than inflating.
-_PARSED_ITEM = 200  # Roughly the bytes that Python needs for a line or a pair of members, beside the text.
-_ZIP_RATIO = 8
-_PLACE = struct.Struct("=QQQ")  # A spilled line's number, offset and size.
 
 
 class _Items(Protocol):
@@ -41,7 +38,7 @@ class _Items(Protocol):
 
 
 class _Allowance:
-    """The memory that all the look-ups of a process may hold together. It goes to the first who ask."""
+    """The memory that all the look-ups of a process may use to save reads. Once it is used up, they read from disk."""
 
     def __init__(self, size: int) -> None:
         self._left = size
@@ -61,39 +58,36 @@ class _Allowance:
 _MEMORY = _Allowance(256 << 20)
 
 
-class _ListedPairs:
-    def __init__(self, file: File, listing: Listing) -> None:
-        self._file, self._listing = file, listing
+class _StoredLines:
+    """The lines of one file, as consecutive rows of a store."""
+
+    def __init__(self, rows: RowStore, lines: Iterator[NumberedLine]) -> None:
+        self._rows, self._first, self._numbers = rows, len(rows), array("I")
+        while batch := list(islice(lines, 256)):
+            rows.extend([line for _, line in batch])
+            self._numbers.extend([number for number, _ in batch])
 
     def __len__(self) -> int:
-        return len(self._listing.names) // 2
-
-    def __getitem__(self, at: int) -> tuple[archive.Member, archive.Member]:
-        file, listing, first = self._file, self._listing, 2 * at
-        payload = listing.names[first], archive.span_of(file, listing, first)
-        return payload, (listing.names[first + 1], archive.span_of(file, listing, first + 1))
-
-
-class _SpilledLines:
-    def __init__(self, places: Span) -> None:
-        self._places = places
-
-    def __len__(self) -> int:
-        return self._places.size // _PLACE.size
+        return len(self._numbers)
 
     def __getitem__(self, at: int) -> NumberedLine:
-        read = self._places.file.read
-        number, offset, size = _PLACE.unpack(read(self._places.offset + at * _PLACE.size, _PLACE.size))
-        return number, read(offset, size)
+        return self._numbers[at], self._rows[self._first + at]
+
+
+class _Stores(NamedTuple):
+    """Each process has its own, since it appends to them."""
+
+    lock: threading.Lock
+    lines: RowStore
+    payloads: Spool
 
 
 def _read_held(data: bytes, offset: int, size: int) -> bytes:
     return data[offset : offset + size]
 
 
-def zipped_lines(output: Output) -> Output:
-    """The output for a .jsonl.gz shard file. Each `write` to it is one whole line."""
-    return ZippedLines(output)
+def _read_within(place: Span, offset: int, size: int) -> bytes:
+    return place.file.read(place.offset + offset, size)
 
 
 class Lookup:
@@ -103,8 +97,7 @@ class Lookup:
         self._index = index
         self._items: dict[str, _Items] = {}
         self._faults: dict[str, DataError] = {}  # So that `p` does not read a damaged file again for each item.
-        self._spools: dict[int, tuple[threading.Lock, Spool]] = {}  # By process, as each appends to its own.
-        self._small: bool | None = None
+        self._stores_by_process: dict[int, _Stores] = {}
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lookup, (self._index,)
@@ -120,7 +113,7 @@ class Lookup:
         if file.path in self._faults:
             raise copy.copy(self._faults[file.path])
         try:
-            items = self._lines(file, count) if file.storage == "jsonl" else self._pairs(file, count)
+            items = self._lines(file) if file.storage == "jsonl" else self._pairs(file)
             if len(items) != count:
                 raise wrong_count(file, len(items), count)
         except DataError as error:
@@ -128,47 +121,44 @@ class Lookup:
             raise
         return items
 
-    def _may_parse(self, count: int, text: int = 0) -> bool:
-        """Whether `count` items, with `text` bytes in all, may be kept as Python objects."""
-        if self._small is None:
-            self._small = sum(self._index.sizes()) <= _SMALL_SET
-        return self._small and _MEMORY.take(self, count * _PARSED_ITEM + text)
+    @cached_property
+    def _is_large(self) -> bool:
+        return sum(self._index.sizes()) > _SMALL_SET
+
+    def _stores(self) -> _Stores:
+        return self._stores_by_process.setdefault(os.getpid(), _Stores(threading.Lock(), RowStore(), Spool()))
 
     def _spill(self, payload: Payload) -> Span:
-        lock, spool = self._spools.setdefault(os.getpid(), (threading.Lock(), Spool()))
-        with lock:
-            return spool.add(payload)
+        stores = self._stores()
+        with stores.lock:
+            return stores.payloads.add(payload)
 
-    def _lines(self, file: ShardFile, count: int) -> _Items:
-        if self._may_parse(count, (file.size or 0) * _ZIP_RATIO):
-            return list(entries(file))
-        if not file.path.startswith("pipe:"):
-            opened = PooledFile(file.open)
+    def _lines(self, file: ShardFile) -> _Items:
+        if self._is_large and not file.path.startswith("pipe:"):
+            opened = file.open()
             blocks = line_blocks(file.path, opened.read, opened.size)
             if blocks and opened.size <= _WORTH_HOLDING and _MEMORY.take(self, opened.size):
                 blocks.read = partial(_read_held, opened.read(0, opened.size))
             if blocks:
                 return blocks
-        return self._spill_lines(file)
+        stores = self._stores()
+        with stores.lock:
+            return _StoredLines(stores.lines, entries(file))
 
-    def _spill_lines(self, file: ShardFile) -> _Items:
-        places, lines = array("Q"), entries(file)
-        while batch := list(islice(lines, 256)):
-            offset = self._spill(b"".join([line for _, line in batch])).offset
-            for number, line in batch:
-                places.extend((number, offset, len(line)))
-                offset += len(line)
-        return _SpilledLines(self._spill(places.tobytes()))
-
-    def _pairs(self, file: ShardFile, count: int) -> _Items:
-        if file.path.startswith("pipe:") or archive.is_zipped(tar := PooledFile(file.open)):
+    def _pairs(self, file: ShardFile) -> _Items:
+        if file.path.startswith("pipe:") or archive.is_zipped(tar := file.open()):
             return self._spill_tar(file)
-        if self._may_parse(count):
-            return _ListedPairs(tar, archive.listing_of(tar, need_end=False))
         if data := footer.checked_bytes(tar):
-            place = Span(tar, tar.size - len(data), len(data)) if tar.local else self._spill(data)
-            return footer.Pairs(tar, place, data, hold=_MEMORY.take(self, count * footer.PAIR_BYTES))
-        return self._spill_listing(tar, archive.scanned_listing(tar, need_end=False))
+            return self._in_footer(tar, data, is_its_own=True)
+        return self._in_listing(tar, archive.scanned_listing(tar, need_end=False))
+
+    def _in_footer(self, tar: File, data: bytes, is_its_own: bool) -> _Items:
+        """`data` is the tar's own footer, or one that was made for it, which has no CRCs."""
+        read: Callable[[int, int], bytes] = partial(_read_held, data)
+        if not _MEMORY.take(self, len(data)):
+            place = Span(tar, tar.size - len(data), len(data)) if is_its_own and tar.is_local else self._spill(data)
+            read = partial(_read_within, place)
+        return footer.Pairs(tar, data, read, has_crcs=is_its_own)
 
     def _spill_tar(self, file: ShardFile) -> _Items:
         """For a tar that cannot be read at an offset."""
@@ -179,8 +169,7 @@ class Lookup:
                 names.append(name)
                 offsets.append(self._spill(payload).offset)
                 sizes.append(len(payload))
-        return self._spill_listing(spilled, Listing(names, offsets, sizes, None))
+        return self._in_listing(spilled, Listing(names, offsets, sizes, None))
 
-    def _spill_listing(self, tar: File, listing: Listing) -> _Items:
-        data = footer.build(listing._replace(crcs=[0] * len(listing.names)), 0)
-        return footer.Pairs(tar, self._spill(data), data, has_crcs=False)
+    def _in_listing(self, tar: File, listing: Listing) -> _Items:
+        return self._in_footer(tar, footer.build(listing._replace(crcs=[0] * len(listing.names)), 0), is_its_own=False)

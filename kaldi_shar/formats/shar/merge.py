@@ -20,9 +20,9 @@ from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
+from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.streams.output import write_file
-from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress
 from kaldi_shar.support.skips import Skips
@@ -78,15 +78,15 @@ def merge(
     Returns the number of items that `p` left out.
     """
     positions, sizes = keys = scan_keys(target.layout.cuts)
-    spool, skips = Spool(work.path), Skips(request.permissive, target.name)
+    notes, skips = RowStore(work.path), Skips(request.permissive, target.name)
     order = in_attaching_order(request.fields)
-    changes = [FieldChange(field, request, target, len(positions), spool) for field in order]
+    changes = [FieldChange(field, request, target, len(positions), notes) for field in order]
     for staged, snipped_frames in _staged_items(sources):
-        if staged.key not in positions:
+        if (position := positions.get(staged.key)) is None:
             skips.add(unknown_key(target.name, staged.key, request))
             continue
         for change in changes:
-            change.add(positions[staged.key], staged, snipped_frames)
+            change.add(position, staged, snipped_frames)
     dropped = skips.count
     skips.report()
     for change in changes:
@@ -99,7 +99,7 @@ def merge(
     # These are written again, with the values that still hold.
     thinned = {field: target.layout.fields[field][0].storage for field in stale_stored if field not in emptied}
     update = request._replace(fields=thinned, mode="update")
-    changes += [FieldChange(field, update, target, len(positions), spool) for field in thinned]
+    changes += [FieldChange(field, update, target, len(positions), notes) for field in thinned]
     work.fields = {*order, *stale_stored}
 
     merged = os.path.join(work.path, "merged")

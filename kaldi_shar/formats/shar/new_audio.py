@@ -18,7 +18,7 @@ from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START
 from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.dependents import Dependents, remove_value
 from kaldi_shar.sets.source import good_items
-from kaldi_shar.streams.files import Span
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.skips import Skips
 

@@ -13,6 +13,7 @@ from kaldi_shar.formats.shar import layout, parts, shards, side_file
 from kaldi_shar.formats.shar.entries import entries
 from kaldi_shar.formats.shar.index import lost_shards, scan_keys, write_index
 from kaldi_shar.formats.shar.layout import INDEX, KEPT, PARTS, PRIVATE, RUNS, STAGED, STATE, TABLES, Layout, ShardFile
+from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.streams import disk, journal, transaction
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import write_file
@@ -127,7 +128,7 @@ def check_no_shard_lost(folder: str, new_cuts: Sequence[ShardFile] = ()) -> None
         raise DataError(lost)
 
 
-def stage_index(work: Work, cuts: Mapping[str, ShardFile], keys: tuple[dict[str, int], list[int]] | None = None) -> str:
+def stage_index(work: Work, cuts: Mapping[str, ShardFile], keys: tuple[KeyIndex, list[int]] | None = None) -> str:
     """Index the cuts files, given under the names that they will have. Returns the path to publish as INDEX."""
     with shards.staging(work.path)("index") as output:
         write_index(output, cuts, keys)

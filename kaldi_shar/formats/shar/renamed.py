@@ -10,7 +10,7 @@ from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.shar.entries import entries
 from kaldi_shar.formats.shar.layout import Layout, ShardFile
 from kaldi_shar.model import manifests
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 
 _REMEDY = "give the files their old name again, and rename a field with shar-field rename"
 

@@ -15,7 +15,7 @@ from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.model import manifests
 from kaldi_shar.model.cut import checked_manifest
 from kaldi_shar.model.item import Item
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar.archive import Member
 
 

@@ -67,7 +67,7 @@ def check_no_earlier_run(folder: str, fields: Collection[str], first: int) -> No
 
 
 def _has_same_keys(old: Mapping[str, ShardFile], new: Mapping[str, ShardFile]) -> bool:
-    return all(scan_keys([old[tag]]) == scan_keys([file]) for tag, file in new.items() if tag in old)
+    return all([*scan_keys([old[tag]])[0]] == [*scan_keys([file])[0]] for tag, file in new.items() if tag in old)
 
 
 def _rest_of_earlier_run(folder: str, old: Shards, new: Shards, first: int, ends: Mapping[str, int]) -> list[ShardFile]:

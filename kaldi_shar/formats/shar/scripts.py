@@ -7,16 +7,16 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, cast
 
 from kaldi_shar.errors import MissingFileError, UsageError
-from kaldi_shar.formats.scp import ScriptOutput
+from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.shar import layout, parts
 from kaldi_shar.formats.shar.publish import Work
 from kaldi_shar.formats.shar.source import SharSource
 from kaldi_shar.model.item import Item, shard_record
 from kaldi_shar.specifier import Specifier
-from kaldi_shar.streams.files import Span
 from kaldi_shar.streams.lines import key_bytes, key_text, numbered_lines
 from kaldi_shar.streams.names import is_url, parse_wxfilename
 from kaldi_shar.streams.reader import open_path
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
 
 

@@ -11,13 +11,13 @@ from kaldi_shar.codecs.record import Encoded, Manifest
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar.entries import entries, parse_key
 from kaldi_shar.formats.shar.layout import STAGED, staged_layout
-from kaldi_shar.formats.shar.lookup import zipped_lines
 from kaldi_shar.model import timing
 from kaldi_shar.model.cut import for_lhotse
 from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.model.manifests import CutLine, has_kaldi_frames
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
+from kaldi_shar.streams.zipped_lines import ZippedLines
 from kaldi_shar.support import log
 from kaldi_shar.support.closing import Closing
 
@@ -78,7 +78,7 @@ class ShardWriter(Closing):
     def _open(self, field: str, ending: str) -> Output:
         self.names[field] = f"{field}{self._tag}.{ending}"
         output = self._create(self.names[field])
-        self._outputs[field] = zipped_lines(output) if ending.lower().endswith(".gz") else output
+        self._outputs[field] = ZippedLines(output) if ending.lower().endswith(".gz") else output
         return output
 
     def _add_field(self, field: str, storage: str) -> None:

@@ -19,8 +19,9 @@ from kaldi_shar.formats.shar.layout import STAGED, TABLES, Layout, ShardFile
 from kaldi_shar.model import manifests, side_tables
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, SideRow, SideTables
-from kaldi_shar.streams.files import File, Span, open_file
+from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.lines import key_bytes, key_text
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
 
 _VERSION = 1

@@ -169,7 +169,7 @@ class SharSource(Source):
     def state_of(self, fields: Fields) -> str:
         read = self.layout.fields if fields is None else (*fields, *self._corrections)
         files = [self.layout.cuts, *(run for field, run in self.layout.fields.items() if field in read)]
-        identities = [[(one.name, one.identity) for one in run] for run in files]
+        identities = [[(one.name, one.pin and one.pin.identity) for one in run] for run in files]
         return hashlib.sha256(repr(identities).encode()).hexdigest()
 
     def side_tables(self) -> SideTables:

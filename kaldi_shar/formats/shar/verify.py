@@ -21,8 +21,8 @@ from kaldi_shar.model.item import Item, cut_in, shard_record
 from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.sets.source import good_items
 from kaldi_shar.specifier import Specifier
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 
 

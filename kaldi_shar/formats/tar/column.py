@@ -16,11 +16,12 @@ from kaldi_shar.formats.tar.dots import Dots, unclear
 from kaldi_shar.formats.tar.index import Index, repeated_member
 from kaldi_shar.formats.tar.naming import Label, TarSample
 from kaldi_shar.formats.tar.shards import Shard, StreamedShard
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.source import MemberFn, locate, starts_of
-from kaldi_shar.streams.files import File, Span
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.streams.reader import from_file
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.tar import archive, footer
 from kaldi_shar.streams.tar.footer import Listing
 from kaldi_shar.support import log
@@ -214,7 +215,7 @@ class Column:
                     yield from self._listed(shard, file, first[0])
                 else:
                     yield from self._runs(shard, archive.listed_members(file, chain(first, pieces)), ours=True)
-            elif archive.is_zipped(file) or (payloads and file.descriptor < 0):
+            elif archive.is_zipped(file) or (payloads and not file.is_local):
                 yield from self._runs(shard, archive.members(from_file(file)))
             else:
                 yield from self._scanned(shard, file)
@@ -304,8 +305,7 @@ class Column:
     def keys(self) -> Iterator[str]:
         self.check_seekable()
         if self._index or self.scattered:
-            keys = self.index().keys
-            return map(keys.__getitem__, range(len(keys)))
+            return iter(self.index().keys)
         return (sample.key for _, sample in self.feed(payloads=False))
 
     def at(self, position: int) -> TarSample:
@@ -330,7 +330,7 @@ class Column:
         stem, found = naming.member_stem(key, "first") + ".", []
         try:
             for shard in self.shards:
-                file = shard.open() if shard.status else None
+                file = shard.open() if shard.identity else None
                 pieces = file and footer.read_pieces(file, key_bytes(stem))
                 if not file or not pieces:
                     self._searches = _SEARCHES_BEFORE_INDEX

@@ -33,8 +33,8 @@ from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.sink import TableValues, table_record
 from kaldi_shar.sets.source import Fields, Reading
 from kaldi_shar.specifier import Specifier, split_locations
-from kaldi_shar.streams.files import load
 from kaldi_shar.streams.lines import as_utf8
+from kaldi_shar.streams.spans import load
 from kaldi_shar.support.skips import Skips
 
 

@@ -27,17 +27,18 @@ from kaldi_shar.formats.tar.shards import (
 from kaldi_shar.formats.tar.sink import Members, TarSink, check_ending
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.members import members_in
+from kaldi_shar.sets.key_rules import repeated_key
+from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.sink import Encoder, Mode, PartWriter, Receipt
 from kaldi_shar.sets.source import Fields, Source, good_items
 from kaldi_shar.sets.staged_part import StagedPart, staged_keys, staged_rows, staged_tar
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import escape, split_locations, unescape
 from kaldi_shar.streams import transaction
-from kaldi_shar.streams.files import Span, open_file
+from kaldi_shar.streams.files import open_file
+from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.names import PRIVATE, is_url
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.reader import from_file
-from kaldi_shar.streams.spool import Spool
 from kaldi_shar.streams.tar import archive, headers
 from kaldi_shar.streams.zipped import unzipped
 from kaldi_shar.support import log
@@ -329,11 +330,10 @@ class ColumnSink(FolderSink):
             raise UsageError(f"{spec.source}: the base's shards need different names that end in .tar; rename them")
         self._base, self._index = base.name, base.index()
         self._skips = Skips(spec.permissive, spec.source)
-        self._first = array("q", [-1]) * len(self._index.keys)  # Where each sample's members start in `_waiting`.
-        self._waiting = array("q")  # The number of members, then each one's suffix, offset and size.
-        self._numbers: dict[str, int] = {}
+        self._first = array("q", [-1]) * len(self._index.keys)  # The row of each sample's first member.
+        self._counts = array("I", [0]) * len(self._index.keys)
         super().open(name)
-        self._spool = Spool(None if is_url(target) else target)
+        self._waiting = RowStore(None if is_url(target) else target)  # Each member's suffix and payload.
 
     def _has_place(self, key: str) -> bool:
         position = self._position = self._index.position(key)
@@ -346,21 +346,19 @@ class ColumnSink(FolderSink):
         return position is not None
 
     def _place(self, key: str, members: Members) -> None:
-        self._first[cast(int, self._position)] = len(self._waiting)
-        self._waiting.append(len(members))
+        position = cast(int, self._position)
+        self._first[position], self._counts[position] = len(self._waiting), len(members)
         for suffix, member in members.items():
-            span = self._spool.add(member.joined())
-            self._waiting.extend((self._numbers.setdefault(suffix, len(self._numbers)), span.offset, span.size))
+            self._waiting.add(key_bytes(suffix) + b"\0" + member.joined())
 
     def _finish_shards(self) -> None:
-        suffixes, waiting, start = list(self._numbers), self._waiting, 0
+        start = 0
         for name, size in zip(self._names, self._index.sizes, strict=True):
             self._next_shard(name)
             for position in range(start, start + size):
                 if (first := self._first[position]) >= 0:
-                    members = (waiting[at : at + 3] for at in range(first + 1, first + 1 + 3 * waiting[first], 3))
-                    spans = ((suffixes[number], [Span(self._spool.file, *where)]) for number, *where in members)
-                    self._add(self._index.keys[position], spans)
+                    rows = (self._waiting[at].split(b"\0", 1) for at in range(first, first + self._counts[position]))
+                    self._add(self._index.keys[position], ((key_text(suffix), [data]) for suffix, data in rows))
             start += size
         self._end_shard()
         self._skips.report()

@@ -22,7 +22,6 @@ from kaldi_shar.model.members import MemberNames, may_be_asked_for, with_only
 from kaldi_shar.sets.source import Entries, Fields, MemberFn, Positions, Reading, Source, locate, starts_of
 from kaldi_shar.sets.views import Selection
 from kaldi_shar.specifier import Location, Specifier, escape
-from kaldi_shar.streams.files import identity
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
@@ -85,7 +84,7 @@ class Join(Source):
         self.columns = columns
         self.primary, *self.secondaries = columns
         self.seekable = all(column.seekable for column in columns)
-        self.folders = list({os.path.dirname(shard.name) for shard in self.primary.shards if shard.status})
+        self.folders = list({os.path.dirname(shard.name) for shard in self.primary.shards if shard.identity})
         self._missing = missing
         self._names = MemberNames()
         self._owners: dict[str, Column] = {}  # The first source that each member was met in.
@@ -174,7 +173,7 @@ class Join(Source):
         return cast(Item, self._looked_up(self.primary.at(position), fields))
 
     def state(self) -> str:
-        files = [shard.status and identity(shard.status) for column in self.columns for shard in column.shards]
+        files = [shard.identity for column in self.columns for shard in column.shards]
         return hashlib.sha256(repr(files).encode()).hexdigest()
 
     def position(self, key: str) -> int | None:

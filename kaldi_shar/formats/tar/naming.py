@@ -11,7 +11,7 @@ from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.record import Encoding, StoredRecord
 from kaldi_shar.errors import DataError, UsageError, ValueTypeError
 from kaldi_shar.sets.source import MemberFn
-from kaldi_shar.streams.files import Payload
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.streams.tar.archive import unescape_key
 
 

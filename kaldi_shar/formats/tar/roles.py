@@ -14,8 +14,8 @@ from kaldi_shar.formats.tar.naming import Label
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import nested
 from kaldi_shar.model.members import MemberNames, file_ending, label_member, members_in, new_member, with_only
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.source import Fields, Source, peek_items
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.sets.views import Mapped
 from kaldi_shar.streams.lines import as_utf8
 

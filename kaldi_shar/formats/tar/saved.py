@@ -15,9 +15,9 @@ from kaldi_shar.formats.tar.shards import Shard, find_shards
 from kaldi_shar.specifier import MISSING_POLICIES, Location, escape, unescape
 from kaldi_shar.streams import output
 from kaldi_shar.streams.files import File, open_file
-from kaldi_shar.streams.files import load as load_payload
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import from_file
+from kaldi_shar.streams.spans import load as load_payload
 from kaldi_shar.streams.tar import archive, footer
 from kaldi_shar.streams.tar.footer import Listing
 from kaldi_shar.support.checksum import crc32
@@ -102,7 +102,7 @@ def save(path: str, join: SavedJoin, descriptions: Iterable[Description]) -> Non
                     {
                         "path": _relative(shard.name, folder),
                         "size": size,
-                        "mtime_ns": shard.status and shard.status.st_mtime_ns,
+                        "mtime_ns": shard.identity and shard.identity.modified,
                         "fingerprint": _fingerprint(members),
                         "index": [index.size, len(members)],
                     }
@@ -121,7 +121,7 @@ def _changed(path: str, shard: str) -> DataError:
 
 def _members(path: str, index: File | None, shard: Shard, entry: dict[str, Any], file: File) -> Listing | None:
     """The saved members of a plain tar with no footer, which is trusted while its size and time are as saved."""
-    untouched = shard.status is None or shard.status.st_mtime_ns == entry["mtime_ns"]
+    untouched = shard.identity is None or shard.identity.modified == entry["mtime_ns"]
     if file.size != entry["size"]:
         raise _changed(path, shard.name)
     if not untouched or archive.footer_of(file):
@@ -197,7 +197,7 @@ def load(name: str) -> SavedJoin:
             differing = ", ".join(sorted(set(now) ^ set(then))[:3])
             raise DataError(f"{path}: shards have come or gone in {unescape(located)} ({differing}); {_REMEDY}")
         for shard, entry in zip(shards, entries, strict=True):
-            if shard.status and shard.status.st_size != entry["size"]:
+            if shard.identity and shard.identity.size != entry["size"]:
                 raise _changed(path, shard.name)
             shard.saved = partial(_members, path, index, shard, entry)
         sources.append((Location(located, source["name"] and source["name"] + "."), shards))

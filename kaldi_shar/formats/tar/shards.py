@@ -11,11 +11,11 @@ from contextlib import suppress
 from fnmatch import fnmatchcase
 from functools import cache
 
-from kaldi_shar.errors import DataError, MissingFileError, ReplacedError, UsageError, stream_error
+from kaldi_shar.errors import DataError, MissingFileError, UsageError, stream_error
 from kaldi_shar.formats.paths import is_folder
 from kaldi_shar.specifier import unescape
 from kaldi_shar.streams import transaction
-from kaldi_shar.streams.files import File, identity, open_file
+from kaldi_shar.streams.files import File, Pin, listed_pin, open_file
 from kaldi_shar.streams.lines import numbered_lines
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader, open_command, open_input, open_path
@@ -33,28 +33,17 @@ _Entries = Callable[[str], "dict[str, str] | None"]
 
 
 class Shard:
-    """A tar in a file or at a URL. A local one must stay the file that it was when it was listed."""
+    """A tar in a file or at a URL. One with a `pin` must stay the file that it was when it was listed."""
 
     seekable = True
 
-    def __init__(self, name: str, path: str | None = None, status: os.stat_result | None = None) -> None:
-        self.name = name
-        self.status = status
+    def __init__(self, name: str, pin: Pin | None = None) -> None:
+        self.name, self.pin = name, pin
+        self.identity = pin.identity if pin else None
         self.saved: Callable[[File], Listing | None] | None = None  # Checks the file, and may know its members.
-        self._path = path or name
-        self._start = os.getcwd() if status and not os.path.isabs(name) else ""
 
     def open(self, sequential: bool = False) -> File:
-        start = self._start if self._start and self._start != os.getcwd() else ""
-        try:
-            file = open_file(os.path.join(start, self._path), sequential)
-        except MissingFileError:
-            if self._path == self.name:
-                raise
-            file = open_file(os.path.join(start, self.name))  # Its writer has moved it into place.
-        if self.status and file.identity != identity(self.status):
-            raise ReplacedError(f"{self.name} has changed since the reader was opened; open it again")
-        return file
+        return self.pin.open() if self.pin else open_file(self.name, sequential)
 
 
 class StreamedShard(Shard):
@@ -255,7 +244,9 @@ def _shard(name: str, entries: _Entries) -> Shard:
             status = os.stat(path and name)
     except OSError as error:
         raise stream_error(error, f"read {name}") from None
-    return Shard(name, path, status) if stat.S_ISREG(status.st_mode) else StreamedShard(name, lambda: open_path(name))
+    if not stat.S_ISREG(status.st_mode):
+        return StreamedShard(name, lambda: open_path(name))
+    return Shard(name, listed_pin(name, status, None if path == name else path))
 
 
 def is_shard_list(path: str) -> bool:
@@ -298,7 +289,7 @@ def find_shards(name: str, is_column: bool = False) -> list[Shard]:
     if name.endswith("|") and not name.endswith("\\|"):
         return [_command(name[:-1])]
     shards = _snapshot(name, is_column)
-    while len(shards) > 1 and shards[0].status:  # List until two listings agree, in case a writer is publishing.
+    while len(shards) > 1 and shards[0].identity:  # List until two listings agree, in case a writer is publishing.
         before, shards = shards, _snapshot(name, is_column)
         if _identities(before) == _identities(shards):
             break
@@ -306,4 +297,4 @@ def find_shards(name: str, is_column: bool = False) -> list[Shard]:
 
 
 def _identities(shards: list[Shard]) -> list[object]:
-    return [shard.status and (shard.name, shard.status.st_ino) for shard in shards]
+    return [shard.identity and (shard.name, shard.identity.inode) for shard in shards]

@@ -9,20 +9,20 @@ from typing import cast
 
 from kaldi_shar.codecs.record import Encoded, place
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.formats.scp import ScriptOutput
+from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.tar import encoding, naming
 from kaldi_shar.formats.tar.energon_index import drop_energon_index
 from kaldi_shar.model.item import EncodedItem
-from kaldi_shar.sets.keys import Seen
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.sink import Encoder, Mode, PartWriter, Receipt, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.specifier import Specifier, unescape
 from kaldi_shar.streams import output, transaction
-from kaldi_shar.streams.files import Payload
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import Output
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.tar.archive import TarWriter
 from kaldi_shar.streams.zipped import Zipped, compression_named

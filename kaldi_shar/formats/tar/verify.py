@@ -28,7 +28,7 @@ def _has_traces_of_footer(file: File) -> bool:
 def check_headers(file: File, faults: Faults) -> None:
     """Check that the footer, by which we read a tar, agrees with the headers, by which other programs do."""
     with faults.noting(file.name):
-        if archive.is_zipped(file) or file.descriptor < 0:
+        if archive.is_zipped(file) or not file.is_local:
             return
         listing = archive.footer_of(file)
         if listing is None and _has_traces_of_footer(file):
@@ -61,7 +61,7 @@ def verify_tars(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
         for at, column in enumerate(open_columns(join, spec, faults)[0]):
             check = partial(_check_tar, deep, spec.split)
             if column.seekable:  # A saved join's check of a shard stays here, as it does not pickle.
-                shards = [Shard(shard.name, shard.open().name) for shard in column.shards]
+                shards = [Shard(shard.name, shard.pin) for shard in column.shards]
                 reports = run(check, shards, len(shards))
             else:
                 reports = map(check, column.shards)

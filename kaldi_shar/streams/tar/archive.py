@@ -8,10 +8,11 @@ from itertools import repeat
 from typing import cast
 
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import File, Payload, Span, damaged_payload, load
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.reader import Reader, from_file
+from kaldi_shar.streams.spans import Payload, Span, damaged_payload, load
 from kaldi_shar.streams.tar import footer, headers
 from kaldi_shar.streams.tar.footer import Listing
 from kaldi_shar.streams.tar.headers import BLOCK, END_MARKER, ZERO_BLOCK, Header
@@ -179,8 +180,13 @@ def scanned_listing(file: File, need_end: bool = True) -> Listing:
     return Listing(names, offsets, sizes, None)
 
 
+def read_listing(file: File) -> Listing:
+    """From the footer, or else from the headers."""
+    return footer.read(file) or scanned_listing(file)
+
+
 def listing_of(file: File, need_end: bool = True) -> Listing:
-    """From the footer, or else from the headers. It is kept with the file."""
+    """As `read_listing`, but it is kept with the file."""
     return footer_of(file) or file.cached(scanned_listing if need_end else _listing_with_any_end)
 
 
@@ -207,7 +213,7 @@ def members(reader: Reader, need_end: bool = True) -> Iterator[Member]:
     file = reader.file
     if file and file.has_ranges and (pieces := footer.read_pieces(file)):
         return listed_members(file, pieces)
-    if file and file.descriptor < 0:  # A URL is read once, in order.
+    if file and not file.is_local:  # A URL is read once, in order.
         reader = Reader(reader.name, receive=reader.read)
     return scan(unzipped(reader), need_end)
 

@@ -11,8 +11,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from kaldi_shar.errors import DataError
-from kaldi_shar.streams.files import File, Span
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.lines import key_bytes, key_text
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.tar.headers import BLOCK, END_MARKER
 from kaldi_shar.support.checksum import crc32
 
@@ -23,7 +24,6 @@ _END = struct.Struct("<QI8s")  # The offset of the footer, the CRC-32 of all bef
 _CHECKED_END = -12
 _COLUMNS = (("Q", 0, 8), ("Q", 8, 8), ("I", 16, 4))  # Offsets, sizes and CRCs: type, bytes before it and own bytes.
 _PIECE = 1 << 20
-PAIR_BYTES = 40
 _NAMES_STEP = 256
 _TWO_LONG, _TWO_SHORT = struct.Struct("<QQ"), struct.Struct("<II")
 
@@ -104,15 +104,12 @@ def checked_bytes(file: File) -> bytes | None:
 class Pairs:
     """Members 2i and 2i + 1 of a tar, read from its footer when they are asked for, so that little stays in memory.
 
-    `data` is the footer, and `place` is where it can be read again, in the tar or in another file.
-    With `hold`, its arrays stay in memory, at PAIR_BYTES a pair, which saves three reads of four.
+    `data` is the footer, which is not kept. `read` gives a piece of it again, by offset and size.
     """
 
-    def __init__(self, tar: File, place: Span, data: bytes, has_crcs: bool = True, hold: bool = False) -> None:
-        self._tar, self._read, self._has_crcs = tar, place.file.read, has_crcs
+    def __init__(self, tar: File, data: bytes, read: Callable[[int, int], bytes], has_crcs: bool = True) -> None:
+        self._tar, self._read, self._has_crcs = tar, read, has_crcs
         self._count, self._names_size = _START.unpack_from(data)[2:]
-        self._columns = place.offset + _START.size
-        self._held = data[_START.size : _START.size + 20 * self._count] if hold else b""
         names = data[_START.size + 20 * self._count :][: self._names_size]
         ends = [names.count(0, at, at + _NAMES_STEP) for at in range(0, len(names), _NAMES_STEP)]
         self._ended = array("I", accumulate(ends, initial=0))  # How many names end before each step.
@@ -125,21 +122,16 @@ class Pairs:
     def _names(self, first: int) -> list[bytes]:
         step = max(0, bisect_left(self._ended, first) - 1)
         start, stop = step * _NAMES_STEP, bisect_left(self._ended, first + 2, step) * _NAMES_STEP
-        text = self._read(self._columns + 20 * self._count + start, min(stop, self._names_size) - start)
+        text = self._read(_START.size + 20 * self._count + start, min(stop, self._names_size) - start)
         skipped = first - self._ended[step]
         return text.split(b"\0", skipped + 2)[skipped : skipped + 2]
 
     def __getitem__(self, at: int) -> tuple[tuple[str, Span], tuple[str, Span]]:
-        tar, count = self._tar, self._count
-        sizes_at, crcs_at = 8 * count + 16 * at, 16 * count + 8 * at
+        tar, count, read = self._tar, self._count, self._read
         try:
-            if held := self._held:
-                offsets, sizes = _TWO_LONG.unpack_from(held, 16 * at), _TWO_LONG.unpack_from(held, sizes_at)
-                crcs: Sequence[int | None] = _TWO_SHORT.unpack_from(held, crcs_at)
-            else:
-                offsets = _TWO_LONG.unpack(self._read(self._columns + 16 * at, 16))
-                sizes = _TWO_LONG.unpack(self._read(self._columns + sizes_at, 16))
-                crcs = _TWO_SHORT.unpack(self._read(self._columns + crcs_at, 8))
+            offsets = _TWO_LONG.unpack(read(_START.size + 16 * at, 16))
+            sizes = _TWO_LONG.unpack(read(_START.size + 8 * count + 16 * at, 16))
+            crcs: Sequence[int | None] = _TWO_SHORT.unpack(read(_START.size + 16 * count + 8 * at, 8))
         except struct.error:  # The file was cut short after it was opened.
             raise _contradiction().at(tar.name) from None
         names = self._names(2 * at)
@@ -165,7 +157,7 @@ def read_pieces(file: File, naming: bytes = b"") -> Iterator[Listing] | None:
     offset = _offset_in(file)
     if offset is None:
         return None
-    if file.size - offset <= _PIECE or file.descriptor < 0:
+    if file.size - offset <= _PIECE or not file.is_local:
         data = file.read(offset, file.size - offset)
         if naming not in data:
             return iter(())

@@ -8,9 +8,9 @@ from collections.abc import Iterable, Sequence
 
 from kaldi_shar.codecs.tokens import check_token
 from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter
-from kaldi_shar.sets.keys import Numbering
+from kaldi_shar.sets.key_index import KeyIndex
+from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.source import Source
-from kaldi_shar.sets.table import repeated_key
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress
 
@@ -41,7 +41,7 @@ class Items:
     """
 
     def __init__(self, source: Source, by: Sequence[str]) -> None:
-        self.keys = Numbering()
+        self.keys = KeyIndex()
         self.seconds = array("d")
         self.speakers: list[tuple[str, ...]] = []
         self.labels: dict[str, list[Labels]] = {name: [] for name in by or ["key"]}

@@ -17,13 +17,13 @@ from tools import ROOT, call, lhotse2, peer, program, run, snapshot
 
 import kaldi_shar as ks
 from kaldi_shar.errors import DataError, StreamError
-from kaldi_shar.formats.shar import keyindex, lookup, rows
+from kaldi_shar.formats.shar import lookup, rows, saved_index
 from kaldi_shar.formats.shar.entries import entries
 from kaldi_shar.formats.shar.index import SetIndex
 from kaldi_shar.formats.shar.layout import read_layout
-from kaldi_shar.streams import pool, zipped_lines
-from kaldi_shar.streams.files import load
+from kaldi_shar.streams import zipped_lines
 from kaldi_shar.streams.output import Output
+from kaldi_shar.streams.spans import load
 
 KEYS = [f"é{number * 37 % 150}" + "x" * (700 if number == 40 else number % 23) for number in range(150)]
 CUTS = Path("set/cuts.000000.jsonl.gz")
@@ -40,9 +40,10 @@ def write_set(folder="set", keys=KEYS, size=70):
 def large(monkeypatch):
     """Treat every set as one that is too large for memory and for the open files."""
     monkeypatch.setattr(lookup, "_MEMORY", lookup._Allowance(0))
-    monkeypatch.setattr(pool, "MOST_OPEN", 2)
-    monkeypatch.setattr(pool, "_opened", type(pool._opened)())
-    monkeypatch.setattr(keyindex, "_MOST_PARSED", 0)
+    monkeypatch.setattr(lookup, "_SMALL_SET", 0)
+    monkeypatch.setattr("kaldi_shar.streams.files.MOST_OPEN", 2)
+    monkeypatch.setattr("kaldi_shar.streams.files._SLACK", 0)
+    monkeypatch.setattr(saved_index, "_MOST_PARSED", 0)
 
 
 def loaded(entry):
@@ -139,7 +140,7 @@ def test_unread_payloads_hold_no_descriptors(large):
 def test_a_file_replaced_while_it_was_closed_is_an_error(field, listed, large):
     write_set()
     layout, finder = opened()
-    files = [file if listed else file._replace(identity=None) for file in layout.fields[field]]
+    files = [file if listed else file._replace(pin=None) for file in layout.fields[field]]
     for shard, file in enumerate(files):
         finder.entry(file, shard, 0)
     os.replace(shutil.copy(files[0].path, "copy"), files[0].path)
@@ -182,8 +183,8 @@ def test_a_large_key_index_tells_apart_keys_that_look_like_json(large):
     keys = ["", "a", "a,", ":1,", ':2,"b', "b", 'b"', "b\\", ",", "{", "é", "tab\t", "del\x7f", "ab", "1"]
     positions = {key: number for number, key in enumerate([*keys, *(f"k{number}" for number in range(2100))])}
     with Output("index", os.open("index", os.O_WRONLY | os.O_CREAT)) as output:
-        keyindex.write(output, positions, [])
-    index = keyindex.read("index")
+        saved_index.write(output, iter(sorted(positions.items())), [])
+    index = saved_index.read("index")
     assert {key: index.get(key) for key in positions} == positions
     assert [index.get(key) for key in ("k", "k21000", ":2,", ":8,", "\udce9", "c", "2")] == [None] * 7
 

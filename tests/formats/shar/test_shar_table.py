@@ -227,9 +227,9 @@ def test_format_version_1_opens_whole():
     folder = Path(__file__).parents[2] / "fixtures" / "shar-v1"
     assert read("IntVector", f"shar:{folder}") == {"b": [1, 2, 3], "a.1": [4], "c": []}
     assert read("TokenVector", f"shar:{folder}") == {"b": ["déjà", "vu"]}
-    from kaldi_shar.formats.shar import keyindex
+    from kaldi_shar.formats.shar import saved_index
     from kaldi_shar.streams.files import File
     from kaldi_shar.streams.tar import footer
 
-    assert list(keyindex.read(f"{folder}/cuts/kaldi_shar/index").items()) == [("a.1", 1), ("b", 0), ("c", 2)]
+    assert list(saved_index.read(f"{folder}/cuts/kaldi_shar/index").items()) == [("a.1", 1), ("b", 0), ("c", 2)]
     assert footer.read(File(f"{folder}/ali.000001.tar")).names == ["c.npy", "c.json"]

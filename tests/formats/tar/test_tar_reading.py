@@ -15,8 +15,8 @@ from tars import keys, make_tar, read, texts, write
 import kaldi_shar as kaldi
 from kaldi_shar import KaldiSharError, KaldiSharWarning
 from kaldi_shar.formats.tar import column
-from kaldi_shar.sets.keys import Numbering, Seen
-from kaldi_shar.streams.files import Span
+from kaldi_shar.sets.key_index import KeyIndex, Seen
+from kaldi_shar.streams.spans import Span
 
 LONG = "d" * 90 + "/" + "é" * 30
 
@@ -232,7 +232,7 @@ def test_a_shard_that_is_replaced_under_a_reader_is_noticed():
     samples = iter(kaldi.SampleReader("tar:d"))
     next(samples)
     write("tar,shard-size=2:d/", texts(6, "new"))
-    with pytest.raises(KaldiSharError, match="has changed since"):
+    with pytest.raises(KaldiSharError, match="was replaced"):
         list(samples)
 
 
@@ -294,7 +294,7 @@ def test_a_header_that_claims_too_much_is_refused():
 
 def test_compact_key_sets_agree_with_a_dict():
     rng = random.Random(2)
-    seen, numbering, model = Seen(), Numbering(), {}
+    seen, numbering, model = Seen(), KeyIndex(), {}
     for key in (f"é{rng.randrange(20000)}" for _ in range(30000)):
         assert numbering.get(key) == model.get(key)
         assert seen.add(key) == (key not in model)

@@ -5,14 +5,16 @@ from __future__ import annotations
 import re
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import File, Recent, Span, open_file
+from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.output import Output
+from kaldi_shar.streams.spans import Span
 from kaldi_shar.support.checksum import crc32
+from kaldi_shar.support.recent import Recent
 
 VERSION = 1
 _MAGIC = b"KSHARKEY"
@@ -21,15 +23,15 @@ _BLOCK_KEYS = 1024
 _MOST_PARSED = 256  # An index with more blocks is searched as text, since few look-ups would meet a parsed one.
 _PLAIN_KEY = re.compile(r'(?!:)[^"\\\x00-\x1f\ud800-\udfff]*')  # JSON has one spelling for it, found only as a key.
 _POSITION = re.compile(rb"[0-9]{1,19}")
+Entry = tuple[str, int, int, int]
 
 
-def write(output: Output, positions: Mapping[str, int], about: Any) -> None:
-    """`about` lists each cuts file as its name, size, CRC-32 and count."""
-    keys = sorted(positions)
+def write(output: Output, positions: Iterator[tuple[str, int]], about: Sequence[Entry]) -> None:
+    """`positions` come in the order of their keys. `about` lists each cuts file as its name, size, CRC-32 and count."""
     blocks = []
-    for at in range(0, len(keys), _BLOCK_KEYS):
-        data = jsontext.dumps({key: positions[key] for key in keys[at : at + _BLOCK_KEYS]})
-        blocks.append((keys[at], output.size, len(data), crc32(data)))
+    while block := dict(islice(positions, _BLOCK_KEYS)):
+        data = jsontext.dumps(block)
+        blocks.append((next(iter(block)), output.size, len(data), crc32(data)))
         output.write(data)
     directory = jsontext.dumps({"version": VERSION, "about": about, "blocks": blocks})
     output.write(directory + _END.pack(len(directory), crc32(directory), _MAGIC))
@@ -43,18 +45,20 @@ def _search(block: bytes, key: str) -> int | None:
     return int(digits[0]) if digits else None
 
 
-class KeyIndex:
+class SavedIndex:
     """A damaged block raises DataError when it is first needed."""
 
-    def __init__(self, file: File, directory: dict[str, Any]) -> None:
-        self.about = directory["about"]
+    def __init__(self, file: File, about: list[Entry], blocks: list[Entry]) -> None:
+        self.about = about
         self._file = file
-        self._blocks = [Span(file, *place) for _, *place in directory["blocks"]]
-        self._firsts = [block[0] for block in directory["blocks"]]
-        self._recent = Recent(_MOST_PARSED)
+        self._blocks = [Span(file, *place) for _, *place in blocks]
+        self._firsts = [block[0] for block in blocks]
+        self._recent: Recent[int, dict[str, int]] = Recent(_MOST_PARSED)
 
     def _load(self, at: int) -> dict[str, int]:
-        block: dict[str, int] = jsontext.loads(self._blocks[at].read())
+        block = jsontext.loads(self._blocks[at].read())
+        if not isinstance(block, dict) or set(map(type, block.values())) != {int}:
+            raise DataError("a block of the index holds no positions; run shar-index")
         return block
 
     def get(self, key: str) -> int | None:
@@ -63,8 +67,7 @@ class KeyIndex:
             return None
         if len(self._blocks) > _MOST_PARSED and _PLAIN_KEY.fullmatch(key):
             return _search(self._blocks[at].read(), key)
-        position: int | None = self._recent.fetch(at, self._load).get(key)
-        return position
+        return self._recent.fetch(at, self._load).get(key)
 
     def items(self) -> Iterator[tuple[str, int]]:
         """In sorted key order."""
@@ -72,7 +75,7 @@ class KeyIndex:
             yield from self._load(at).items()
 
 
-def _are_entries(entries: Any) -> bool:
+def _are_entries(entries: object) -> bool:
     return isinstance(entries, list) and all(
         isinstance(entry, list)
         and [*map(type, entry)] == [str, int, int, int]
@@ -81,7 +84,7 @@ def _are_entries(entries: Any) -> bool:
     )
 
 
-def read(path: str) -> KeyIndex | None:
+def read(path: str) -> SavedIndex | None:
     """None if the index is absent, damaged or of another version. It can always be made again."""
     try:
         file = open_file(path)
@@ -89,7 +92,10 @@ def read(path: str) -> KeyIndex | None:
         if magic != _MAGIC or size > file.size - _END.size:
             raise DataError
         directory = jsontext.loads(Span(file, file.size - _END.size - size, size, crc).read())
-        is_valid = directory["version"] == VERSION and all(map(_are_entries, (directory["about"], directory["blocks"])))
-        return KeyIndex(file, directory) if is_valid else None
-    except (KaldiSharError, struct.error, LookupError, TypeError):
+    except (KaldiSharError, struct.error):
         return None
+    if not isinstance(directory, dict) or directory.get("version") != VERSION:
+        return None
+    if not (_are_entries(directory.get("about")) and _are_entries(directory.get("blocks"))):
+        return None
+    return SavedIndex(file, list(map(tuple, directory["about"])), list(map(tuple, directory["blocks"])))

@@ -1,0 +1,1 @@
+"""Kaldi's tables, `ark:` and `scp:`. Each is a set with one field."""
