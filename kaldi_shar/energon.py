@@ -26,7 +26,7 @@ class JoinedSample(_Sample):  # type: ignore[misc]
     fields: UserDict[str, Any]
 
 
-def _members(store: Any, suffixes: list[str], sample: dict[str, Any]) -> dict[str, Any]:
+def _members(store: Any, suffixes: list[str], sample: dict[str, Any]) -> dict[str, object]:
     found = {}
     for suffix in suffixes:
         with suppress(KeyError):

@@ -78,11 +78,11 @@ _READ_FLAGS = {
 _WRITE_FLAGS = {**_on_off("text", "t", "b"), **_on_off("flush", "f", "nf"), "p": ("permissive", True)}
 
 
-def _choice(*choices: str) -> tuple[Callable[[str], Any], str]:
+def _choice(*choices: str) -> tuple[Callable[[str], object], str]:
     return (lambda text: text if text in choices else None), "one of " + ", ".join(choices)
 
 
-def _between(convert: Callable[[str], Any], low: float, high: float) -> Callable[[str], Any]:
+def _between(convert: Callable[[str], float], low: float, high: float) -> Callable[[str], object]:
     return lambda text: convert(text) if low <= convert(text) <= high else None
 
 
@@ -92,7 +92,7 @@ def parse_job(text: str) -> tuple[int, int] | None:
 
 
 # Each option's parser, which gives None for a bad value, and what it wants.
-_VALUES: dict[str, tuple[Callable[[str], Any], str]] = {
+_VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     "field": (lambda text: text or None, "a field name"),
     "keys": (lambda text: text or None, "a file that lists keys"),
     "prefix": (lambda text: text if text.split() == [text] else None, "text with no whitespace"),

@@ -23,14 +23,14 @@ class _KaldiArray(np.ndarray[Any, np.dtype[Any]]):
 
     def __new__(cls: type[_A], *shape_or_data: Any) -> _A:
         if len(shape_or_data) == 1 and np.ndim(shape_or_data[0]):
-            array: NDArray[Any] = np.array(shape_or_data[0], cls._DTYPE)
+            array: NDArray[np.number] = np.array(shape_or_data[0], cls._DTYPE)
         else:
             array = np.zeros(shape_or_data or (0,) * cls._NDIM, cls._DTYPE)
         if array.ndim != cls._NDIM:
             raise UsageError(f"{cls.__name__} takes {cls._NDIM} size(s), or an array with as many axes")
         return array.view(cls)
 
-    def numpy(self) -> NDArray[Any]:
+    def numpy(self) -> NDArray[np.number]:
         """The same memory as a plain array."""
         return self.view(np.ndarray)
 

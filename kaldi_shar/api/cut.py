@@ -138,7 +138,7 @@ class Cut:
 
     @property
     def supervisions(self) -> list[dict[str, Any]]:
-        return cast(list[dict[str, Any]], self._line.setdefault("supervisions", []))
+        return cast(list[dict[str, object]], self._line.setdefault("supervisions", []))
 
     @property
     def custom(self) -> dict[str, Any]:
@@ -170,7 +170,7 @@ class Cut:
         """float32, channels by samples, with full scale at 1. None if the cut has no recording."""
         return self._load("recording") if self.has_recording else None
 
-    def load_features(self) -> NDArray[Any] | None:
+    def load_features(self) -> NDArray[np.generic] | None:
         """Frames by bins. None if the cut has no features."""
         return self._load("features") if self.has_features else None
 

@@ -8,7 +8,7 @@ from typing import Any
 from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.decoding import Decoder, Decoders
 from kaldi_shar.errors import UsageError, missing_key
-from kaldi_shar.sets.samples import samples
+from kaldi_shar.sets.samples import Sample, samples
 from kaldi_shar.sets.source import ITEM_FAULTS, MemberFn, Source
 
 
@@ -34,7 +34,7 @@ class SampleReader:
         decode: bool = True,
         decoders: Decoders | None = None,
         member_fn: MemberFn | None = None,
-        map_fn: Callable[[dict[str, Any]], Any] | None = None,
+        map_fn: Callable[[Sample], object] | None = None,
         common_names: bool = False,
     ) -> None:
         self._rspecifier = rspecifier
@@ -42,7 +42,7 @@ class SampleReader:
         source, self._sampler = open_samples(rspecifier, fields, member_fn, common_names, Decoder(decode, decoders))
         self._source: Source | None = source
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         if self._rspecifier.partition(":")[2] in ("", "-"):
             raise UsageError("a reader of standard input cannot be pickled; read from a file")
         return vars(self)
@@ -57,7 +57,7 @@ class SampleReader:
         decoded = samples(self._open, self._sampler)
         return map(self._map, decoded) if self._map else decoded
 
-    def _get(self, key: object) -> dict[str, Any] | None:
+    def _get(self, key: object) -> dict[str, object] | None:
         try:
             item = self._open.find(key, self._sampler.fields) if isinstance(key, str) else None
             return None if item is None else self._sampler(item)

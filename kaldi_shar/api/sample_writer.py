@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from functools import partial
-from typing import Any
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.policy import codecs_of
@@ -31,7 +30,7 @@ class SampleWriter(Writer):
         self._items = ItemWriter(formats.open_sink(spec, Writing(codecs_of(spec), Mode.ADD_FIELDS)))
         super().__init__(wspecifier, self._items)
 
-    def write(self, sample: Mapping[str, Any]) -> None:
+    def write(self, sample: Mapping[str, object]) -> None:
         """A sample that is refused leaves the writer as it was. Names such as `__url__` are not fields."""
         self._check_open()
         if not isinstance(sample, Mapping) or not isinstance(key := sample.get(KEY), str):
@@ -39,5 +38,5 @@ class SampleWriter(Writer):
         encoded = self._items.prepare(item_of_sample(key, sample, self._spec.source))
         self._attempt(partial(self._items.put, encoded))
 
-    def __setitem__(self, key: str, fields: Mapping[str, Any]) -> None:
+    def __setitem__(self, key: str, fields: Mapping[str, object]) -> None:
         self.write({**fields, KEY: key})

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any
 
 from kaldi_shar.api.cut import Cut, cut_of
 from kaldi_shar.errors import MissingKeyError, UsageError
 from kaldi_shar.formats.shar.layout import given_layout, read_layout
 from kaldi_shar.formats.shar.source import SharSource
+from kaldi_shar.streams.names import PathLike
 
 
 class SharReader:
@@ -21,7 +21,7 @@ class SharReader:
 
     def __init__(
         self,
-        fields: Mapping[str, Sequence[Any]] | Iterable[str] | None = None,
+        fields: Mapping[str, Sequence[PathLike]] | Iterable[str] | None = None,
         in_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         if isinstance(fields, Mapping) == (in_dir is not None):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.policy import Codecs
@@ -16,11 +16,16 @@ from kaldi_shar.model.with_cut import with_cut
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, good_items
 from kaldi_shar.support.lazy import import_extra
 
+if TYPE_CHECKING:
+    from lhotse import CutSet
+    from lhotse.cut import Cut as LhotseCut
+
+
 _CODECS = Codecs(audio="wav", keep=True)  # Files stay as they are. Samples become a wave, which is quickest to load.
 _STORAGE_TYPES = {"npy": "memory_npy", "llc": "memory_lilcom"}
 
 
-def to_lhotse(rspecifier: str, fields: Collection[str] | None = None) -> Any:
+def to_lhotse(rspecifier: str, fields: Collection[str] | None = None) -> CutSet:
     """A lazy `lhotse.CutSet` over any set or view. It needs the `lhotse` extra.
 
     Each cut holds its audio and arrays in memory, still encoded, as those of `CutSet.from_shar` do. `fields` leaves
@@ -37,7 +42,7 @@ class _Cuts:
     def __init__(self, source: Source, fields: Fields) -> None:
         self._source, self._fields = source, fields
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator[LhotseCut]:
         skips = self._source.skips
         for item in good_items(self._source.read(None, self._fields), skips):
             try:
@@ -54,7 +59,7 @@ class _Cuts:
         return self._source.count()
 
 
-def _cut_of(item: Item) -> Any:
+def _cut_of(item: Item) -> object:
     exported = export(with_cut(item, Timing()), _CODECS)
     line = cut_in(exported)
     for field, encoded in exported.fields.items():

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -6,6 +6,10 @@ from kaldi_shar import features
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, nonempty
 from kaldi_shar.errors import DataError
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @kaldi_command("add-deltas", "shar:out/ ark:-", "--delta-order=1 --truncate=13 ark:- ark:-")
@@ -17,7 +21,7 @@ from kaldi_shar.errors import DataError
 def command(source: str, target: str, delta_order: int, delta_window: int, truncate: int) -> None:
     """Append time derivatives to each frame."""
 
-    def extend(key: str, matrix: Any) -> Any:
+    def extend(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         if nonempty(matrix).shape[1] < truncate:
             raise DataError(f"features of dimension {matrix.shape[1]} have no {truncate} columns; lower --truncate")
         return features.add_deltas(matrix[:, : truncate or None], delta_order, delta_window)

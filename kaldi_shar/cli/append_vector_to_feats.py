@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,8 +9,11 @@ from kaldi_shar.codecs.arrays import MATRIX, VECTOR
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-def _append(matrix: Any, vector: Any) -> Any:
+
+def _append(matrix: NDArray[np.floating], vector: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.concatenate([matrix, np.broadcast_to(vector, (len(matrix), len(vector)))], axis=1)
 
 

@@ -1,5 +1,5 @@
 import re
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -11,6 +11,10 @@ from kaldi_shar.codecs.record import KALDI_BINARY, Encoded, Form, StoredRecord
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import is_specifier
 from kaldi_shar.streams.spans import head
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 class _KeepsCompression(Floats):
@@ -62,7 +66,7 @@ def command(
         raise UsageError(f"--utt2spk needs a table of statistics; drop it, or write ark:{stats} or scp:{stats}")
     columns = [int(word) for word in skip_dims.split(":") if word]
 
-    def normalize(key: str, matrix: Any) -> Any:
+    def normalize(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         return features.apply_cmvn(matrix, stats_of(key), norm_vars=norm_vars, reverse=reverse, skip_dims=columns)
 
     what = "mean and variance" if norm_vars else "mean"

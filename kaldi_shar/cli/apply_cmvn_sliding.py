@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -6,6 +6,10 @@ from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop, nonempty
 from kaldi_shar.features.cmvn import sliding_cmvn
 from kaldi_shar.support import log
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @kaldi_command("apply-cmvn-sliding", "--center=true --cmn-window=300 shar:out/ ark:-")
@@ -21,7 +25,7 @@ def command(
 ) -> None:
     """Normalise each frame by a window of nearby frames."""
 
-    def normalize(key: str, matrix: Any) -> Any:
+    def normalize(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         result, floored = sliding_cmvn(nonempty(matrix), cmn_window, min_cmn_window, center, norm_vars)
         if floored and max_warnings:
             frames = log.examples(map(str, floored), len(floored), max_warnings if max_warnings > 0 else len(floored))

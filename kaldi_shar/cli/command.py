@@ -20,7 +20,8 @@ NOTHING_DONE, FAILED, CONSUMER_GONE = 1, 255, 128 + signal.SIGPIPE
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
 _UNQUOTED = re.compile(r"[A-Za-z0-9\[\]~#^_\-+=:.,/]+")
 
-Decorator = Callable[[Callable[..., Any]], Any]
+Function = Callable[..., None]
+Decorator = Callable[[Function], Function]
 
 
 class Unsuccessful(Exception):
@@ -38,7 +39,7 @@ class _WrongArguments(Exception):
 class _Boolean(click.ParamType):  # type: ignore[type-arg,unused-ignore]
     name = "bool"
 
-    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> bool:
+    def convert(self, value: str | bool, param: click.Parameter | None, ctx: click.Context | None) -> bool:
         if not isinstance(value, bool) and value.lower() not in _BOOLEANS:
             self.fail(f"'{value}' is neither true nor false", param, ctx)
         return value if isinstance(value, bool) else _BOOLEANS[value.lower()]
@@ -47,7 +48,7 @@ class _Boolean(click.ParamType):  # type: ignore[type-arg,unused-ignore]
 BOOLEAN = _Boolean()
 
 
-def option(name: str, default: Any, help: str, **settings: Any) -> Decorator:
+def option(name: str, default: object, help: str, **settings: Any) -> Decorator:
     """An option whose type is that of its default. A boolean also takes `--name` alone."""
     if isinstance(default, bool):
         settings["type"] = BOOLEAN
@@ -209,5 +210,5 @@ def _quoted(word: str) -> str:
     return "'" + word.replace("'", "'\\''") + "'"
 
 
-def kaldi_command(name: str, *examples: str) -> Callable[[Callable[..., None]], Command]:
+def kaldi_command(name: str, *examples: str) -> Callable[[Function], Command]:
     return click.command(name, cls=Command, examples=examples)

@@ -1,5 +1,5 @@
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -15,8 +15,12 @@ from kaldi_shar.specifier import is_specifier
 from kaldi_shar.streams.output import Output
 from kaldi_shar.support import log
 
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
-def _total(parts: Iterator[tuple[Record, Any]]) -> Any:
+
+def _total(parts: Iterator[tuple[Record, NDArray[np.floating]]]) -> NDArray[np.floating] | None:
     """The sum of utterances' statistics, or None if there are none. An empty matrix has no dimension to disagree."""
     total = None
     for record, stats in parts:
@@ -32,7 +36,7 @@ def _total(parts: Iterator[tuple[Record, Any]]) -> Any:
     return total
 
 
-def _write_global(total: Any, output: Output, binary: bool) -> None:
+def _write_global(total: NDArray[np.floating], output: Output, binary: bool) -> None:
     single = numbers.narrowed(total, "<f4")  # As Kaldi writes it, though its tables hold doubles.
     for part in MATRIX.encode_file(single, Form("kaldi", not binary)).parts:
         output.write(part)
@@ -57,12 +61,12 @@ def command(source: str, target: str, binary: bool, spk2utt: str, weights: str) 
     if spk2utt and not is_specifier(target):
         raise UsageError(f"--spk2utt needs a table to write; drop it, or write ark:{target}")
 
-    def stats_of(key: str, matrix: Any) -> Any:
+    def stats_of(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         factors = weights_of(key) if weights_of else None
         with skipping():
             return features.compute_cmvn_stats(matrix, factors)
 
-    def by_speaker(speakers: Iterable[Record], features_of: Callable[[str], Any]) -> Iterator[Record]:
+    def by_speaker(speakers: Iterable[Record], features_of: Callable[[str], NDArray[np.floating]]) -> Iterator[Record]:
         for speaker in speakers:
             keys = TOKEN_VECTOR.decode(speaker)
             utterances = (ValueRecord(key, None, speaker.origin, speaker.line) for key in keys)

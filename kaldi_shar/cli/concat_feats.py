@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,6 +8,9 @@ from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.specifier import is_specifier
 from kaldi_shar.support.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 @kaldi_command("concat-feats", "a.mat b.mat both.mat", "feats.ark:17 feats.ark:5230 -")
@@ -22,7 +25,7 @@ def command(first: str, others: tuple[str, ...], target: str, binary: bool) -> N
     """
     for name in filter(is_specifier, (first, *others, target)):
         raise UsageError(f"'{name}' is a table, and concat-feats joins single matrices; name files, or FILE:offset")
-    matrices: list[Any] = []
+    matrices: list[NDArray[np.floating]] = []
     for name in (first, *others):
         matrix = objects.read_object(name, MATRIX)
         if not matrix.size:

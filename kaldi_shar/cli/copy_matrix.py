@@ -1,7 +1,8 @@
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -17,17 +18,21 @@ if TYPE_CHECKING:
 _LOG_FLOOR = 1e-20
 
 
-def _in_double(function: Any, matrix: NDArray[Any], *more: float) -> NDArray[Any]:
+def _in_double(
+    function: Callable[..., NDArray[np.floating]], matrix: NDArray[np.floating], *more: float
+) -> NDArray[np.floating]:
     """numpy's float32 functions are less exact than the C library's, which Kaldi calls."""
     return np.asarray(function(matrix.astype(np.float64), *more), np.float32)
 
 
-def _softmax(matrix: NDArray[Any]) -> NDArray[Any]:
+def _softmax(matrix: NDArray[np.floating]) -> NDArray[np.floating]:
     powers = _in_double(np.exp, matrix - matrix.max(axis=1, keepdims=True))
     return np.asarray(powers * (1 / powers.cumsum(axis=1)[:, -1:]))  # Summed in order, as Kaldi does.
 
 
-def _change(scale: float, log: bool, exp: bool, softmax: bool, power: float, matrix: NDArray[Any]) -> NDArray[Any]:
+def _change(
+    scale: float, log: bool, exp: bool, softmax: bool, power: float, matrix: NDArray[np.floating]
+) -> NDArray[np.floating]:
     with np.errstate(all="ignore"):
         matrix = matrix * np.float32(scale)
         if log:

@@ -1,7 +1,7 @@
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-def _change(size: int, scale: float, vector: NDArray[Any]) -> NDArray[Any]:
+def _change(size: int, scale: float, vector: NDArray[np.floating]) -> NDArray[np.floating]:
     if size >= 0:
         vector = np.pad(vector[:size], (0, max(0, size - len(vector))))
     with np.errstate(all="ignore"):

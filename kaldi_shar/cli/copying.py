@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.cli.loop import Loop, are_tables, read_all, with_value
@@ -19,11 +19,13 @@ from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.progress import progress
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from kaldi_shar.codecs import ints
 else:
     ints = lazy_module("kaldi_shar.codecs.ints")
 
-Change = Callable[[Any], Any]
+Change = Callable[[object], object]
 
 
 def copy(
@@ -62,10 +64,10 @@ def copy(
             loop.done = _copy_blocks(reader, writer, write_run)
             return
         records = loop.each(read_all(reader), partial(_changed, kind, change))
-        writer.write_all(_counted(records, cast(Array, kind), counter) if counter else records)
+        writer.write_all(_counted(records, cast("Array[np.generic]", kind), counter) if counter else records)
 
 
-def _counted(records: Iterable[Record], kind: Array, counter: RecordWriter) -> Iterator[Record]:
+def _counted(records: Iterable[Record], kind: Array[np.generic], counter: RecordWriter) -> Iterator[Record]:
     for record in records:
         counter.write(record.key, kind.describe(record).shape[0])
         yield record

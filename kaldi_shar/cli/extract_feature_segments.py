@@ -50,6 +50,6 @@ def command(
         return ValueRecord(line.key, rows, line.origin, line.line, timing=whole.timing)
 
     with Loop() as loop:
-        recordings = loop.lookup(source, MATRIX, "features", decode=False)
+        recordings = loop.lookup_record(source, MATRIX, "features")
         loop.write(target, MATRIX, loop.each(loop.lines(listing), cut))
     log.info(f"Successfully processed {loop.done} lines out of {loop.done + loop.skipped} in the segments file.")

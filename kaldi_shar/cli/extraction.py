@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import math
 import struct
-from collections.abc import Callable
 from contextlib import closing
 from functools import partial
-from typing import Any, NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 import click
 
 from kaldi_shar.api.tables.records import RecordWriter
-from kaldi_shar.cli.command import Decorator, option, was_given
+from kaldi_shar.cli.command import Decorator, Function, option, was_given
 from kaldi_shar.cli.loop import Loop, Skip, Unwanted, skipping, with_value
 from kaldi_shar.codecs import htk, numbers
 from kaldi_shar.codecs.arrays import MATRIX
@@ -26,6 +25,11 @@ from kaldi_shar.features.options import NAMES, WINDOW_TYPES, Options, defaults, 
 from kaldi_shar.specifier import parse_wspecifier
 from kaldi_shar.support import log
 from kaldi_shar.support.executor import batched_map
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 
 _HELP = {
     "preset": "lhotse gives Lhotse's default Fbank: 80 bins up to 400 Hz below the Nyquist frequency, no dither, "
@@ -84,7 +88,7 @@ def parameters(feature_type: str) -> Decorator:
         decorators += _VTLN_OPTIONS
     decorators += [*_TABLE_OPTIONS, click.argument("source"), click.argument("target")]
 
-    def decorate(function: Callable[..., Any]) -> Any:
+    def decorate(function: Function) -> Function:
         for decorator in reversed(decorators):
             function = decorator(function)
         return function
@@ -100,10 +104,10 @@ class _Duration(Kind[float]):
     def check(self, value: object) -> float:
         return FLOAT.check(value)
 
-    def to_kaldi(self, value: Any, text: bool) -> bytes:
+    def to_kaldi(self, value: float, text: bool) -> bytes:
         return FLOAT.to_kaldi(value, text) if text else BINARY + struct.pack("<bd", 8, value)
 
-    def to_json(self, value: Any) -> float:
+    def to_json(self, value: float) -> float:
         return FLOAT.to_json(value)
 
 
@@ -116,7 +120,7 @@ class _Job(NamedTuple):
 
 
 class _Computed(NamedTuple):
-    features: Any
+    features: NDArray[np.floating]
     duration: float
 
 
@@ -129,7 +133,7 @@ def extract(
     write_utt2dur: str,
     vtln_map: str = "",
     utt2spk: str = "",
-    **settings: Any,
+    **settings: object,
 ) -> None:
     if utt2spk and not vtln_map:
         raise UsageError("--utt2spk serves only to look up --vtln-map; give both, or neither")

@@ -57,7 +57,7 @@ def _speaker_means(spk2utt: str, source: str, target: str, counts: str = "") -> 
                 speakers.add(mean)
             except KaldiSharError as error:
                 raise error.at(speaker.place) from None
-            squared_lengths += mean @ mean
+            squared_lengths += float(mean @ mean)
             if counter:
                 counter.write(speaker.key, vectors.count)
             yield with_value(speaker, mean.astype("f4"))

@@ -1,5 +1,5 @@
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,6 +8,10 @@ from kaldi_shar.cli.loop import Loop
 from kaldi_shar.codecs.arrays import VECTOR
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.support import log
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @kaldi_command("ivector-normalize-length", "scp:xvector.scp ark:-", "--scaleup=false ark:- ark:unit.ark")
@@ -19,7 +23,7 @@ def command(source: str, target: str, normalize: bool, scaleup: bool) -> None:
     """Scale vectors to one length."""
     ratios = squared_ratios = 0.0
 
-    def scale(record: Record) -> Any:
+    def scale(record: Record) -> NDArray[np.floating]:
         nonlocal ratios, squared_ratios
         vector = VECTOR.decode(record)
         wide = vector.astype("f8")

@@ -1,5 +1,5 @@
 import math
-from typing import Any, cast
+from typing import TYPE_CHECKING, cast
 
 import click
 
@@ -14,6 +14,9 @@ from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
 
 def _subtract_own_mean(loop: Loop, source: str, target: str, subtract: bool) -> None:
@@ -40,7 +43,7 @@ def _subtract_own_mean(loop: Loop, source: str, target: str, subtract: bool) -> 
 def _subtract_given_mean(loop: Loop, mean_file: str, source: str, target: str) -> None:
     mean = objects.read_object(mean_file, VECTOR)
 
-    def centre(record: Record) -> Any:
+    def centre(record: Record) -> NDArray[np.floating]:
         vector = VECTOR.decode(record)
         if len(vector) != len(mean):
             raise DataError(

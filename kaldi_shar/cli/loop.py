@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from functools import lru_cache
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
 
 from kaldi_shar.api.tables.records import RecordReader, RecordWriter
 from kaldi_shar.cli.command import Unsuccessful
@@ -22,6 +22,11 @@ from kaldi_shar.streams.output import Output, open_output
 from kaldi_shar.streams.reader import open_input
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
 
 _T = TypeVar("_T")
 
@@ -118,29 +123,36 @@ class Loop:
         reader = self._inputs.enter_context(open_input(rxfilename))
         return progress(words_record(reader.name, line) for line in numbered_lines(reader))
 
-    def lookup(
-        self, rspecifier: str, kind: Kind[object], noun: str, utt2spk: str = "", decode: bool = True
-    ) -> Callable[[str], Any]:
+    def lookup(self, rspecifier: str, kind: Kind[_T], noun: str, utt2spk: str = "") -> Callable[[str], _T]:
         """A function from a key to its value, or to its speaker's, that skips the item if there is none.
 
         The last value is kept, since neighbours tend to share a speaker or a recording. Do not change it.
-        Without `decode`, the function gives the Record.
         """
-        table = self.open(rspecifier, kind)
+        find, decode = self.lookup_record(rspecifier, kind, noun, utt2spk), lru_cache(maxsize=1)(kind.decode)
+        return lambda key: decode(find(key))
+
+    def lookup_record(
+        self, rspecifier: str, kind: Kind[object], noun: str, utt2spk: str = ""
+    ) -> Callable[[str], Record]:
+        """As `lookup`, with the value left undecoded."""
+        get = lru_cache(maxsize=1)(self.open(rspecifier, kind).find)
         speakers = self.open(utt2spk, TOKEN) if utt2spk else None
-        get = lru_cache(maxsize=1)(table.get if decode else table.find)
+
+        def speaker_of(speakers: RecordReader, key: str) -> str:
+            if (record := speakers.find(key)) is None:
+                raise MissingKeyError(f"{utt2spk} gives no speaker for this utterance; add its line")
+            return TOKEN.decode(record)
 
         @lru_cache(maxsize=1)
-        def find(key: str) -> Any:
-            if speakers and (key := speakers.get(key)) is None:
-                raise MissingKeyError(f"{utt2spk} gives no speaker for this utterance; add its line")
-            if (value := get(key)) is None:
+        def find(key: str) -> Record:
+            key = speaker_of(speakers, key) if speakers else key
+            if (record := get(key)) is None:
                 raise Skip(f"{rspecifier} has no {noun} for {'the speaker ' if speakers else ''}{key}")
-            return value
+            return record
 
         return find
 
-    def table_or_file(self, name: str, kind: Kind[object], noun: str, utt2spk: str) -> Callable[[str], Any]:
+    def table_or_file(self, name: str, kind: Kind[_T], noun: str, utt2spk: str) -> Callable[[str], _T]:
         """As `lookup`, but `name` may also be one object that serves for all keys."""
         if is_specifier(name):
             return self.lookup(name, kind, noun, utt2spk)
@@ -180,11 +192,19 @@ class Loop:
     def write(self, target: str, kind: Kind[object], records: Iterable[Record]) -> None:
         self.create(target, kind).write_all(records)
 
-    def derive(self, records: Iterable[Record], step: Callable[[Record], Any], target: str, kind: Kind[object]) -> None:
+    def derive(
+        self, records: Iterable[Record], step: Callable[[Record], object], target: str, kind: Kind[object]
+    ) -> None:
         """Write the value that the step makes of each record, under the same key."""
         self.write(target, kind, self.each(records, lambda record: with_value(record, step(record), timed=False)))
 
-    def map_matrices(self, source: str, target: str, step: Callable[[str, Any], Any], kind: Floats = MATRIX) -> None:
+    def map_matrices(
+        self,
+        source: str,
+        target: str,
+        step: Callable[[str, NDArray[np.floating]], NDArray[np.floating]],
+        kind: Floats = MATRIX,
+    ) -> None:
         """Write `step(key, matrix)` for each matrix."""
 
         def derived(record: Record) -> Record:
@@ -201,7 +221,7 @@ def with_value(record: Record, value: object, timed: bool = True) -> ValueRecord
     return ValueRecord(record.key, value, record.origin, record.line, timing)
 
 
-def nonempty(matrix: Any) -> Any:
+def nonempty(matrix: NDArray[np.floating]) -> NDArray[np.floating]:
     if not len(matrix):
         raise Skip("the matrix is empty")
     return matrix

@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,8 +9,11 @@ from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
 
-def _paste(matrices: list[Any], tolerance: int) -> Any:
+
+def _paste(matrices: list[NDArray[np.floating]], tolerance: int) -> NDArray[np.floating]:
     lengths = [len(nonempty(matrix)) for matrix in matrices]
     if max(lengths) - min(lengths) > tolerance:
         raise Skip(f"the inputs have {', '.join(map(str, lengths))} frames, beyond --length-tolerance={tolerance}")
@@ -41,7 +44,7 @@ def command(first: str, others: tuple[str, ...], target: str, binary: bool, leng
     with Loop("Done {done} utts, errors on {skipped}") as loop:
         finders = [loop.lookup(name, MATRIX, "features") for name in others]
 
-        def paste(key: str, matrix: Any) -> Any:
+        def paste(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
             return _paste([matrix, *(find(key) for find in finders)], length_tolerance)
 
         loop.map_matrices(first, target, paste)

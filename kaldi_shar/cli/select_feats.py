@@ -1,6 +1,6 @@
 import re
 from functools import cache
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -9,6 +9,10 @@ from kaldi_shar.cli.loop import Loop
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 
 _FEW_SPANS = 4  # Up to this many, copying each as a block is faster than picking column by column.
 
@@ -38,7 +42,7 @@ def command(columns: str, source: str, target: str) -> None:
     slices = [slice(span.start, span.stop if span.stop >= 0 else None, span.step) for span in spans]
     chosen = cache(lambda: np.concatenate(spans))
 
-    def select(key: str, matrix: Any) -> Any:
+    def select(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         if matrix.shape[1] > highest:
             if len(spans) == 1:
                 return matrix[:, slices[0]]

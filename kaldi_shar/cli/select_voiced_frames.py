@@ -1,10 +1,14 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
 from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.cli.loop import Loop, Skip, Unwanted, nonempty
 from kaldi_shar.codecs.arrays import VECTOR
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @kaldi_command(
@@ -19,7 +23,7 @@ def command(source: str, vad: str, target: str) -> None:
     VAD is a table of float vectors, with 1 for each frame to keep and 0 for each to drop.
     """
 
-    def select(key: str, matrix: Any) -> Any:
+    def select(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         frames, voiced = len(nonempty(matrix)), decisions(key)
         if len(voiced) != frames:
             raise Skip(f"it has {frames} frames, but {vad} has {len(voiced)} decisions")

@@ -1,11 +1,11 @@
 """The options that several of the shar-* commands share."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import click
 
-from kaldi_shar.cli.command import option
+from kaldi_shar.cli.command import Function, option
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import Specifier, with_options
 
@@ -29,7 +29,7 @@ _SOURCE_FLAGS = {
 }
 
 
-def source_flags(function: Callable[..., Any]) -> Any:
+def source_flags(function: Function) -> Function:
     """Add --where and the flags above. The command takes them as `**flags`, and passes them to `with_flags`."""
     for name, (metavar, text) in reversed(_SOURCE_FLAGS.items()):
         function = option(name, "", text, metavar=metavar)(function)
@@ -47,7 +47,7 @@ def with_flags(specs: Iterable[Specifier], flags: Mapping[str, Any]) -> list[Spe
     return [with_options(spec, options + speed) for spec in specs for speed in speeds]
 
 
-def worker_options(function: Callable[..., Any]) -> Any:
+def worker_options(function: Function) -> Function:
     """Add the options of a command that runs a task for each shard."""
     scheduler = option("--scheduler", None, "Run the tasks on this Dask scheduler.", type=str, metavar="ADDRESS")
     jobs = option("--num-jobs", None, "Processes to use.  [default: one for each core]", type=click.IntRange(1))

@@ -1,5 +1,3 @@
-from typing import Any
-
 import click
 
 from kaldi_shar import formats
@@ -66,7 +64,7 @@ def command(
     scheduler: str | None,
     dedupe: str,
     bits: str | None,
-    **flags: Any,
+    **flags: object,
 ) -> None:
     """Copy all fields at once between any containers.
 

@@ -1,5 +1,3 @@
-from typing import Any
-
 import click
 
 from kaldi_shar import formats
@@ -81,7 +79,7 @@ def command(
     scheduler: str | None,
     trim_to_supervisions: bool,
     bits: str | None,
-    **flags: Any,
+    **flags: object,
 ) -> None:
     """Pack a corpus into the Shar set DIR.
 

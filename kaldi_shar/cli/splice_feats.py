@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -6,6 +6,10 @@ from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop
 from kaldi_shar.errors import DataError
 from kaldi_shar.features.context import spliced_view
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @kaldi_command("splice-feats", "--left-context=3 --right-context=3 shar:out/ ark:-")
@@ -19,7 +23,7 @@ def command(source: str, target: str, left_context: int, right_context: int) -> 
     Beyond either end of an utterance, the end frame is repeated.
     """
 
-    def splice(key: str, matrix: Any) -> Any:
+    def splice(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         if not len(matrix):
             raise DataError("an empty matrix cannot be spliced; leave it out with subset-feats --exclude")
         return spliced_view(matrix, left_context, right_context)

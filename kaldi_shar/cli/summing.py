@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.api.tables import objects
 from kaldi_shar.cli.command import Unsuccessful
@@ -15,6 +15,10 @@ from kaldi_shar.errors import DataError
 from kaldi_shar.specifier import is_specifier
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 
 BY_KEY, WHOLE_TABLE, FILES = "tables into a table", "one table into a file", "files into a file"
 
@@ -29,11 +33,11 @@ def _plural(kind: Floats) -> str:
     return "vectors" if kind.ndim == 1 else "matrices"
 
 
-def _size(array: Any) -> str:
+def _size(array: NDArray[np.floating]) -> str:
     return " x ".join(map(str, array.shape))
 
 
-def _mismatch(array: Any, total: Any) -> str:
+def _mismatch(array: NDArray[np.floating], total: NDArray[np.floating]) -> str:
     return f"its size is {_size(array)}, where the sum has {_size(total)}"
 
 
@@ -45,16 +49,16 @@ def sum_by_key(kind: Floats, sources: Sequence[str], target: str, scales: Sequen
     """Each key of the first table gets the scaled sum of the tables that have it in the same size."""
     found = missing = 0
 
-    def add(record: Record) -> Any:
+    def add(record: Record) -> NDArray[np.floating]:
         nonlocal found, missing
         total = kind.decode(record) * np.float32(scales[0])
         for name, table, scale in zip(sources[1:], others, scales[1:], strict=True):
-            array = table.get(record.key)
-            if array is None:
+            if (term := table.find(record.key)) is None:
                 loop.go_without(f"{name} lacks the key {record.key}", "the sum goes without a term")
                 missing += 1
                 continue
             found += 1
+            array = kind.decode(term)
             if array.shape == total.shape:
                 total += array * np.float32(scale)
             else:

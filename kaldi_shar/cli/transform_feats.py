@@ -1,5 +1,5 @@
 import math
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +9,10 @@ from kaldi_shar.cli.loop import Loop, skipping
 from kaldi_shar.codecs.arrays import MATRIX
 from kaldi_shar.features.linear import log_determinant
 from kaldi_shar.support import log
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 class _Volume:
@@ -20,7 +24,7 @@ class _Volume:
         self._logdet = self._total = 0.0
         self._name = ""
 
-    def add(self, key: str, transform: Any, frames: int, dim: int) -> None:
+    def add(self, key: str, transform: NDArray[np.floating], frames: int, dim: int) -> None:
         if len(transform) > dim:
             return
         if transform is not self._transform or dim != self._dim:
@@ -50,7 +54,7 @@ def command(transforms: str, source: str, target: str, utt2spk: str) -> None:
     """
     volume = _Volume()
 
-    def apply(key: str, matrix: Any) -> Any:
+    def apply(key: str, matrix: NDArray[np.floating]) -> NDArray[np.floating]:
         transform = transform_of(key)
         with skipping():
             result = features.transform_feats(matrix, transform)

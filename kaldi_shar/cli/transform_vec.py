@@ -1,4 +1,4 @@
-from typing import Any
+from typing import TYPE_CHECKING
 
 import click
 
@@ -8,6 +8,10 @@ from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.cli.loop import Loop
 from kaldi_shar.codecs.arrays import MATRIX, VECTOR
 from kaldi_shar.codecs.record import Record
+
+if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
 
 
 @kaldi_command("transform-vec", "transform.mat scp:xvector.scp ark:-")
@@ -21,8 +25,8 @@ def command(transform: str, source: str, target: str) -> None:
     """
     matrix = objects.read_object(transform, MATRIX)
 
-    def apply(record: Record) -> Any:
-        return features.transform_feats(VECTOR.decode(record)[None], matrix)[0]
+    def apply(record: Record) -> NDArray[np.floating]:
+        return features.transform_feats(VECTOR.decode(record)[None], matrix).reshape(-1)
 
     with Loop("Applied transform to {done} vectors.") as loop:
         loop.derive(loop.records(source, VECTOR), apply, target, VECTOR)

@@ -6,7 +6,7 @@ import math
 import re
 import struct
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from kaldi_shar.codecs import compressed, jsontext, numbers, runs
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
@@ -49,7 +49,10 @@ def _header_of(data: bytes) -> bytes:
     return data[: _HEADER_SIZES.get(data[2:5], LONGEST_HEADER)]
 
 
-class Array(Kind["NDArray[np.generic]"]):
+_S_co = TypeVar("_S_co", bound="np.generic", covariant=True)
+
+
+class Array(Kind["NDArray[_S_co]"], Generic[_S_co]):
     """An array of any shape and dtype, which only shards can hold."""
 
     noun = "an array"
@@ -58,16 +61,16 @@ class Array(Kind["NDArray[np.generic]"]):
     ndim: int | None = None
     dtype: str | None = None
 
-    def check(self, value: object) -> NDArray[Any]:
+    def check(self, value: object) -> NDArray[_S_co]:
         return as_array(value)
 
-    def from_record(self, record: StoredRecord) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[_S_co]:
         if record.encoding not in ARRAY_ENCODINGS:
             raise self.wrong_encoding(record)
         array = (npy if record.encoding == "npy" else llc).decode(record.data)
         return self.adopt(array)
 
-    def adopt(self, array: NDArray[Any]) -> NDArray[Any]:
+    def adopt(self, array: NDArray[Any]) -> NDArray[_S_co]:
         """A stored array as a value of this kind."""
         return array
 
@@ -111,7 +114,7 @@ class Array(Kind["NDArray[np.generic]"]):
         return None
 
 
-class Floats(Array):
+class Floats(Array["np.floating"]):
     """Kaldi's matrices and vectors. Values of the other width are converted as they are read."""
 
     encodings = (*ARRAY_ENCODINGS, "kaldi", "json")
@@ -133,7 +136,7 @@ class Floats(Array):
 
         def decode(self, record: Record) -> NDArray[np.floating]: ...
 
-    def check(self, value: object) -> NDArray[Any]:
+    def check(self, value: object) -> NDArray[np.floating]:
         wanted = np.dtype(self.dtype)
         if not hasattr(value, "__array__"):
             raise ValueTypeError(
@@ -190,7 +193,7 @@ class Floats(Array):
         run = runs.split(data, at, self._header.size, self._plain_size)
         return (run, run.ends[-1]) if run.keys else None
 
-    def run_values(self, run: runs.Run) -> list[Any]:
+    def run_values(self, run: runs.Run) -> list[object]:
         new, cls, dtype = np.ndarray.__new__, getattr(values, self._class_name), np.dtype(self.dtype)
         data, size, fields = run.data, self._header.size, self._header.unpack_from
         return [new(cls, fields(data, start)[2::2], dtype, data, start + size).copy() for start in run.starts]
@@ -223,10 +226,10 @@ class Floats(Array):
             return self.parse_header(start)[2]
         return super().header_info(record)
 
-    def value(self, record: Record) -> Any:
+    def value(self, record: Record) -> object:
         return self.decode(record).view(getattr(values, self._class_name))
 
-    def from_record(self, record: StoredRecord) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[np.floating]:
         if record.encoding == "json":
             return self._from_lists(jsontext.loads(load(record.data)))
         if record.encoding != "kaldi":
@@ -249,13 +252,13 @@ class Floats(Array):
             raise DataError(f"expected {self.noun} but found an array of {array.dtype}; read it with SampleReader")
         return numbers.narrowed(array, self.dtype)
 
-    def _from_lists(self, lists: Any) -> NDArray[Any]:
+    def _from_lists(self, lists: object) -> NDArray[np.floating]:
         try:
             return self.adopt(np.array(lists))
         except ValueError:
             raise DataError(f"the JSON value is not {self.noun}; name another field=") from None
 
-    def _from_text(self, text: bytes) -> NDArray[Any]:
+    def _from_text(self, text: bytes) -> NDArray[np.floating]:
         if b"\r" in text and _BARE_RETURN.search(text):
             raise bare_return()
         flat, lengths = numbers.parse_floats(text[1:-1], self.dtype)
@@ -309,7 +312,7 @@ class Floats(Array):
         return super().pass_through(record, form)
 
 
-ARRAY = Array()
+ARRAY: Array[np.generic] = Array()
 MATRIX = Floats(2, double=False)
 DOUBLE_MATRIX = Floats(2, double=True)
 VECTOR = Floats(1, double=False)

@@ -230,7 +230,7 @@ def _encode_lossy(key: str, samples: Samples, codec: str) -> Encoded:
         data = data.clip(-1, 1)
     rate = next((rate for rate in rates if rate >= samples.rate), rates[-1])
     if rate != samples.rate:
-        data = _not_empty(Samples(soxr.resample(data, samples.rate, rate), rate)).data
+        data = _not_empty(Samples(soxr.resample(data, samples.rate, rate), rate)).normalized()
     info = Samples(data, rate).info
     if codec == "opus" and info.channels in _SURROUND:
         # libsndfile takes these counts for surround sound, and keeps only the bass of one channel. With more

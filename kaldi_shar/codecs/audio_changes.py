@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kaldi_shar.codecs import audio
 from kaldi_shar.codecs.audio_samples import Samples, rounded
@@ -78,7 +78,7 @@ class ChangedAudio(PendingRecord):
         self._result: Record | None = None
         self._file: Payload | None = None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return ChangedAudio, (self._source, self._change), (None, {"key": self.key})
 
     def _source_info(self) -> AudioInfo:
@@ -142,7 +142,7 @@ def _apply(samples: Samples, change: AudioChange) -> Samples:
     return samples._replace(data=data[: target.samples], rate=target.rate)
 
 
-def _mean_of_channels(samples: Samples) -> NDArray[Any]:
+def _mean_of_channels(samples: Samples) -> NDArray[np.floating]:
     """Column by column, which is many times faster than numpy's mean along the short axis."""
     data = samples.normalized()
     total = data[:, :1].copy()
@@ -153,7 +153,7 @@ def _mean_of_channels(samples: Samples) -> NDArray[Any]:
     return total
 
 
-def _check_sound_is_left(channels: NDArray[Any], total: NDArray[Any]) -> None:
+def _check_sound_is_left(channels: NDArray[np.floating], total: NDArray[np.floating]) -> None:
     """The sum of unrelated channels has the power of them all. Far less means that they are in opposite phase."""
     power = sum(float(channel.var()) for channel in channels.T) if len(total) else 0  # An offset is no sound.
     if power > _AUDIBLE**2 and float(total.var()) < _CANCELLED * power:

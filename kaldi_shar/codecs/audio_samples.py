@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.errors import DataError
@@ -20,7 +20,7 @@ _MOST_OVERSHOOT = 4  # Times full scale.
 class Samples(NamedTuple):
     """`data` is samples by channels: int16, or float32 with full scale at 1."""
 
-    data: NDArray[Any]
+    data: NDArray[np.number]
     rate: int
 
     @property
@@ -35,8 +35,11 @@ class Samples(NamedTuple):
     def nbytes(self) -> int:
         return self.data.nbytes
 
-    def normalized(self) -> NDArray[Any]:
-        return self.data if self.data.dtype != np.int16 else np.multiply(self.data, 1 / 32768, dtype=np.float32)
+    def normalized(self) -> NDArray[np.floating]:
+        if self.data.dtype == np.int16:
+            scaled: NDArray[np.float32] = np.multiply(self.data, 1 / 32768, dtype=np.float32)
+            return scaled
+        return cast("NDArray[np.floating]", self.data)
 
 
 class LossySamples(Samples):
@@ -70,7 +73,7 @@ def concatenate(pieces: Iterable[Samples]) -> Samples | None:
     return kept[0]._replace(data=np.concatenate([piece.data for piece in kept]))
 
 
-def note_clipping(key: str, data: NDArray[Any], what: str) -> None:
+def note_clipping(key: str, data: NDArray[np.number], what: str) -> None:
     """Resamplers and lossy codecs overshoot a little. Audio that is far beyond full scale is on another scale."""
     if (peak := float(np.abs(data).max())) > _MOST_OVERSHOOT:
         raise DataError(
@@ -98,7 +101,7 @@ def rounded(key: str, samples: Samples, bits: int) -> Samples:
     return samples._replace(data=levels.astype(np.int16) if bits == 16 else levels / np.float32(full_scale))
 
 
-def truncated_to_int16(key: str, samples: Samples) -> NDArray[Any]:
+def truncated_to_int16(key: str, samples: Samples) -> NDArray[np.number]:
     """As Kaldi writes a wave: cut toward zero, and clipped with a warning."""
     data = samples.data
     if data.dtype == np.int16:
@@ -115,7 +118,7 @@ def truncated_to_int16(key: str, samples: Samples) -> NDArray[Any]:
     return np.asarray(scaled.clip(-32768, 32767).astype(np.int16))
 
 
-def narrowest(samples: Samples) -> tuple[NDArray[Any], int]:
+def narrowest(samples: Samples) -> tuple[NDArray[np.number], int]:
     """The samples in the fewest bits that hold them exactly. 24-bit ones fill the top of an int32."""
     data = samples.data
     if data.dtype == np.int16:

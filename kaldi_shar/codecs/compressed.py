@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import struct
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.streams.spans import Buffer
@@ -46,7 +46,7 @@ def fixed_range(key: str, method: int, low: float, high: float) -> tuple[int, in
     return start, width
 
 
-def strictly_rising(anchors: NDArray[Any]) -> NDArray[Any]:
+def strictly_rising(anchors: NDArray[np.integer]) -> NDArray[np.integer]:
     """Each of a column's four anchors must exceed the one before, and leave room for the rest in 16 bits."""
     steps = np.arange(4, dtype=np.int32)
     return np.asarray(np.minimum(np.maximum.accumulate(anchors - steps, axis=1), 65532) + steps)
@@ -56,7 +56,7 @@ def body_size(token: bytes, rows: int, cols: int) -> int:
     return {b"CM": cols * (ANCHOR_BYTES + rows), b"CM2": 2 * rows * cols, b"CM3": rows * cols}[token]
 
 
-def compress(key: str, matrix: NDArray[Any], method: int) -> tuple[Buffer, ...]:
+def compress(key: str, matrix: NDArray[np.floating], method: int) -> tuple[Buffer, ...]:
     """A float32 matrix as a binary object, without the marker."""
     rows, cols = matrix.shape
     if not matrix.size:
@@ -78,7 +78,7 @@ def compress(key: str, matrix: NDArray[Any], method: int) -> tuple[Buffer, ...]:
         return b"CM3 " + header, _quantize(matrix, low, span, 255).astype(np.uint8).tobytes()
 
 
-def _range_of(matrix: NDArray[Any], low: Any, high: Any) -> tuple[Any, Any]:
+def _range_of(matrix: NDArray[np.floating], low: np.float32, high: np.float32) -> tuple[np.float32, np.float32]:
     if low == 0:  # Of 0 and -0, Kaldi keeps the one that comes first.
         low = matrix.flat[int(np.argmax(matrix == 0))]
     with np.errstate(over="ignore"):
@@ -90,23 +90,23 @@ def _range_of(matrix: NDArray[Any], low: Any, high: Any) -> tuple[Any, Any]:
     return low, span
 
 
-def _quantize(numbers: NDArray[Any], low: Any, span: Any, steps: int) -> NDArray[Any]:
-    scaled: NDArray[Any] = np.clip((numbers - low) / span, 0, 1) * np.float32(steps)
+def _quantize(numbers: NDArray[np.floating], low: np.float32, span: np.float32, steps: int) -> NDArray[np.integer]:
+    scaled: NDArray[np.floating] = np.clip((numbers - low) / span, 0, 1) * np.float32(steps)
     return (scaled.astype(np.float64) + 0.499).astype(np.int32)
 
 
-def _anchor_values(anchors: NDArray[Any], low: Any, span: Any) -> NDArray[Any]:
+def _anchor_values(anchors: NDArray[np.integer], low: np.float32, span: np.float32) -> NDArray[np.floating]:
     return np.asarray(low + (span * np.float32(1 / 65535)) * anchors.astype(np.float32))
 
 
-def _by_anchors(matrix: NDArray[Any], low: Any, span: Any) -> tuple[bytes, bytes]:
+def _by_anchors(matrix: NDArray[np.floating], low: np.float32, span: np.float32) -> tuple[bytes, bytes]:
     rows, cols = matrix.shape
     columns = np.ascontiguousarray(matrix.T)
     quarter = rows // 4
     ranks = [0, quarter, 3 * quarter, rows - 1] if rows >= 5 else list(range(rows))
     anchors = np.zeros((cols, 4), np.int32)
     anchors[:, : len(ranks)] = _quantize(np.sort(columns)[:, ranks], low, span, 65535)
-    anchors = strictly_rising(anchors)
+    anchors[:] = strictly_rising(anchors)
     points = _anchor_values(anchors, low, span)
     widths = np.diff(points)
     distinct = bool((widths > 0).all())
@@ -129,7 +129,7 @@ def _by_anchors(matrix: NDArray[Any], low: Any, span: Any) -> tuple[bytes, bytes
     return anchors.astype("<u2").tobytes(), codes.tobytes()
 
 
-def decompress(token: bytes, data: Buffer) -> NDArray[Any]:
+def decompress(token: bytes, data: Buffer) -> NDArray[np.floating]:
     """`data` is what follows the token and its space."""
     low, span, rows, cols = HEADER.unpack_from(data)
     if not rows * cols:
@@ -144,7 +144,7 @@ def decompress(token: bytes, data: Buffer) -> NDArray[Any]:
         return matrix
 
 
-def _from_anchors(data: Buffer, low: Any, span: Any, rows: int, cols: int) -> NDArray[Any]:
+def _from_anchors(data: Buffer, low: np.float32, span: np.float32, rows: int, cols: int) -> NDArray[np.floating]:
     points = _anchor_values(np.ndarray((cols, 4), "<u2", data, HEADER.size), low, span)
     codes = np.ndarray((cols, rows), np.uint8, data, HEADER.size + ANCHOR_BYTES * cols)
     if rows < 64:  # Too few values to repay a table.
@@ -153,7 +153,7 @@ def _from_anchors(data: Buffer, low: Any, span: Any, rows: int, cols: int) -> ND
     return np.asarray(_table(points).take(places.T, mode="wrap"))
 
 
-def _decoded(points: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
+def _decoded(points: NDArray[np.floating], codes: NDArray[np.integer]) -> NDArray[np.floating]:
     """The value of each code. Both arrays have a row for each column of the matrix."""
     piece = (codes > 64).astype(np.intp) + (codes > 192)  # A code on a border belongs to the lower piece.
     first, count = np.array(PIECES).T[:, piece]
@@ -161,14 +161,14 @@ def _decoded(points: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(np.take_along_axis(points, piece, 1) + rise.astype(np.float64) * (1.0 / count), np.float32)
 
 
-def _table(points: NDArray[Any]) -> NDArray[Any]:
+def _table(points: NDArray[np.floating]) -> NDArray[np.floating]:
     """As `_decoded` for all 256 codes, in fewer steps."""
     widths = points[:, 1:] - points[:, :3]
     if not 1e-30 < widths.min() <= widths.max() < 1e30:
         return _decoded(points, np.arange(256, dtype=np.uint8)[None])
     # In this range, dividing by 64 or 128 is exact, and the float32 sum rounds as the wider one does.
     counts, factors = _table_steps()
-    table: NDArray[Any] = widths.repeat(counts, 1)
+    table: NDArray[np.floating] = widths.repeat(counts, 1)
     table *= factors
     top = np.multiply(table[:, 193:], 1.0 / 63, dtype=np.float64)
     top += points[:, 2:3]
@@ -178,7 +178,7 @@ def _table(points: NDArray[Any]) -> NDArray[Any]:
 
 
 @cache
-def _table_steps() -> tuple[NDArray[Any], NDArray[Any]]:
+def _table_steps() -> tuple[NDArray[np.integer], NDArray[np.floating]]:
     """The number of codes in each piece, and what each code multiplies its piece's width by."""
     factors = np.arange(65) / 64, np.arange(1, 129) / 128, np.arange(1, 64)
     return np.array([len(piece) for piece in factors]), np.concatenate(factors).astype(np.float32)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import importlib.util
 import io
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from kaldi_shar.codecs import jsontext, llc, npy
 from kaldi_shar.codecs.arrays import Array
@@ -74,7 +73,7 @@ class Decoder:
         self._decoders = {name.removeprefix("."): function for name, function in (decoders or {}).items()}
         self._steps: dict[tuple[str, str, str], _Step] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Decoder, (self._decode, self._decoders)
 
     def _step(self, field: str, suffix: str, encoding: str) -> _Step:

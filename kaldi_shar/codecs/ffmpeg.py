@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import io
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.codecs.audio_formats import damaged
 from kaldi_shar.codecs.audio_samples import LossySamples, Samples, concatenate
 from kaldi_shar.errors import DataError, MissingExtraError, missing_extra
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.signals import keeping_interrupts
+
+if TYPE_CHECKING:
+    from av import AudioFrame, AudioStream, Packet
+    from av.container import InputContainer
+
 
 # The demuxer is always named. Left to guess, FFmpeg takes some data for a playlist and opens the files in it.
 DEMUXERS = {
@@ -55,7 +60,7 @@ def _decode(data: bytes, extension: str, what: str) -> Samples | None:
         raise damaged(f"the audio cannot be decoded ({error.strerror})") from None
 
 
-def _pieces(container: Any, stream: Any) -> Iterator[Samples]:
+def _pieces(container: InputContainer, stream: AudioStream) -> Iterator[Samples]:
     decoder = stream.codec_context
     decoder.options = {"err_detect": "crccheck+explode"}
     decoder.thread_count = 1
@@ -78,7 +83,7 @@ def _pieces(container: Any, stream: Any) -> Iterator[Samples]:
             yield make(_samples_of(frame), frame.sample_rate)
 
 
-def _amr_pause(codec: str, packet: Any) -> Samples | None:
+def _amr_pause(codec: str, packet: Packet) -> Samples | None:
     """20 ms of silence if this is an AMR frame that marks a pause. FFmpeg would refuse it, or leave its time out."""
     if codec not in _AMR or not packet.size:
         return None
@@ -87,7 +92,7 @@ def _amr_pause(codec: str, packet: Any) -> Samples | None:
     return LossySamples(np.zeros((rate // 50, 1), np.float32), rate) if is_pause else None
 
 
-def _samples_of(frame: Any) -> Any:
+def _samples_of(frame: AudioFrame) -> Any:
     """Samples by channels, as int16 or as float32 with full scale at 1."""
     channels = frame.layout.nb_channels
     if frame.format.is_planar and channels > 7:  # PyAV looks for planes past the end of FFmpeg's eight pointers.

@@ -92,7 +92,7 @@ class _Unknown(Floats):
 UNKNOWN = _Unknown()
 
 
-def decode_guessed(record: Record) -> Any:
+def decode_guessed(record: Record) -> object:
     """An array or Samples, or None for a value of another type."""
     if record.encoding in ARRAY_ENCODINGS:
         return ARRAY.decode(record)
@@ -124,7 +124,7 @@ def common_type(types: Collection[str]) -> str:
     return " and ".join(sorted(left)) or "empty"
 
 
-def _of_array(encoding: str, shape: tuple[int, ...], dtype: Any) -> Guess:
+def _of_array(encoding: str, shape: tuple[int, ...], dtype: object) -> Guess:
     dtype = dtype if isinstance(dtype, str) else ""
     names = {(2, "f"): "matrix", (1, "f"): "vector", (1, "i"): "int vector", (1, "u"): "int vector"}
     return Guess(names.get((len(shape), dtype[1:2]), "array"), encoding, shape, dtype)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs.arrays import Floats
 from kaldi_shar.codecs.record import Encoded, Form, Framed, StoredRecord
@@ -42,7 +42,7 @@ class _Htk(_Foreign):
             reader.read(2)
         return "bytes", payload
 
-    def from_record(self, record: StoredRecord) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[np.floating]:
         if record.encoding != "bytes":
             return super().from_record(record)
         frames, _, width, _ = _HTK_HEADER.unpack(head(record.data, _HTK_HEADER.size))
@@ -56,7 +56,7 @@ class HtkOutput(_Htk):
         super().__init__(2, double=False)
         self._period, self._parameter_kind = period, parameter_kind
 
-    def encode(self, key: str, value: Any, form: Form) -> Encoded:
+    def encode(self, key: str, value: NDArray[np.floating], form: Form) -> Encoded:
         frames, columns = value.shape if value.size else (0, 0)
         if 4 * columns >= 2**15 or self._period >= 2**31:
             raise DataError("an HTK header cannot state so wide a frame or so long a shift; use --output-format=kaldi")
@@ -73,7 +73,7 @@ class _Sphinx(_Foreign):
             raise cut_short()
         return "bytes", reader.take(4 + 4 * _sphinx_count(start)[0])
 
-    def from_record(self, record: StoredRecord) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[np.floating]:
         if record.encoding != "bytes":
             return super().from_record(record)
         count, order = _sphinx_count(head(record.data, 4))
@@ -88,7 +88,7 @@ def _sphinx_count(start: bytes) -> tuple[int, str]:
     return min(fitting)
 
 
-def _matrix(payload: Payload, offset: int, dtype: str, rows: int, cols: int) -> NDArray[Any]:
+def _matrix(payload: Payload, offset: int, dtype: str, rows: int, cols: int) -> NDArray[np.floating]:
     shape = (rows, cols) if rows * cols else (0, 0)
     return np.frombuffer(load(payload), dtype, rows * cols, offset).astype(np.float32).reshape(shape)
 

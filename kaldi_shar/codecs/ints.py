@@ -28,11 +28,11 @@ _BRACKETED = re.compile(rb"\s*\[([-+0-9\s]*)\]\s*")
 
 
 @cache
-def _cell_dtype() -> Any:
+def _cell_dtype() -> np.dtype[np.void]:
     return np.dtype([("size", "u1"), ("value", "<i4")])
 
 
-def cells(numbers: NDArray[Any]) -> bytes:
+def cells(numbers: NDArray[np.generic]) -> bytes:
     """Each int32 with the size byte before it."""
     packed = np.empty(len(numbers), _cell_dtype())
     packed["size"] = 4
@@ -85,7 +85,7 @@ def run_as_text(run: runs.Run) -> runs.Run:
     return runs.Run(run.keys, starts, ends, b"".join(lines))
 
 
-def as_int32(value: Any, noun: str = "an int vector") -> NDArray[np.int32]:
+def as_int32(value: object, noun: str = "an int vector") -> NDArray[np.int32]:
     try:
         array = as_array(value)
     except ValueError:
@@ -109,7 +109,7 @@ def _other_type(kind: Kind[object]) -> DataError:
     return DataError(f"the bytes do not form {kind.noun}; the table is damaged or holds another type")
 
 
-class _IntVector(Array):
+class _IntVector(Array["np.int32"]):
     noun = "an int vector"
     field = "ali"
     codecs = ("numpy", "jsonl")
@@ -169,14 +169,14 @@ class _IntVector(Array):
             return "kaldi", text[1:-1]
         return self.frame(reader)
 
-    def value(self, record: Record) -> Any:
+    def value(self, record: Record) -> object:
         array = self.decode(record)
         return array if self._as_numpy else values.IntVector(array.tolist())
 
-    def from_record(self, record: StoredRecord) -> NDArray[Any]:
+    def from_record(self, record: StoredRecord) -> NDArray[np.int32]:
         return super().from_record(record) if record.encoding == "npy" else Kind.from_record(self, record)
 
-    def adopt(self, array: NDArray[Any]) -> NDArray[Any]:
+    def adopt(self, array: NDArray[np.generic]) -> NDArray[np.int32]:
         self.check_stored(array.shape, integers=True)
         if array.size and array.dtype.kind not in "iu":
             raise DataError(f"expected an int vector but found {array.dtype}; read it with copy-vector")
@@ -185,13 +185,13 @@ class _IntVector(Array):
     def from_kaldi(self, data: bytes) -> NDArray[np.int32]:
         return from_cells(data, _HEADER) if data.startswith(BINARY) else numbers.parse_ints(_without_brackets(data))
 
-    def to_kaldi(self, value: Any, text: bool) -> bytes:
+    def to_kaldi(self, value: NDArray[np.int32], text: bool) -> bytes:
         return digits.ints_text(value) + b"\n" if text else BINARY + INT.pack(4, len(value)) + cells(value)
 
-    def encode(self, key: str, value: Any, form: Form) -> Encoded:
+    def encode(self, key: str, value: NDArray[np.int32], form: Form) -> Encoded:
         return npy.encode(key, value) if form.codec == "numpy" else Kind.encode(self, key, value, form)
 
-    def encode_file(self, value: Any, form: Form) -> Encoded:
+    def encode_file(self, value: NDArray[np.int32], form: Form) -> Encoded:
         if form.text:
             return Encoded("", "kaldi", (b"[ ", digits.ints_text(value), b"]\n"))
         return Encoded("", "kaldi", (BINARY + INT.pack(4, len(value)), npy.raw_bytes(value)))
@@ -222,7 +222,7 @@ class _IntVectorVector(Kind[list["NDArray[np.int32]"]]):
     def frame_binary(self, reader: Reader) -> Payload:
         return BINARY + b"".join(take_groups(reader, self, 1))
 
-    def value(self, record: Record) -> Any:
+    def value(self, record: Record) -> object:
         return [values.IntVector(row.tolist()) for row in self.decode(record)]
 
     def from_kaldi(self, data: bytes) -> list[NDArray[np.int32]]:
@@ -233,7 +233,7 @@ class _IntVectorVector(Kind[list["NDArray[np.int32]"]]):
             raise DataError("each inner vector must end with ';'; add it, or read the table with copy-int-vector")
         return [numbers.parse_ints(row) for row in rows]
 
-    def to_kaldi(self, value: Any, text: bool) -> bytes:
+    def to_kaldi(self, value: list[NDArray[np.int32]], text: bool) -> bytes:
         if text:
             return b"".join(digits.ints_text(row) + b"; " for row in value) + b"\n"
         return BINARY + INT.pack(4, len(value)) + b"".join(INT.pack(4, len(row)) + cells(row) for row in value)

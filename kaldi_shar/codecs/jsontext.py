@@ -38,7 +38,7 @@ def loads(data: Buffer) -> Any:
         raise DataError(f"this is not valid JSON ({error}); mend or restore the file") from None
 
 
-def dumps(value: Any, allow_nan: bool = True) -> bytes:
+def dumps(value: object, allow_nan: bool = True) -> bytes:
     """NaN and Infinity are written as Python and Lhotse write them, although strict JSON has neither."""
     try:
         data = orjson.dumps(value, default=_plain)
@@ -59,7 +59,7 @@ def dumps(value: Any, allow_nan: bool = True) -> bytes:
         raise ValueTypeError(f"{error}; convert it, or store it as another field type") from None
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     """Convert what an encoder does not know, so that both encoders accept the same types."""
     if isinstance(value, tuple):
         return list(value)

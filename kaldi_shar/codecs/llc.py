@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs import npy, numbers
 from kaldi_shar.codecs.record import ArrayInfo, Encoded
@@ -19,7 +19,7 @@ lilcom = lazy_module("lilcom")
 MAGIC = b"L\0"
 
 
-def encode(key: str, array: NDArray[Any], tick_power: int) -> Encoded:
+def encode(key: str, array: NDArray[np.number], tick_power: int) -> Encoded:
     if array.dtype.kind != "f":
         raise ValueTypeError(f"lilcom stores floats, not {array.dtype}; use the numpy codec")
     if not array.size or not array.ndim:  # lilcom has no form for these, and readers go by each member's name.
@@ -38,7 +38,7 @@ def encode(key: str, array: NDArray[Any], tick_power: int) -> Encoded:
     return Encoded(key, "llc", (data,), ArrayInfo(array.shape, "<f4"))
 
 
-def _compress(array: NDArray[Any], tick_power: int) -> bytes | None:
+def _compress(array: NDArray[np.floating], tick_power: int) -> bytes | None:
     try:
         with np.errstate(all="ignore"):
             return bytes(lilcom.compress(array, tick_power=tick_power))
@@ -58,7 +58,7 @@ def describe(payload: Payload) -> ArrayInfo:
     return ArrayInfo(shape, "<f4")
 
 
-def decode(payload: Payload) -> NDArray[Any]:
+def decode(payload: Payload) -> NDArray[np.floating]:
     data = bytes(load(payload))
     describe(data)
     try:

@@ -23,6 +23,7 @@ from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.zipped import unzipped
 from kaldi_shar.support import log
 from kaldi_shar.support.recent import Recent
+from kaldi_shar.support.shapes import fits
 
 _SEPARATOR = re.compile(r"[-_./#@+\s]+")
 _REMEDY = "if the shards were rewritten, make the scp again"
@@ -99,7 +100,7 @@ def _names_in(file: File) -> tuple[dict[str, set[str]], set[str]]:
     """The names of each cut of a shard, and all the names of its items. What cannot be read proves nothing."""
     aliases: dict[str, set[str]] = {}
     names: set[str] = set()
-    with suppress(KaldiSharError, LookupError, TypeError, AttributeError):
+    with suppress(KaldiSharError):
         aliases = {cut["id"]: set(_keys_of(cut)) for cut in _cuts_beside(file)}
         names = names.union(*aliases.values())
     if not names:
@@ -113,7 +114,9 @@ def _cuts_beside(file: File) -> Iterator[Any]:
     if match := re.fullmatch(r"(.*/)?[^/]+(\.[0-9]+)\.tar", file.name):
         cuts = open_file(f"{match[1] or ''}cuts{match[2]}.jsonl.gz")
         for _, line in numbered_lines(unzipped(from_file(cuts))):
-            yield jsontext.loads(line)
+            if not fits(cut := jsontext.loads(line), {"id": str, "supervisions": [{"id": str}]}):
+                raise DataError("this is not a cut; restore the shard")
+            yield cut
 
 
 def _keys_of(cut: Any) -> Iterator[str]:

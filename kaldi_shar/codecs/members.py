@@ -48,7 +48,7 @@ def family(field: str) -> str:
     return stem + dot + {"audio": "wav", "llc": "npy"}.get(encoding_of(field), extension.lower())
 
 
-def by_type(key: str, field: str, value: Any, codecs: Codecs) -> Encoded:
+def by_type(key: str, field: str, value: object, codecs: Codecs) -> Encoded:
     """A user's Wave or array in the codec for it, and any other value as JSON."""
     record = record_of(key, value, "")
     kind = kind_of(record)
@@ -57,13 +57,13 @@ def by_type(key: str, field: str, value: Any, codecs: Codecs) -> Encoded:
     return kind.encode(key, record.data, codecs.form(field, kind, record))
 
 
-def _text(value: Any) -> bytes:
+def _text(value: object) -> bytes:
     if not isinstance(value, str):
         raise ValueTypeError(f"text is a str, not a {type(value).__name__}; convert it, or name the field .json")
     return as_utf8(value)
 
 
-def _small_payload(extension: str, value: Any) -> bytes | None:
+def _small_payload(extension: str, value: object) -> bytes | None:
     """None if the extension is not that of text, JSON, a class or tensors."""
     if extension in ("pt", "pth"):
         torch.save(value, buffer := io.BytesIO())

@@ -91,7 +91,7 @@ def read_body(payload: Payload, skipped: bytes, shape: tuple[int, ...], dtype: s
     return np.ndarray(shape, dtype, payload, len(skipped)).copy()
 
 
-def decode(payload: Payload) -> NDArray[Any]:
+def decode(payload: Payload) -> NDArray[np.generic]:
     if len(payload) < 1 << 14:
         payload = load(payload)
     dtype: Any
@@ -111,12 +111,12 @@ def header_for(info: ArrayInfo) -> bytes:
     return MAGIC + b"\1\0" + len(text).to_bytes(2, "little") + text.encode()
 
 
-def raw_bytes(array: NDArray[Any]) -> memoryview:
+def raw_bytes(array: NDArray[np.generic]) -> memoryview:
     """An array's bytes in row order, copied only if they do not lie that way."""
     return array.ravel().view(np.uint8).data
 
 
-def encode(key: str, array: NDArray[Any]) -> Encoded:
+def encode(key: str, array: NDArray[np.generic]) -> Encoded:
     if array.dtype.kind not in "biufcSU":
         raise ValueTypeError(f"an array of {array.dtype} cannot be stored without a pickle; convert it to numbers")
     info = ArrayInfo(array.shape, array.dtype.str)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 import struct
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.support.lazy import lazy_module, np
@@ -58,7 +58,7 @@ def too_large() -> DataError:
     return DataError("a value is too large for float32; mend it, or use the Double classes")
 
 
-def narrowed(array: NDArray[Any], dtype: str) -> NDArray[Any]:
+def narrowed(array: NDArray[np.number], dtype: str) -> NDArray[np.floating]:
     try:
         with np.errstate(over="raise", invalid="ignore"):
             return array.astype(dtype, copy=False)
@@ -66,7 +66,7 @@ def narrowed(array: NDArray[Any], dtype: str) -> NDArray[Any]:
         raise too_large() from None
 
 
-def parse_floats(text: bytes, dtype: str) -> tuple[NDArray[Any], list[int]]:
+def parse_floats(text: bytes, dtype: str) -> tuple[NDArray[np.floating], list[int]]:
     """All the numbers in `text`, and how many stand in each row that has any."""
     rows = [row for row in map(bytes.strip, text.replace(b";", b"\n").split(b"\n")) if row]
     doubles = _parse_tidy(b" ".join(rows)) if len(text) > 256 else None
@@ -90,7 +90,7 @@ def parse_floats(text: bytes, dtype: str) -> tuple[NDArray[Any], list[int]]:
     return narrowed(doubles, dtype), lengths
 
 
-def _parse_tidy(text: bytes) -> NDArray[Any] | None:
+def _parse_tidy(text: bytes) -> NDArray[np.floating] | None:
     """Numbers as Kaldi prints them are JSON numbers too, and orjson parses those fastest."""
     if text.translate(None, b"0123456789.-+e ") or b"-0 " in text or text.endswith(b"-0"):
         return None

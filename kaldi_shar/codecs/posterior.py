@@ -46,7 +46,7 @@ class _Posterior(Kind[Posterior]):
             raise DataError("expected a posterior such as [ 1 0.5 2 0.5 ] [ 3 1 ]; check the table's type")
         return [_parse_frame(frame.split()) for frame in _FRAME.findall(data)]
 
-    def to_kaldi(self, value: Any, text: bool) -> bytes:
+    def to_kaldi(self, value: Posterior, text: bool) -> bytes:
         if text:
             return _as_text(value)
         pieces = [BINARY, INT.pack(4, len(value))]
@@ -54,12 +54,12 @@ class _Posterior(Kind[Posterior]):
             pieces += INT.pack(4, len(frame)), *(_ENTRY.pack(4, number, 4, weight) for number, weight in frame)
         return b"".join(pieces)
 
-    def encode(self, key: str, value: Any, form: Form) -> Encoded:
+    def encode(self, key: str, value: Posterior, form: Form) -> Encoded:
         if form.codec == "kaldi" and form.text:
             return Encoded(key, "kaldi", (_as_text(value, form.digits),))
         return super().encode(key, value, form)
 
-    def to_json(self, value: Any) -> Any:
+    def to_json(self, value: Posterior) -> object:
         return [[(number, shortest(weight)) for number, weight in frame] for frame in value]
 
     def pass_through(self, record: StoredRecord, form: Form) -> Encoded | None:

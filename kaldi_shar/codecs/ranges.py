@@ -33,7 +33,7 @@ _AXIS = re.compile(r":|([0-9]{1,10}):([0-9]{1,10})")
 _ROW_SLACK = 3  # Segment times overshoot the frames by up to this much when edges are snipped.
 _SMALL = 1 << 16  # Bytes. A smaller payload costs too little to be worth remembering.
 
-_last_decoded: tuple[object, Any] = (None, None)
+_last_decoded: tuple[object, object] = (None, None)
 
 
 def split_range(rxfilename: str) -> tuple[str, str | None]:
@@ -70,14 +70,14 @@ def apply_range(kind: Kind[object], record: Record, text: str) -> Record:
     return ValueRecord(record.key, piece, record.origin, record.line, timing=record.timing)
 
 
-def shape_of(kind: Array, record: Record) -> tuple[int, ...]:
+def shape_of(kind: Array[np.generic], record: Record) -> tuple[int, ...]:
     """The array's shape. If that takes decoding it, `take_rows` does not decode it again."""
     if record.encoding in ARRAY_ENCODINGS or _is_binary_floats(kind, record):
         return kind.describe(record).shape
     return tuple(_decoded(kind, record).shape)
 
 
-def take_rows(kind: Array, record: Record, first: int, end: int | None) -> NDArray[Any]:
+def take_rows(kind: Array[np.generic], record: Record, first: int, end: int | None) -> NDArray[Any]:
     """As `kind.decode(record)[first:end]`, in an array of its own.
 
     Calls share their work if their records hold the same bytes object, or the same span of one open File.
@@ -91,7 +91,7 @@ def take_rows(kind: Array, record: Record, first: int, end: int | None) -> NDArr
     return np.asarray(kind.decode(StoredRecord(record.key, record.encoding, stored, record.origin, record.line)))
 
 
-def _is_binary_floats(kind: Array, record: Record) -> bool:
+def _is_binary_floats(kind: Array[np.generic], record: Record) -> bool:
     """Whether it is a binary object with the kind's own number of axes."""
     if not isinstance(kind, Floats) or record.encoding != "kaldi":
         return False
@@ -99,7 +99,7 @@ def _is_binary_floats(kind: Array, record: Record) -> bool:
     return start.startswith(BINARY) and start[3:] == kind.token[3:4]
 
 
-def _stored_rows(kind: Array, record: StoredRecord, wanted: slice) -> bytes | None:
+def _stored_rows(kind: Array[np.generic], record: StoredRecord, wanted: slice) -> bytes | None:
     """A payload in the record's encoding that holds only these rows, or None if it cannot be cut."""
     if record.encoding == "npy":
         header, (shape, dtype), fortran, _ = npy.read_header(record.data)
@@ -160,7 +160,7 @@ def _verified(payload: Payload) -> Payload:
     return data
 
 
-def _decoded(kind: Array, record: Record) -> Any:
+def _decoded(kind: Array[np.generic], record: Record) -> Any:
     """The whole array, which must not be changed."""
     global _last_decoded
     if record.encoding == VALUE:

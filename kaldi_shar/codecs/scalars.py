@@ -45,7 +45,7 @@ class _Int(Kind[int]):
             return int(INT.unpack_from(data, len(BINARY))[1])
         return numbers.parse_int(only_word(data, self.noun))
 
-    def to_kaldi(self, value: Any, text: bool) -> bytes:
+    def to_kaldi(self, value: int, text: bool) -> bytes:
         return b"%d \n" % value if text else BINARY + INT.pack(4, value)
 
 
@@ -68,15 +68,15 @@ class _Float(Kind[float]):
             return numbers.to_float32(struct.unpack_from("<f" if data[2] == 4 else "<d", data, 3)[0])
         return numbers.to_float32(numbers.parse_float(only_word(data, self.noun)))
 
-    def to_kaldi(self, value: Any, text: bool, precision: int | None = None) -> bytes:
+    def to_kaldi(self, value: float, text: bool, precision: int | None = None) -> bytes:
         return digits.float_text(value, precision) + b" \n" if text else BINARY + FLOAT_CELL.pack(4, value)
 
-    def encode(self, key: str, value: Any, form: Form) -> Encoded:
+    def encode(self, key: str, value: float, form: Form) -> Encoded:
         if form.codec == "kaldi":
             return Encoded(key, "kaldi", (self.to_kaldi(value, form.text, form.digits),))
         return super().encode(key, value, form)
 
-    def to_json(self, value: Any) -> float:
+    def to_json(self, value: float) -> float:
         return shortest(value)
 
 

@@ -21,6 +21,7 @@ from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.signals import postponing_signals
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import NDArray
 
 soundfile, tempfile = lazy_module("soundfile"), lazy_module("tempfile")
@@ -106,7 +107,7 @@ def probe(data: Buffer) -> AudioInfo | None:
         return None
 
 
-def encode(data: NDArray[Any], rate: int, container: str, subtype: str) -> bytes:
+def encode(data: NDArray[np.generic], rate: int, container: str, subtype: str) -> bytes:
     try:
         with _scratch_file() as file:
             with _open(file, "w", rate, data.shape[1], subtype, format=container) as sound:

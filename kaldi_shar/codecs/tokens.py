@@ -7,7 +7,7 @@ keys do, so that `utt2spk` and `spk2utt` can name any key. The text and JSON of 
 from __future__ import annotations
 
 import re
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.kind import Kind
@@ -25,7 +25,7 @@ _VALID = re.compile(r"[^\x00-\x20\x7f\udcff]+")
 _ESCAPED_BYTE = r"[\udc80-\udcff]"
 
 
-def check_token(token: Any, noun: str = "token") -> str:
+def check_token(token: object, noun: str = "token") -> str:
     if not isinstance(token, str):
         raise ValueTypeError(f"a {noun} is a str, not a {type(token).__name__}; convert it with str()")
     if not _VALID.fullmatch(token):
@@ -63,7 +63,7 @@ class _Token(_Words[str]):
     def from_kaldi(self, data: bytes) -> str:
         return lines.key_text(only_word(data.removeprefix(lines.BOM), self.noun))
 
-    def to_kaldi(self, value: Any, text: bool) -> bytes:
+    def to_kaldi(self, value: str, text: bool) -> bytes:
         return lines.key_bytes(value) + b"\n"
 
 
@@ -97,7 +97,7 @@ class _TokenVector(_Words[list[str]]):
             )
         return tokens
 
-    def to_kaldi(self, value: Any, text: bool) -> bytes:
+    def to_kaldi(self, value: str, text: bool) -> bytes:
         return lines.key_bytes(" ".join([*value, "\n"]))
 
     def from_json(self, value: object) -> list[str]:
@@ -105,10 +105,10 @@ class _TokenVector(_Words[list[str]]):
             return [jsontext.dumps(value).decode()]
         return words(value) if isinstance(value, str) else list(super().from_json(value))
 
-    def to_json(self, value: Any) -> str:
+    def to_json(self, value: str) -> str:
         return " ".join(value)
 
-    def encode(self, key: str, value: Any, form: Form) -> Encoded:
+    def encode(self, key: str, value: str, form: Form) -> Encoded:
         if form.codec == "txt":
             return Encoded(key, "txt", (lines.as_utf8(" ".join(value)),))
         return super().encode(key, value, form)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.support.lazy import np
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-def as_matrix(value: ArrayLike, name: str = "feats") -> NDArray[Any]:
+def as_matrix(value: ArrayLike, name: str = "feats") -> NDArray[np.floating]:
     array = as_array(value)
     if array.ndim != 2 or array.dtype.kind not in "biuf":
         raise ValueTypeError(

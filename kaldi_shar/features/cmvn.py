@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.features.checks import as_matrix
@@ -38,7 +38,7 @@ def compute_cmvn_stats(feats: ArrayLike, weights: ArrayLike | None = None) -> ND
     return stats
 
 
-def _add_sums(matrix: NDArray[Any], sums: NDArray[Any]) -> None:
+def _add_sums(matrix: NDArray[np.number], sums: NDArray[np.number]) -> None:
     """Add the frames to one row of `sums` and their squares to the other, one frame after another as Kaldi does."""
     step = max(1, _BLOCK_VALUES // max(1, matrix.shape[1]))
     terms = np.empty((min(step, len(matrix)) + 1, *sums.shape))
@@ -51,7 +51,7 @@ def _add_sums(matrix: NDArray[Any], sums: NDArray[Any]) -> None:
 
 def apply_cmvn(
     feats: ArrayLike, stats: ArrayLike, *, norm_vars: bool = False, reverse: bool = False, skip_dims: Sequence[int] = ()
-) -> NDArray[Any]:
+) -> NDArray[np.floating]:
     """Subtract the mean of `stats`, and with `norm_vars` divide by their standard deviation.
 
     `reverse` undoes that. The columns in `skip_dims` stay as they are.
@@ -76,12 +76,12 @@ def apply_cmvn(
         return np.asarray(matrix + (mean if reverse else -mean).astype(matrix.dtype))
     deviation = _deviation(sums[1, :dim] / count - mean * mean, skipped)
     scale, offset = (deviation, mean) if reverse else (1 / deviation, -mean / deviation)
-    result: NDArray[Any] = matrix * scale.astype(matrix.dtype)
+    result: NDArray[np.floating] = matrix * scale.astype(matrix.dtype)
     result += offset.astype(matrix.dtype)
     return result
 
 
-def _deviation(variance: NDArray[Any], skipped: list[int]) -> NDArray[Any]:
+def _deviation(variance: NDArray[np.floating], skipped: list[int]) -> NDArray[np.floating]:
     if skipped:
         variance[skipped] = 1
     if flat := np.count_nonzero(variance < _FLOOR):
@@ -92,7 +92,7 @@ def _deviation(variance: NDArray[Any], skipped: list[int]) -> NDArray[Any]:
 
 def apply_cmvn_sliding(
     feats: ArrayLike, window: int = 600, min_window: int = 100, *, center: bool = False, norm_vars: bool = False
-) -> NDArray[Any]:
+) -> NDArray[np.number]:
     """Normalise each frame by itself and the `window` frames before it, but by at least the first `min_window`.
 
     With `center`, the window has `window` frames around the frame, and is moved inwards at the ends.
@@ -101,15 +101,15 @@ def apply_cmvn_sliding(
 
 
 def sliding_cmvn(
-    matrix: NDArray[Any], window: int, min_window: int, center: bool, norm_vars: bool
-) -> tuple[NDArray[Any], list[int]]:
+    matrix: NDArray[np.number], window: int, min_window: int, center: bool, norm_vars: bool
+) -> tuple[NDArray[np.floating], list[int]]:
     """The result, and the frames at which a variance had to be floored."""
     if window < 1:
         raise UsageError(f"the window must have 1 frame or more, not {window}")
     starts, ends = _windows(len(matrix), window, min_window, center)
     sizes = (ends - starts)[:, None]
 
-    def means(terms: NDArray[Any]) -> NDArray[Any]:
+    def means(terms: NDArray[np.floating]) -> NDArray[np.floating]:
         totals = np.zeros((len(terms) + 1, terms.shape[1]))
         np.cumsum(terms, axis=0, out=totals[1:])
         result = totals.take(ends, axis=0)
@@ -130,7 +130,9 @@ def sliding_cmvn(
     return result.astype(matrix.dtype, copy=False), floored
 
 
-def _windows(frames: int, window: int, min_window: int, center: bool) -> tuple[NDArray[Any], NDArray[Any]]:
+def _windows(
+    frames: int, window: int, min_window: int, center: bool
+) -> tuple[NDArray[np.integer], NDArray[np.integer]]:
     times = np.arange(frames)
     starts = np.maximum(times - (window // 2 if center else window), 0)
     ends = starts + window if center else np.maximum(times + 1, min_window)

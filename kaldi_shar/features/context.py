@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from functools import lru_cache
 from itertools import accumulate
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.features.checks import as_matrix
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-def add_deltas(feats: ArrayLike, order: int = 2, window: int = 2) -> NDArray[Any]:
+def add_deltas(feats: ArrayLike, order: int = 2, window: int = 2) -> NDArray[np.floating]:
     """The features, then their time derivatives up to `order`, each fitted over `window` frames on either side."""
     matrix = as_matrix(feats)
     if order < 0 or window < 1:
@@ -40,7 +40,7 @@ def _delta_filters(order: int, window: int) -> list[list[float]]:
     return [taps.tolist() for taps in accumulate([slope] * order, np.convolve)]
 
 
-def _filtered(padded: NDArray[Any], taps: list[float], finite: bool) -> NDArray[Any]:
+def _filtered(padded: NDArray[np.floating], taps: list[float], finite: bool) -> NDArray[np.floating]:
     """The sum of `tap * frame` over a sliding window. The terms are added in the order of the taps."""
     frames, dim = len(padded) - len(taps) + 1, padded.shape[1]
     if finite and dim > 1:
@@ -54,7 +54,7 @@ def _filtered(padded: NDArray[Any], taps: list[float], finite: bool) -> NDArray[
     return total
 
 
-def _padded(matrix: NDArray[Any], before: int, after: int) -> NDArray[Any]:
+def _padded(matrix: NDArray[np.floating], before: int, after: int) -> NDArray[np.floating]:
     padded = np.empty((before + len(matrix) + after, matrix.shape[1]), matrix.dtype)
     padded[:before] = matrix[0]
     padded[before : before + len(matrix)] = matrix
@@ -62,12 +62,12 @@ def _padded(matrix: NDArray[Any], before: int, after: int) -> NDArray[Any]:
     return padded
 
 
-def splice_feats(feats: ArrayLike, left: int = 4, right: int = 4) -> NDArray[Any]:
+def splice_feats(feats: ArrayLike, left: int = 4, right: int = 4) -> NDArray[np.floating]:
     """Row t is the frames from t - left to t + right, side by side."""
     return spliced_view(as_matrix(feats), left, right).copy()
 
 
-def spliced_view(matrix: NDArray[Any], left: int, right: int) -> NDArray[Any]:
+def spliced_view(matrix: NDArray[np.floating], left: int, right: int) -> NDArray[np.floating]:
     """As `splice_feats`, but neighbouring rows share their memory, so the result must not be changed."""
     if left + right < 0:
         raise UsageError(f"a left context of {left} and a right context of {right} leave no frame; raise them")

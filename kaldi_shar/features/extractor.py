@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.features import framing, mel
@@ -39,7 +39,9 @@ class Extractor:
             transform = mel.cepstral_transform(options)
             self._cepstral_transform = np.roll(transform, -1, axis=1) if options.htk_compat else transform
 
-    def compute(self, channels: NDArray[Any], rate: int, key: str, full_scale: float = 32768) -> NDArray[Any]:
+    def compute(
+        self, channels: NDArray[np.number], rate: int, key: str, full_scale: float = 32768
+    ) -> NDArray[np.float32]:
         """The features of a channels-by-samples array. `key` seeds the dither."""
         options = self.options
         signal = self._at_our_rate(self._channel_of(channels), rate)
@@ -56,7 +58,7 @@ class Extractor:
             features -= features.mean(axis=0, dtype=np.float64).astype(np.float32)
         return features
 
-    def _channel_of(self, channels: NDArray[Any]) -> Any:
+    def _channel_of(self, channels: NDArray[np.number]) -> NDArray[np.number]:
         chosen, count = self.options.channel, len(channels)
         if chosen >= count:
             raise DataError(f"the audio has {count} channel(s) and so no channel {chosen}; count --channel from 0")
@@ -65,9 +67,10 @@ class Extractor:
                 f"the audio has {count} channels, and all but one would be lost; choose one with --channel "
                 "(channel= in Python), or add channel=mix to the rspecifier"
             )
-        return channels[max(chosen, 0)]
+        channel: NDArray[np.number] = channels[max(chosen, 0)]
+        return channel
 
-    def _at_our_rate(self, samples: NDArray[Any], rate: int) -> NDArray[Any] | Resampled:
+    def _at_our_rate(self, samples: NDArray[np.number], rate: int) -> NDArray[np.number] | Resampled:
         wanted = int(self.options.sample_frequency)
         if rate == wanted:
             return samples
@@ -78,7 +81,7 @@ class Extractor:
             f"rspecifier, or give --allow-{'down' if rate > wanted else 'up'}sample=true"
         )
 
-    def _fill(self, features: NDArray[Any], frames: NDArray[Any]) -> None:
+    def _fill(self, features: NDArray[np.floating], frames: NDArray[np.floating]) -> None:
         options = self.options
         windowed, log_energy = self._windowed(frames)
         spectrum = np.fft.rfft(windowed, norm="forward").astype(np.complex64, copy=False)
@@ -95,7 +98,7 @@ class Extractor:
         if log_energy is not None:
             features[:, -1 if options.htk_compat else 0] = log_energy
 
-    def _windowed(self, frames: NDArray[Any]) -> tuple[NDArray[Any], NDArray[Any] | None]:
+    def _windowed(self, frames: NDArray[np.floating]) -> tuple[NDArray[np.number], NDArray[np.number] | None]:
         """The input of the FFT, and each frame's log energy if the features have it. This overwrites `frames`."""
         options, size, fft_size = self.options, frames.shape[1], self.options.fft_size
         if options.remove_dc_offset:
@@ -112,7 +115,7 @@ class Extractor:
             energy = _energy(windowed) / np.float32(fft_size**2)
         return windowed, _floored_log(energy, max(options.energy_floor, _EPSILON))
 
-    def _mel_energies(self, spectrum: NDArray[Any]) -> NDArray[Any]:
+    def _mel_energies(self, spectrum: NDArray[np.complexfloating]) -> NDArray[np.floating]:
         options = self.options
         power = _power(spectrum) if options.use_power else np.abs(spectrum)
         energies = np.empty((len(spectrum), options.num_mel_bins), np.float32)
@@ -135,7 +138,7 @@ def _dimension(options: Options) -> int:
     return options.num_ceps if options.feature_type == "mfcc" else options.num_mel_bins + options.use_energy
 
 
-def _bands(filters: NDArray[Any]) -> list[tuple[slice, slice, NDArray[Any]]]:
+def _bands(filters: NDArray[np.floating]) -> list[tuple[slice, slice, NDArray[np.floating]]]:
     """The filters in groups of neighbours, each cut down to the FFT bins that it covers. Most weights are zero."""
     bands = []
     for first in range(0, filters.shape[1], _BINS_PER_PRODUCT):
@@ -146,7 +149,7 @@ def _bands(filters: NDArray[Any]) -> list[tuple[slice, slice, NDArray[Any]]]:
     return bands
 
 
-def _multiply(rows: NDArray[Any], weights: NDArray[Any], out: NDArray[Any]) -> None:
+def _multiply(rows: NDArray[np.floating], weights: NDArray[np.floating], out: NDArray[np.floating]) -> None:
     """A matrix product on one thread. In DataLoader workers, BLAS threads would spin on each other's cores."""
     step = max(1, _MOST_MULTIPLICATIONS // weights.size)
     count, rest = divmod(len(rows), step)
@@ -157,30 +160,31 @@ def _multiply(rows: NDArray[Any], weights: NDArray[Any], out: NDArray[Any]) -> N
         np.matmul(rows[whole:], weights, out=out[whole:])
 
 
-def _energy(frames: NDArray[Any]) -> Any:
+def _energy(frames: NDArray[np.floating]) -> NDArray[np.floating]:
     """Each row's sum of squares."""
-    return np.matmul(frames[:, None, :], frames[:, :, None]).reshape(-1)
+    products: NDArray[np.floating] = np.matmul(frames[:, None, :], frames[:, :, None])
+    return products.reshape(-1)
 
 
-def _power(spectrum: NDArray[Any]) -> Any:
+def _power(spectrum: NDArray[np.number]) -> NDArray[np.floating]:
     """The squared magnitudes. This overwrites `spectrum`."""
     parts = spectrum.reshape(-1).view(np.float32)
     np.square(parts, out=parts)
     return (parts[0::2] + parts[1::2]).reshape(spectrum.shape)
 
 
-def _floored_log(values: NDArray[Any], floor: float = _EPSILON) -> NDArray[Any]:
+def _floored_log(values: NDArray[np.floating], floor: float = _EPSILON) -> NDArray[np.floating]:
     np.maximum(values, np.float32(floor), out=values)
     np.log(values, out=values)
     return values
 
 
-def _log_filters(filters: NDArray[Any]) -> None:
+def _log_filters(filters: NDArray[np.floating]) -> None:
     for number, weights in enumerate(filters.T):
         covered = np.flatnonzero(weights)
         if len(covered):
             log.info(f"mel bin {number} starts at FFT bin {covered[0]}, with the weights {_listed(weights[covered])}")
 
 
-def _listed(values: NDArray[Any]) -> str:
+def _listed(values: NDArray[np.floating]) -> str:
     return " ".join(f"{value:g}" for value in values)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.features.options import Options
 from kaldi_shar.support.lazy import np
@@ -30,7 +30,9 @@ def work_matrix(purpose: str, rows: int, columns: int) -> NDArray[np.float32]:
     return np.ndarray((rows, columns), np.float32, scratch(purpose, 4 * rows * columns))
 
 
-def frame_blocks(signal: NDArray[Any] | Resampled, scale: float, options: Options) -> Iterator[NDArray[Any]]:
+def frame_blocks(
+    signal: NDArray[np.number] | Resampled, scale: float, options: Options
+) -> Iterator[NDArray[np.floating]]:
     """The frames of `signal * scale`, about a thousand at a time, as float32 rows. Each block overwrites the last."""
     size, shift = options.window_size, options.window_shift
     # The two round differently where the shift is odd and the size is even, as at 44.1 kHz.
@@ -47,17 +49,17 @@ def frame_blocks(signal: NDArray[Any] | Resampled, scale: float, options: Option
         yield frames
 
 
-def _mirrored(signal: NDArray[Any] | Resampled, start: int, stop: int) -> NDArray[Any]:
+def _mirrored(signal: NDArray[np.number] | Resampled, start: int, stop: int) -> NDArray[np.number]:
     """`signal[start:stop]`, where the signal continues past each end as its mirror image."""
     length = len(signal)
     if start >= 0 and stop <= length:
         return signal[start:stop]
 
-    def outside(first: int, last: int) -> NDArray[Any]:
+    def outside(first: int, last: int) -> NDArray[np.number]:
         positions = np.arange(first, last) % (2 * length)
         positions = np.minimum(positions, 2 * length - 1 - positions)
         lowest = positions.min()
-        samples: NDArray[Any] = signal[lowest : positions.max() + 1][positions - lowest]
+        samples: NDArray[np.floating] = signal[lowest : positions.max() + 1][positions - lowest]
         return samples
 
     parts = []
@@ -71,7 +73,7 @@ def _mirrored(signal: NDArray[Any] | Resampled, start: int, stop: int) -> NDArra
 
 
 @cache
-def _normal_values() -> NDArray[Any]:
+def _normal_values() -> NDArray[np.floating]:
     """A fixed sample of 65536 standard normal values, with a mean of exactly 0 and a variance of 1."""
     half = np.random.RandomState(0).standard_normal(1 << 15)  # numpy never changes this generator's stream.
     half /= np.sqrt(np.mean(half**2))
@@ -89,18 +91,18 @@ class Dither:
         self._bits = np.random.SFC64(int.from_bytes(digest[:16], "little"))
         self._values = _normal_values() if deviation == 1 else _normal_values() * np.float32(deviation)
 
-    def add_to(self, frames: NDArray[Any]) -> None:
+    def add_to(self, frames: NDArray[np.floating]) -> None:
         draws = self._bits.random_raw(-(-frames.size // 4)).view(np.uint16)[: frames.size]
         noise = work_matrix("other_frames", *frames.shape)
         frames += self._values.take(draws.reshape(frames.shape), mode="wrap", out=noise)
 
 
-def remove_dc_offset(frames: NDArray[Any]) -> None:
+def remove_dc_offset(frames: NDArray[np.floating]) -> None:
     size = frames.shape[1]
     frames -= (frames @ np.ones(size, np.float32) / np.float32(size))[:, None]
 
 
-def preemphasize(frames: NDArray[Any], coefficient: float) -> None:
+def preemphasize(frames: NDArray[np.floating], coefficient: float) -> None:
     """Take a share of each sample from the next. A frame's first sample stands in for the one before it."""
     previous = work_matrix("other_frames", *frames.shape)
     np.multiply(frames.reshape(-1)[:-1], np.float32(coefficient), out=previous.reshape(-1)[1:])
@@ -108,7 +110,7 @@ def preemphasize(frames: NDArray[Any], coefficient: float) -> None:
     frames -= previous
 
 
-def window_function(options: Options) -> NDArray[Any]:
+def window_function(options: Options) -> NDArray[np.floating]:
     angles = np.linspace(0, 2 * np.pi, options.window_size)
     hann = 0.5 - 0.5 * np.cos(angles)
     blackman = options.blackman_coeff
@@ -120,5 +122,5 @@ def window_function(options: Options) -> NDArray[Any]:
         "blackman": blackman - 0.5 * np.cos(angles) + (0.5 - blackman) * np.cos(2 * angles),
         "rectangular": np.ones_like(angles),
     }
-    window: NDArray[Any] = windows[options.window_type].astype(np.float32)
+    window: NDArray[np.floating] = windows[options.window_type].astype(np.float32)
     return window

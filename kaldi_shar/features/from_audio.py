@@ -12,10 +12,11 @@ from kaldi_shar.features.voicing import VadOptions, voiced_frames
 from kaldi_shar.values import Wave
 
 if TYPE_CHECKING:
+    import numpy as np
     from numpy.typing import ArrayLike, NDArray
 
 
-def _features(feature_type: str, wave: Wave, key: str, given: dict[str, Any]) -> NDArray[Any]:
+def _features(feature_type: str, wave: Wave, key: str, given: dict[str, object]) -> NDArray[np.floating]:
     if not isinstance(wave, Wave):
         raise ValueTypeError(
             f"{feature_type} takes a Wave, not a {type(wave).__name__}; use Wave(data, sample_freq), "
@@ -25,7 +26,7 @@ def _features(feature_type: str, wave: Wave, key: str, given: dict[str, Any]) ->
     return extractor_for(options).compute(wave.data, wave.sample_freq, key)
 
 
-def fbank(wave: Wave, *, key: str = "", **options: Any) -> NDArray[Any]:
+def fbank(wave: Wave, *, key: str = "", **options: object) -> NDArray[np.float32]:
     """Log mel filterbank energies, as float32 frames by bins. Audio that is too short for a frame gives no rows.
 
     The options are those of compute-fbank-feats, with `_` for `-`: `fbank(wave, num_mel_bins=80, dither=0)`.
@@ -35,12 +36,12 @@ def fbank(wave: Wave, *, key: str = "", **options: Any) -> NDArray[Any]:
     return _features("fbank", wave, key, options)
 
 
-def mfcc(wave: Wave, *, key: str = "", **options: Any) -> NDArray[Any]:
+def mfcc(wave: Wave, *, key: str = "", **options: object) -> NDArray[np.float32]:
     """Mel cepstra, as float32 frames by coefficients. As `fbank`, with the options of compute-mfcc-feats."""
     return _features("mfcc", wave, key, options)
 
 
-def spectrogram(wave: Wave, *, key: str = "", **options: Any) -> NDArray[Any]:
+def spectrogram(wave: Wave, *, key: str = "", **options: object) -> NDArray[np.float32]:
     """The log power spectrum, as float32 frames by FFT bins. Column 0 holds the frame's log energy.
 
     As `fbank`, with the options of compute-spectrogram-feats.
@@ -48,7 +49,7 @@ def spectrogram(wave: Wave, *, key: str = "", **options: Any) -> NDArray[Any]:
     return _features("spectrogram", wave, key, options)
 
 
-def vad(wave: Wave | ArrayLike, *, key: str = "", **options: Any) -> NDArray[Any]:
+def vad(wave: Wave | ArrayLike, *, key: str = "", **options: Any) -> NDArray[np.float32]:
     """A float32 vector with 1 for each voiced frame and 0 for the others.
 
     It takes the four `vad_` options of compute-vad. A Wave also takes those of `mfcc`, which decide its frames and

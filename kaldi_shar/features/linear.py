@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.features.checks import as_matrix
@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-def transform_feats(feats: ArrayLike, transform: ArrayLike) -> NDArray[Any]:
+def transform_feats(feats: ArrayLike, transform: ArrayLike) -> NDArray[np.floating]:
     """Each frame x becomes `transform @ x`. A transform with one more column than x has an offset in that column."""
     matrix = as_matrix(feats)
     weights = as_matrix(transform, "transform").astype(matrix.dtype, copy=False)
@@ -22,13 +22,13 @@ def transform_feats(feats: ArrayLike, transform: ArrayLike) -> NDArray[Any]:
             f"features of dimension {dim} do not fit a transform of {rows} x {cols}; "
             "prepare them as those that it was estimated on"
         )
-    result: NDArray[Any] = matrix @ weights[:, :dim].T
+    result: NDArray[np.floating] = matrix @ weights[:, :dim].T
     if cols > dim:
         result += weights[:, dim].copy()  # Adding a contiguous row is faster.
     return result
 
 
-def log_determinant(linear: NDArray[Any]) -> float:
+def log_determinant(linear: NDArray[np.floating]) -> float:
     """The log of the change of volume, within the subspace that a wide matrix keeps."""
     wide = linear.astype(np.float64)
     return float(np.linalg.slogdet(wide @ wide.T)[1] / 2)

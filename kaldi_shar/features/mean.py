@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.support.lazy import np
@@ -18,7 +18,7 @@ class RunningMean:
         self.count = 0
         self._total = np.zeros(0)
 
-    def add(self, vector: NDArray[Any]) -> None:
+    def add(self, vector: NDArray[np.floating]) -> None:
         if not self.count:
             self._total = np.zeros(len(vector))
         elif len(vector) != len(self._total):
@@ -30,5 +30,5 @@ class RunningMean:
         self.count += 1
 
     @property
-    def mean(self) -> NDArray[Any]:
+    def mean(self) -> NDArray[np.floating]:
         return self._total / max(self.count, 1)

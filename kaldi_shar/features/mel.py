@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.features.options import Options
@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-def _to_mel(hertz: ArrayLike) -> Any:
+def _to_mel(hertz: ArrayLike) -> NDArray[np.floating]:
     """Rounded to float32 at each step, as Kaldi's is: that decides the small weights at a filter's edges."""
     ratio = np.float32(1) + np.asarray(hertz, np.float32) / np.float32(700)
     return np.float32(1127) * np.log(ratio, dtype=np.float64).astype(np.float32)
 
 
-def _to_hertz(mels: NDArray[Any]) -> Any:
+def _to_hertz(mels: NDArray[np.floating]) -> NDArray[np.floating]:
     return np.float32(700) * (np.exp(mels / np.float32(1127), dtype=np.float64).astype(np.float32) - np.float32(1))
 
 
@@ -33,7 +33,7 @@ def _band(options: Options) -> tuple[float, float]:
     return low, high
 
 
-def _warped(hertz: NDArray[Any], options: Options) -> Any:
+def _warped(hertz: NDArray[np.floating], options: Options) -> NDArray[np.floating]:
     """Frequencies are divided by the warp factor between two knees. Straight lines join those to the band's ends."""
     low, high = _band(options)
     warp, lower, upper = options.vtln_warp, options.vtln_low, options.vtln_high
@@ -49,7 +49,7 @@ def _warped(hertz: NDArray[Any], options: Options) -> Any:
         raise UsageError(f"{warp:g} cannot be a VTLN warp factor; give one near 1")
     scale = np.float32(1) / np.float32(warp)
 
-    def line(end: np.float32, knee: np.float32) -> Any:
+    def line(end: np.float32, knee: np.float32) -> NDArray[np.floating]:
         return end + (scale * knee - end) / (knee - end) * (hertz - end)
 
     below, above = line(np.float32(low), lower_knee), line(np.float32(high), upper_knee)
@@ -57,7 +57,7 @@ def _warped(hertz: NDArray[Any], options: Options) -> Any:
     return np.where((hertz < low) | (hertz > high), hertz, warped)
 
 
-def mel_filters(options: Options) -> NDArray[Any]:
+def mel_filters(options: Options) -> NDArray[np.floating]:
     """Triangular filters, as a matrix of FFT bins by mel bins. The bin at the Nyquist frequency has no row."""
     count, fft_bins = options.num_mel_bins, options.fft_size // 2
     if not 3 <= count <= options.fft_size:
@@ -71,7 +71,9 @@ def mel_filters(options: Options) -> NDArray[Any]:
     left, centre, right = edges[:-2], edges[1:-1], edges[2:]
     bin_width = np.float32(options.sample_frequency / options.fft_size)
     mels = _to_mel(bin_width * np.arange(fft_bins, dtype=np.float32))[:, None]
-    filters: NDArray[Any] = np.minimum((mels - left) / (centre - left), (right - mels) / (right - centre)).clip(0)
+    filters: NDArray[np.floating] = np.minimum((mels - left) / (centre - left), (right - mels) / (right - centre)).clip(
+        0
+    )
     if options.preset != "lhotse" and not filters.any(axis=0).all():  # Lhotse gives such a bin the least energy.
         raise UsageError(
             f"some of the {count} mel bins are too narrow to hold an FFT bin; "
@@ -80,7 +82,7 @@ def mel_filters(options: Options) -> NDArray[Any]:
     return filters
 
 
-def cepstral_transform(options: Options) -> NDArray[Any]:
+def cepstral_transform(options: Options) -> NDArray[np.floating]:
     """The orthonormal DCT-II with the lifter applied, as a matrix of mel bins by cepstra."""
     count, lifter = options.num_mel_bins, options.cepstral_lifter
     orders = np.arange(options.num_ceps)

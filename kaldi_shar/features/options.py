@@ -83,7 +83,7 @@ NAMES = {
     "mfcc": f"{_FRAME_NAMES} {_MEL_NAMES} num_ceps cepstral_lifter".split(),
     "spectrogram": f"{_FRAME_NAMES} return_raw_fft".split(),
 }
-PRESETS: dict[str, dict[str, Any]] = {
+PRESETS: dict[str, dict[str, object]] = {
     "kaldi": {},
     "lhotse": {"num_mel_bins": 80, "dither": 0.0, "snip_edges": False, "high_freq": -400.0},
 }

@@ -24,7 +24,7 @@ def _rounded(values: Any) -> Any:
 
 
 @lru_cache(8)
-def _filters(source_rate: int, target_rate: int) -> tuple[NDArray[Any], NDArray[Any]]:
+def _filters(source_rate: int, target_rate: int) -> tuple[NDArray[np.number], NDArray[np.number]]:
     """For each output sample until the two rates are in step again: its first input sample, and its weights."""
     cutoff = float(_rounded(_CUTOFF * 0.5 * min(source_rate, target_rate)))
     half_width = _ZERO_CROSSINGS / (2 * cutoff)
@@ -40,7 +40,7 @@ def _filters(source_rate: int, target_rate: int) -> tuple[NDArray[Any], NDArray[
 class Resampled:
     """One channel at another rate. A slice is computed when it is asked for, so the whole is never in memory."""
 
-    def __init__(self, samples: NDArray[Any], source_rate: int, target_rate: int) -> None:
+    def __init__(self, samples: NDArray[np.number], source_rate: int, target_rate: int) -> None:
         self._samples = samples
         self._length = -(-len(samples) * target_rate // source_rate)
         self._input_period = source_rate // math.gcd(source_rate, target_rate)
@@ -49,16 +49,16 @@ class Resampled:
     def __len__(self) -> int:
         return self._length
 
-    def __getitem__(self, span: slice) -> NDArray[Any]:
+    def __getitem__(self, span: slice) -> NDArray[np.floating]:
         periods, phases = np.divmod(np.arange(*span.indices(self._length)), len(self._firsts))
         firsts = periods * self._input_period + self._firsts[phases]
         taps = self._weights.shape[1]
         inputs = self._zero_padded(int(firsts[0]), int(firsts[-1]) + taps)
         windows = np.lib.stride_tricks.sliding_window_view(inputs, taps)[firsts - firsts[0]]
-        outputs: NDArray[Any] = np.einsum("ij,ij->i", windows, self._weights.take(phases, axis=0))
+        outputs: NDArray[np.floating] = np.einsum("ij,ij->i", windows, self._weights.take(phases, axis=0))
         return outputs
 
-    def _zero_padded(self, start: int, stop: int) -> NDArray[Any]:
+    def _zero_padded(self, start: int, stop: int) -> NDArray[np.number]:
         padded = np.zeros(stop - start, np.float32)
         present = self._samples[max(start, 0) : stop]
         offset = max(-start, 0)

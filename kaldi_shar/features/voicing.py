@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.support.lazy import np
@@ -24,7 +24,7 @@ class VadOptions(NamedTuple):
             raise UsageError("--vad-proportion-threshold must lie between 0 and 1; the usual value is 0.6")
 
 
-def voiced_frames(log_energy: NDArray[Any], options: VadOptions) -> NDArray[Any]:
+def voiced_frames(log_energy: NDArray[np.floating], options: VadOptions) -> NDArray[np.float32]:
     """1 for each frame around which enough frames are louder than the threshold, and 0 for the others."""
     count = len(log_energy)
     # The comparisons are in float32, so that ties fall as they do in Kaldi.

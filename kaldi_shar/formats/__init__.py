@@ -29,6 +29,8 @@ from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
 
 if TYPE_CHECKING:
+    from types import ModuleType
+
     from kaldi_shar.sets import views
 else:
     views = lazy_module("kaldi_shar.sets.views")
@@ -37,7 +39,7 @@ _GROUPING_FIELDS = ("speaker", "speaker.txt", "language", "gender")
 
 
 @cache
-def _module(name: str) -> Any:
+def _module(name: str) -> ModuleType:
     """Cached, because on Python 3.10 each import runs a finalizer, in which Ctrl-C would be swallowed."""
     return importlib.import_module(f"{__name__}.{name}")
 

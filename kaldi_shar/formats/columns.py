@@ -17,7 +17,7 @@ from kaldi_shar.model.usual_names import USUAL_NAMES
 from kaldi_shar.model.with_cut import attach_payload
 from kaldi_shar.support import log
 
-Cells = Mapping[str, Any]
+Cells = Mapping[str, object]
 
 ROLES = ("key", "audio", *SUPERVISION_FIELDS, "duration")
 TIME_ROLES = ("start", "end")  # Only where a row may name a piece of its audio. Elsewhere they are ordinary columns.
@@ -152,7 +152,7 @@ def row_item(
     key: str,
     audio: Field | None,
     labels: Mapping[str, str],
-    values: Mapping[str, Any],
+    values: Mapping[str, object],
     fields: Collection[str] | None,
     origin: str,
     duration: float | None = None,

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections.abc import Generator, Iterator
 from contextlib import closing
-from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import KaldiSharError
@@ -27,7 +26,7 @@ def as_text(raw: Reader, name: str) -> Reader:
     return reader
 
 
-def json_rows(reader: Reader, name: str, skips: Skips, noun: str = "row") -> Generator[tuple[str, Any], None, None]:
+def json_rows(reader: Reader, name: str, skips: Skips, noun: str = "row") -> Generator[tuple[str, object], None, None]:
     """Each value with its place in the file: "line 3", or in one JSON document the `noun` and a number."""
     start = reader.peek(4096).lstrip()
     if start.startswith(b"[") or start.partition(b"\n")[0].rstrip() == b"{":
@@ -42,7 +41,7 @@ def json_rows(reader: Reader, name: str, skips: Skips, noun: str = "row") -> Gen
             yield f"line {number}", value
 
 
-def _document(reader: Reader, name: str) -> Iterator[Any]:
+def _document(reader: Reader, name: str) -> Iterator[object]:
     """A list of rows, or as SpeechBrain writes them, an object of rows by their ids."""
     try:
         document = jsontext.loads(load(reader.rest()))
@@ -55,7 +54,7 @@ def _document(reader: Reader, name: str) -> Iterator[Any]:
     return iter([document])
 
 
-def first_row(path: str) -> dict[str, Any]:
+def first_row(path: str) -> dict[str, object]:
     """To tell what a file holds. Empty if that cannot be seen, or if looking would use up a pipe."""
     if not (os.path.isfile(path) or is_url(path)):
         return {}

@@ -8,7 +8,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any
 
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import Timing, place
@@ -48,7 +47,7 @@ def export_recording(item: Item, codecs: Codecs) -> tuple[EncodedItem, list[str]
     return export(item._replace(fields=kept), codecs, keep_outside=False), list(item.fields.keys() - kept.keys())
 
 
-def labels_of(item: EncodedItem) -> dict[str, Any]:
+def labels_of(item: EncodedItem) -> dict[str, object]:
     """The text, speaker, language and gender of an exported item, for the columns of its row.
 
     A stored field of such a name wins over a single supervision. It cannot stand for several.
@@ -63,8 +62,8 @@ def labels_of(item: EncodedItem) -> dict[str, Any]:
 
 
 def other_values(
-    custom: Mapping[str, Any], labels: Mapping[str, Any], is_taken: Callable[[str], object]
-) -> dict[str, Any]:
+    custom: Mapping[str, object], labels: Mapping[str, object], is_taken: Callable[[str], object]
+) -> dict[str, object]:
     """The small values in `custom` that `labels` do not repeat, under names that `labels` and `is_taken` leave free.
 
     A name that is taken gets the ending _column, as often as it takes for no two values to share one.

@@ -6,8 +6,6 @@ differ from those of codecs/compressed.py. The order of the operations here deci
 
 from __future__ import annotations
 
-from typing import Any
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -22,7 +20,7 @@ _STEPS_OF = (_CODES - np.array([0, 64, 192])[_PIECE_OF]).astype(np.float32)
 _STEP_SIZE_OF = np.array([1 / 64, 1 / 128, 1 / 63], np.float32)[_PIECE_OF]
 
 
-def compress(key: str, matrix: NDArray[Any], method: int) -> tuple[Buffer, ...]:
+def compress(key: str, matrix: NDArray[np.floating], method: int) -> tuple[Buffer, ...]:
     """A matrix as a binary object, without the marker."""
     if not matrix.size:
         return compressed.compress(key, matrix, method)
@@ -47,22 +45,26 @@ def compress(key: str, matrix: NDArray[Any], method: int) -> tuple[Buffer, ...]:
     return b"CM3 " + header, _quantize(matrix, low, span, "u1").tobytes()
 
 
-def _quantize(numbers: NDArray[Any], low: Any, span: Any, dtype: str) -> NDArray[Any]:
-    scaled: NDArray[Any] = numbers - low
+def _quantize(
+    numbers: NDArray[np.floating], low: float | np.floating, span: float | np.floating, dtype: str
+) -> NDArray[np.integer]:
+    scaled: NDArray[np.floating] = numbers - low
     scaled /= span
     scaled *= np.iinfo(dtype).max
     scaled += 0.499
     return scaled.astype(dtype)
 
 
-def _dequantize(codes: NDArray[Any], low: Any, span: Any) -> NDArray[Any]:
-    numbers: NDArray[Any] = codes.astype(np.float32) * span
+def _dequantize(
+    codes: NDArray[np.integer], low: float | np.floating, span: float | np.floating
+) -> NDArray[np.floating]:
+    numbers: NDArray[np.floating] = codes.astype(np.float32) * span
     numbers /= np.iinfo(codes.dtype).max
     numbers += low
     return numbers
 
 
-def _anchors(columns: NDArray[Any], low: Any, span: Any) -> NDArray[Any]:
+def _anchors(columns: NDArray[np.floating], low: float | np.floating, span: float | np.floating) -> NDArray[np.integer]:
     """Each column's lowest value, quartiles and highest value, in 16 bits."""
     rows = columns.shape[1]
     chosen = np.sort(columns)[:, [0, rows // 4, 3 * (rows // 4), rows - 1] if rows >= 5 else slice(None)]
@@ -73,7 +75,9 @@ def _anchors(columns: NDArray[Any], low: Any, span: Any) -> NDArray[Any]:
     return compressed.strictly_rising(found).astype("<u2")
 
 
-def _by_anchors(matrix: NDArray[Any], low: Any, span: Any) -> tuple[bytes, bytes]:
+def _by_anchors(
+    matrix: NDArray[np.floating], low: float | np.floating, span: float | np.floating
+) -> tuple[bytes, bytes]:
     columns = np.ascontiguousarray(matrix.T)
     anchors = _anchors(columns, low, span)
     points = _dequantize(anchors, low, span)
@@ -90,7 +94,7 @@ def _by_anchors(matrix: NDArray[Any], low: Any, span: Any) -> tuple[bytes, bytes
     return anchors.tobytes(), np.where(columns < points[:, 1, None], pieces[0], upper).tobytes()
 
 
-def decompress(data: Buffer) -> NDArray[Any]:
+def decompress(data: Buffer) -> NDArray[np.floating]:
     """`data` is a whole binary object."""
     token = bytes(data[2:6]).partition(b" ")[0]
     at = len(token) + 3

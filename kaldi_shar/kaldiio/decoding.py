@@ -38,7 +38,7 @@ _MATRIX_SHAPE = struct.Struct("<6xixi")
 
 class _Audio(NamedTuple):
     rate: int
-    samples: NDArray[Any]
+    samples: NDArray[np.number]
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -74,7 +74,7 @@ class _Detected(Floats):
         start = data[at_object : at_object + 4]
         return (INT_ARRAY if start[:1].isdigit() else _binary_kind(start)).take_run(data, at)
 
-    def run_values(self, run: Run) -> list[Any]:
+    def run_values(self, run: Run) -> list[object]:
         kind = _binary_kind(run.data[run.starts[0] : run.starts[0] + 4])
         return list(map(np.asarray, kind.run_values(run)))
 
@@ -111,7 +111,7 @@ def _floats_in(header: bytes) -> ArrayInfo:
     return info._replace(shape=_MATRIX_SHAPE.unpack(header)) if info.shape == (0, 0) else info
 
 
-def _from_kaldi(payload: Payload) -> NDArray[Any]:
+def _from_kaldi(payload: Payload) -> NDArray[np.generic]:
     start = (payload.start or head(payload, 15)) if isinstance(payload, Span) else bytes(payload[:15])
     if size := _HEADER_SIZES.get(start[:4]):
         header = start[:size]
@@ -123,7 +123,7 @@ def _from_kaldi(payload: Payload) -> NDArray[Any]:
     return _from_text(bytes(load(payload)))
 
 
-def _from_text(text: bytes) -> NDArray[Any]:
+def _from_text(text: bytes) -> NDArray[np.number]:
     """Rows make a float32 matrix. One line, with or without brackets, is int32 if it holds only integers."""
     text = text.strip()
     bracketed = text.startswith(b"[") and text.endswith(b"]")
@@ -135,7 +135,7 @@ def _from_text(text: bytes) -> NDArray[Any]:
     return numbers.parse_ints(words)
 
 
-def _from_json(value: Any) -> NDArray[Any]:
+def _from_json(value: object) -> NDArray[np.number]:
     items = value if isinstance(value, list) else [value]
     if all(type(item) is int for item in items):
         return INT_ARRAY.check(items)
@@ -144,7 +144,7 @@ def _from_json(value: Any) -> NDArray[Any]:
     raise DataError(f"the value {str(value)[:40]!r} is not a list of numbers; name another field=, or use SampleReader")
 
 
-def _one_axis_if_mono(samples: NDArray[Any]) -> NDArray[Any]:
+def _one_axis_if_mono(samples: NDArray[np.number]) -> NDArray[np.number]:
     return samples.reshape(-1) if samples.shape[1] == 1 else samples
 
 
@@ -165,7 +165,7 @@ def _from_audio(record: StoredRecord) -> _Audio:
         return _as_soundfile_reads(record)
     rate, samples = _from_samples(WAVE.from_record(record))
     if layout and (layout.format, layout.bits) == (riff.PCM, 8):
-        return _Audio(rate, ((samples >> 8) + 128).astype(np.uint8))
+        return _Audio(rate, (samples // 256 + 128).astype(np.uint8))
     return _Audio(rate, samples)
 
 

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import io
-import operator
 import struct
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +36,7 @@ class Style(NamedTuple):
     text: bool = False
     method: int | None = None
     function: str | None = None
-    soundfile_options: dict[str, Any] | None = None
+    soundfile_options: dict[str, object] | None = None
     digits: int | None = None
 
     def checked(self) -> Style:
@@ -63,7 +62,7 @@ def encode(key: str, value: Any, style: Style) -> Parts:
     if style.method:
         if array.ndim != 2:
             raise ValueTypeError("only a matrix can be compressed; leave out compression_method for vectors")
-        return BINARY, *compression.compress(key, array, style.method)
+        return BINARY, *compression.compress(key, cast("NDArray[np.floating]", array), style.method)
     if kind := _FLOATS.get((array.ndim, array.dtype)):
         sizes = (4, len(array)) if array.ndim == 1 else (4, len(array), 4, array.shape[1])
         return _HEADERS[array.ndim].pack(kind.token, *sizes), npy.raw_bytes(array)
@@ -74,7 +73,7 @@ def encode(key: str, value: Any, style: Style) -> Parts:
     )
 
 
-def for_shards(value: Any, style: Style) -> tuple[Kind[object], Any]:
+def for_shards(value: object, style: Style) -> tuple[Kind[object], object]:
     """The kind of table that holds this value, and the value as that kind takes it."""
     if isinstance(value, (tuple, list)):
         rate, samples = _as_audio(value)
@@ -88,7 +87,7 @@ def for_shards(value: Any, style: Style) -> tuple[Kind[object], Any]:
     return _FLOATS.get((array.ndim, array.dtype), ARRAY), array
 
 
-def _as_array(value: Any) -> NDArray[Any]:
+def _as_array(value: object) -> NDArray[np.generic]:
     array = np.asarray(value)
     if array.ndim not in (1, 2) or array.dtype.kind not in "biuf":
         raise ValueTypeError(
@@ -98,21 +97,19 @@ def _as_array(value: Any) -> NDArray[Any]:
     return array
 
 
-def _as_audio(value: Any) -> tuple[int, NDArray[Any]]:
+def _as_audio(value: object) -> tuple[int, NDArray[np.number]]:
     """The rate and the samples, from a pair in either order."""
-    try:
-        rate, samples = value if isinstance(value[1], np.ndarray) else reversed(value)
-        rate, shape = operator.index(rate), samples.shape
-    except (TypeError, ValueError, LookupError, AttributeError):
-        shape = ()
-    if len(shape) not in (1, 2) or not 0 < rate < 2**31:
+    first, second = value if isinstance(value, tuple | list) and len(value) == 2 else (0, 0)
+    given_rate, samples = (first, second) if isinstance(second, np.ndarray) else (second, first)
+    rate = int(given_rate) if isinstance(given_rate, int | np.integer) else 0
+    if not isinstance(samples, np.ndarray) or samples.ndim not in (1, 2) or not 0 < rate < 2**31:
         raise ValueTypeError("audio is a pair (rate, samples) of an int and an array; give other values as arrays")
     if not samples.size:
         raise DataError("the audio has no samples; leave this entry out")
     return rate, samples
 
 
-def _on_kaldis_scale(samples: NDArray[Any]) -> NDArray[Any]:
+def _on_kaldis_scale(samples: NDArray[np.number]) -> NDArray[np.number]:
     if samples.dtype == np.uint8:
         return np.asarray((samples.astype(np.int16) - 128) * 256)
     if samples.dtype in (np.int16, np.int32):
@@ -122,7 +119,7 @@ def _on_kaldis_scale(samples: NDArray[Any]) -> NDArray[Any]:
     return np.asarray(samples * np.float32(32768))
 
 
-def _text(array: NDArray[Any], digits: int | None) -> bytes:
+def _text(array: NDArray[np.generic], digits: int | None) -> bytes:
     """Each number as Python prints it, which keeps every bit, unless `digits` limits the floats."""
     show = f"{{:#.{digits}g}}".format if digits and array.dtype.kind == "f" else str
     numbers = (array.astype(np.uint8) if array.dtype == bool else array).tolist()
@@ -132,7 +129,7 @@ def _text(array: NDArray[Any], digits: int | None) -> bytes:
     return "".join([" [", *rows, "]\n"]).encode()
 
 
-def _wave(rate: int, samples: NDArray[Any]) -> Parts:
+def _wave(rate: int, samples: NDArray[np.number]) -> Parts:
     if samples.dtype not in (np.int16, np.uint8):
         raise ValueTypeError(f"a wave holds int16, not {samples.dtype}; convert it, or use write_function='soundfile'")
     info = AudioInfo(rate, samples.size // len(samples), len(samples))
@@ -141,14 +138,14 @@ def _wave(rate: int, samples: NDArray[Any]) -> Parts:
     return header, npy.raw_bytes(samples)
 
 
-def _npy_file(key: str, array: NDArray[Any]) -> Parts:
+def _npy_file(key: str, array: NDArray[np.generic]) -> Parts:
     if array.flags.c_contiguous or array.dtype.hasobject:
         return tuple(map(load, npy.encode(key, array).parts))
     np.save(file := io.BytesIO(), array)  # It keeps column order.
     return (file.getvalue(),)
 
 
-def _sound_file(rate: int, samples: NDArray[Any], style: Style) -> bytes:
+def _sound_file(rate: int, samples: NDArray[np.number], style: Style) -> bytes:
     options = {"format": "flac" if style.function == "soundfile_flac" else "wav", **(style.soundfile_options or {})}
     file = io.BytesIO()
     try:

@@ -102,7 +102,7 @@ class ScriptDict(MutableMapping[str, Any]):
                 self._entries[key] = number, target
         _warn_of_repeats(self._name, repeated)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_loader": Loader(DETECTED, script=self._loader.script)}
 
     def __getitem__(self, key: str) -> Any:
@@ -130,10 +130,10 @@ class ScriptDict(MutableMapping[str, Any]):
 class Segments(Mapping[str, Any]):
     """The pieces of `recordings` that a segments file lists. Neighbours from one recording load it once."""
 
-    def __init__(self, recordings: Mapping[str, Any], file: FileOrName, separator: str | None = None) -> None:
+    def __init__(self, recordings: Mapping[str, object], file: FileOrName, separator: str | None = None) -> None:
         self._recordings = recordings
         self._segments: dict[str, tuple[int, Segment]] = {}
-        self._last: tuple[str, Any] | None = None
+        self._last: tuple[str, object] | None = None
         repeated = []
         with open_reader(file) as reader:
             self._name = reader.name
@@ -148,7 +148,7 @@ class Segments(Mapping[str, Any]):
                 self._segments[segment.key] = number, segment
         _warn_of_repeats(self._name, repeated)
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_last": None}
 
     def __getitem__(self, key: str) -> Any:

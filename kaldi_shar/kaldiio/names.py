@@ -18,12 +18,12 @@ FileOrName = PathLike | IO[Any]
 _FLAGS = ("t", "o", "p", "f", "s", "cs")
 
 
-def name_of(file: Any) -> str | None:
+def name_of(file: object) -> str | None:
     """None for a file object."""
     return os.fspath(file).strip() if isinstance(file, str) or hasattr(file, "__fspath__") else None
 
 
-def is_text(file: Any) -> bool:
+def is_text(file: object) -> bool:
     return hasattr(file, "encoding")
 
 
@@ -37,7 +37,7 @@ def binary_side(file: Any) -> Any:
     return file.buffer
 
 
-def can_seek(file: Any) -> bool:
+def can_seek(file: object) -> bool:
     return hasattr(file, "seekable") and bool(file.seekable())
 
 

@@ -107,7 +107,7 @@ def load_scp(
     `max_cache_fd` has no effect: a few files are always kept open, in a way that is safe across a fork.
     """
     check_endian(endian)
-    table: Mapping[str, Any]
+    table: Mapping[str, object]
     if rspecifier := _specifier(fname):
         table = mappings.open_by_key(rspecifier, audio=segments is not None)
     else:
@@ -140,7 +140,7 @@ def load_scp_sequential(
             yield from _from_script(reader, separator)
 
 
-def load_mat(ark_name: FileOrName, endian: str = "<", fd_dict: dict[str, Any] | None = None) -> Any:
+def load_mat(ark_name: FileOrName, endian: str = "<", fd_dict: dict[str, object] | None = None) -> Any:
     """One matrix, vector or `(rate, samples)`, from a file, `FILE:offset`, a range or `COMMAND |`.
 
     `fd_dict` has no effect.

@@ -106,7 +106,7 @@ class WriteHelper(Writer):
         self._table = _Table(for_writing(wspecifier), style)
         super().__init__(wspecifier, self._table, partial(_publish_unclosed, _uncaught_exception()))
 
-    def __call__(self, key: str, array: Any) -> None:
+    def __call__(self, key: str, array: object) -> None:
         self._check_open()
         self._attempt(self._table.prepare(key, array))
 
@@ -119,14 +119,14 @@ class WriteHelper(Writer):
 
 def save_ark(
     ark: FileOrName,
-    array_dict: Mapping[str, Any],
+    array_dict: Mapping[str, object],
     scp: FileOrName | None = None,
     append: bool = False,
     text: bool = False,
     endian: str = "<",
     compression_method: int | None = None,
     write_function: str | None = None,
-    write_kwargs: dict[str, Any] | None = None,
+    write_kwargs: dict[str, object] | None = None,
 ) -> None:
     """Write a dict as an archive, and its `scp` if one is given. Each is a name or a file object.
 
@@ -160,7 +160,7 @@ def _opened(file: FileOrName | None, append: bool) -> Any:
     return open_like_kaldi(file, "ab" if append else "wb")
 
 
-def _save_to_files(archive: Any, values: Mapping[str, Any], script: Any, style: Style) -> None:
+def _save_to_files(archive: Any, values: Mapping[str, object], script: Any, style: Style) -> None:
     path = getattr(archive, "name", None)
     if script is not None and not (path and not isinstance(path, int) and can_seek(archive)):
         raise UsageError("an scp cannot point into a stream or a file without a name; write the archive to a file")
@@ -180,7 +180,7 @@ def _save_to_files(archive: Any, values: Mapping[str, Any], script: Any, style: 
             script.write(line if is_text(script) else lines.key_bytes(line))
 
 
-def save_mat(fname: FileOrName, array: Any, endian: str = "<", compression_method: int | None = None) -> int:
+def save_mat(fname: FileOrName, array: object, endian: str = "<", compression_method: int | None = None) -> int:
     """Write one matrix, vector or `(rate, samples)` with no key. The result is the number of bytes."""
     check_endian(endian)
     name = name_of(fname)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.support.skips import Skips
@@ -16,7 +16,7 @@ class Report(NamedTuple):
     keys: Iterable[tuple[str, str]] = ()  # Each key with its place, so that the caller can find repeats.
 
 
-RunTasks = Callable[[Callable[[Any], Report], Iterable[Any], int | None], Iterator[Report]]
+RunTasks = Callable[[Callable[[object], Report], Iterable[object], int | None], Iterator[Report]]
 """Runs a function over tasks in parallel. The last argument is their number, if that is known."""
 
 

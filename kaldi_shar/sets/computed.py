@@ -62,13 +62,13 @@ class Computed(View):
         results = iter(self._results(*zip(*intact, strict=True)) if intact else ())
         return (one if isinstance(one, Fault) else next(results) for one in decoded)
 
-    def _decoded(self, item: Item | Fault) -> dict[str, Any] | Fault:
+    def _decoded(self, item: Item | Fault) -> dict[str, object] | Fault:
         try:
             return self._sampler(item) if isinstance(item, Item) else item
         except ITEM_FAULTS as fault:
             return fault
 
-    def _results(self, items: Sequence[Item], samples: Sequence[dict[str, Any]]) -> Sequence[Item | Fault]:
+    def _results(self, items: Sequence[Item], samples: Sequence[dict[str, object]]) -> Sequence[Item | Fault]:
         call, name = self._function.call, self._function.name
         try:
             returned = call(list(samples)) if self._batch_size else [call(samples[0])]
@@ -95,7 +95,7 @@ class Computed(View):
             log.warn(f"{fault}; its samples were done one at a time")
         return results
 
-    def _item(self, key: str, sample: Mapping[str, object], values: Any) -> Item:
+    def _item(self, key: str, sample: Mapping[str, object], values: object) -> Item:
         values = {} if values is None else values
         if not isinstance(values, Mapping) or not all(isinstance(field, str) for field in values):
             raise ValueTypeError(
@@ -106,11 +106,11 @@ class Computed(View):
         return item_of_sample(key, on_cpu, self.name)
 
 
-def _type_in_words(value: Any) -> str:
+def _type_in_words(value: object) -> str:
     return "None" if value is None else f"a {type(value).__name__}"
 
 
-def _off_device(value: Any) -> Any:
+def _off_device(value: Any) -> object:
     """A torch tensor as one that numpy can read: out of its graph, on the CPU, and not bfloat16."""
     if not hasattr(value, "detach"):
         return value

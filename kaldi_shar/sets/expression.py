@@ -12,11 +12,11 @@ import re
 import time
 import warnings
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from kaldi_shar.errors import DataError, UsageError
 
-Term = Callable[[Any], Any]  # From a row to a value.
+Term = Callable[[Any], object]  # From a row to a value.
 _Operator = Callable[[Any, Any], Any]
 
 _MOST_CHARACTERS, _MOST_DEPTH = 10_000, 100
@@ -27,17 +27,17 @@ _DECIMAL = re.compile(r"[-+]?(?:(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:e[-+]?[0-9]+)
 _ALLOWED = "names, literals, comparisons, and, or, not, in, arithmetic, len() and matches()"
 
 
-def number_in(value: Any) -> float | None:
+def number_in(value: object) -> float | None:
     """A number, or the one that a text spells, since data directories and spreadsheets hold only text."""
     if type(value) is not str:
-        return value if type(value) in _NUMBERS else None
+        return cast(float, value) if type(value) in _NUMBERS else None
     text = value.strip().lower()
     if len(text) > 100 or not _DECIMAL.fullmatch(text):
         return None
     return int(text) if text.lstrip("+-").isdigit() else float(text)
 
 
-def _operand(value: Any) -> float | None:
+def _operand(value: object) -> float | None:
     """A value where a number is needed. An empty cell has none."""
     number = number_in(value)
     if number is None and value is not None and value != "":
@@ -45,11 +45,11 @@ def _operand(value: Any) -> float | None:
     return number
 
 
-def _equal(left: Any, right: Any) -> bool:
+def _equal(left: object, right: object) -> bool:
     if type(left) is type(right) or str not in (type(left), type(right)):
         return bool(left == right)
     text, other = (left, right) if type(left) is str else (right, left)
-    if type(other) is bool and text.lower() == str(other).lower():
+    if type(other) is bool and str(text).lower() == str(other).lower():
         return True
     return other is not None and bool(number_in(text) == other)
 
@@ -67,16 +67,16 @@ def _ordering(compare: _Operator) -> _Operator:
     return ordered
 
 
-class _Choices(list[Any]):
+class _Choices(list[object]):
     """A list of literals, which answers `in` at once however long it is."""
 
-    def __init__(self, values: list[Any]) -> None:
+    def __init__(self, values: list[object]) -> None:
         super().__init__(values)
         self.texts = {value for value in values if type(value) is str}
         self.others = [value for value in values if type(value) is not str]
 
 
-def _is_in(part: Any, whole: Any) -> bool:
+def _is_in(part: object, whole: object) -> bool:
     if type(whole) is _Choices and type(part) is str:
         return part in whole.texts or any(_equal(part, other) for other in whole.others)
     if isinstance(whole, list | dict):
@@ -108,7 +108,7 @@ _ARITHMETIC: dict[type, _Operator] = {
 }
 
 
-def _calculate(operation: _Operator, left: Any, right: Any) -> float | None:
+def _calculate(operation: _Operator, left: object, right: object) -> float | None:
     """Only with numbers, and only with those that a float can hold, so that no result can grow large."""
     left, right = _operand(left), _operand(right)
     if left is None or right is None:
@@ -120,7 +120,7 @@ def _calculate(operation: _Operator, left: Any, right: Any) -> float | None:
         return None
 
 
-def _length(value: Any) -> int | None:
+def _length(value: object) -> int | None:
     if value is None:
         return None
     return len(value if isinstance(value, str | list | dict) else str(value))
@@ -142,7 +142,7 @@ class _Pattern:
             raise UsageError(f"this is not a regular expression ({error}); correct it") from None
         self._seconds_left = _SEARCH_SECONDS
 
-    def is_in(self, value: Any) -> bool:
+    def is_in(self, value: object) -> bool:
         """Each search adds to the time that is allowed, so that a pattern cannot be slow on every item either."""
         if value is None:
             return False
@@ -177,7 +177,7 @@ class Expression:
         except UsageError as error:
             raise error.at(f"where={text:.200}") from None
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Expression, (self.text, self._getter, self._has)
 
     def _term(self, node: ast.expr) -> Term:
@@ -221,7 +221,7 @@ class Expression:
         pairs = zip(node.ops, node.comparators, strict=True)
         steps = [(_COMPARISONS[type(one)], self._term(other), type(one) in _NEGATIONS) for one, other in pairs]
 
-        def holds(row: Any) -> bool:
+        def holds(row: object) -> bool:
             left = first(row)
             for compare, term, holds_if_missing in steps:
                 right = term(row)
@@ -247,15 +247,14 @@ class Expression:
                 [ast.Lt() | ast.LtE() as first, ast.Lt() | ast.LtE() as second],
                 [middle, ast.Constant(int() | float()) as end],
             ):
-                low, high, term = _literal(start), _literal(end), self._term(middle)
+                low, high, term = cast(float, _literal(start)), cast(float, _literal(end)), self._term(middle)
                 above, below = (operator.lt if isinstance(one, ast.Lt) else operator.le for one in (first, second))
             case _:
                 return None
 
-        def holds(row: Any) -> bool:
-            value = term(row)
-            if type(value) is not float:
-                value = _operand(value)
+        def holds(row: object) -> bool:
+            found = term(row)
+            value = found if type(found) is float else _operand(found)
             return value is not None and above(low, value) and below(value, high)
 
         return holds
@@ -304,7 +303,7 @@ def _name(node: ast.expr) -> str:
     return f"{_name(node.value)}.{node.attr}"
 
 
-def _literal(node: ast.expr) -> Any:
+def _literal(node: ast.expr) -> object:
     match node:
         case ast.Constant(None):
             raise UsageError("None is no value to compare with; write NAME is None, or NAME is not None")
@@ -313,7 +312,7 @@ def _literal(node: ast.expr) -> Any:
         case ast.Constant(int(number)) if number < 2**1000:
             return number
         case ast.UnaryOp(ast.USub(), ast.Constant(int() | float()) as operand):
-            return -_literal(operand)
+            return -cast(float, _literal(operand))
         case ast.List(members) | ast.Tuple(members) | ast.Set(members):
             return _Choices([_literal(member) for member in members])
     raise UsageError(f"it may have only {_ALLOWED}, and a list only literals; remove the {type(node).__name__}")

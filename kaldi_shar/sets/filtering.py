@@ -176,7 +176,7 @@ def _satisfying(conditions: Conditions, source: Source, fields: Fields) -> Itera
     conditions.report(counts)
 
 
-def _content(record: Record) -> tuple[Any, Any]:
+def _content(record: Record) -> tuple[object, Any]:
     """The form and the bytes of a payload. Audio and arrays are decoded, so that their codecs do not matter."""
     kind = kind_of(record)
     if kind is WAVE:

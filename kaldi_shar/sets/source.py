@@ -6,7 +6,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple, SupportsIndex
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
@@ -189,7 +189,7 @@ class Source:
     def close(self) -> None:
         pass
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         if self.reopen is None:
             return super().__reduce_ex__(protocol)
         return _reopened, (self.reopen, self.state(), self.list_pins)

@@ -15,7 +15,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, reduce
 from types import ModuleType
-from typing import Any
+from typing import Any, cast
 
 from kaldi_shar.errors import KaldiSharError, UsageError, ValueTypeError
 from kaldi_shar.sets.user_sources import sources_of
@@ -46,14 +46,14 @@ class UserFunction:
     `reference` is the MODULE:FUNCTION that it was loaded from, by which workers then find it. `file` is that module's.
     """
 
-    def __init__(self, target: Callable[..., Any], reference: str = "", file: str = "") -> None:
+    def __init__(self, target: Callable[..., object], reference: str = "", file: str = "") -> None:
         if not callable(target):
             raise ValueTypeError(f"{reference or repr(target)} cannot be called; give a function or a class")
         self._target, self._reference, self._file = target, reference, file
         self._definition = _definition_of(target)
         self.name: str = self._definition.__name__
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         if self._reference:
             return load, (self._reference,)
         pickler = importlib.import_module("cloudpickle") if importlib.util.find_spec("cloudpickle") else pickle
@@ -77,7 +77,7 @@ class UserFunction:
             raise failure(f"{self.name}()", error) from error
         if not callable(instance):
             raise ValueTypeError(f"a {self.name} cannot be called; give the class a __call__(self, sample)")
-        return instance  # type: ignore[no-any-return]
+        return cast(Callable[[Any], Any], instance)
 
     @property
     def label(self) -> str:
@@ -123,7 +123,7 @@ def _plain(values: Any) -> list[Any]:
     return [value for value in values if isinstance(value, _PLAIN)]
 
 
-def _digest(value: Any) -> str:
+def _digest(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
 
 

@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.streams import disk
-from kaldi_shar.streams.names import PRIVATE
+from kaldi_shar.streams.names import PRIVATE, is_path
 from kaldi_shar.support.lazy import lazy_module
+from kaldi_shar.support.shapes import fits
 
 json, shutil = lazy_module("json"), lazy_module("shutil")
 
@@ -27,7 +28,7 @@ class Journal(NamedTuple):
     spent: list[str]  # Work folders to remove afterwards.
 
 
-def encode_state(state: Mapping[str, Any]) -> bytes:
+def encode_state(state: Mapping[str, object]) -> bytes:
     text: str = json.dumps({"version": VERSION, **state}, separators=(",", ":"))
     return text.encode()
 
@@ -51,7 +52,7 @@ def stay_within(folder: str, names: Iterable[str], *roots: str) -> bool:
     """Whether names, relative to `folder`, all lie below its subfolders `roots`, even where links lead."""
     parents = set()
     for name in names:
-        if {"", ".", ".."} & set(name.split("/")) or "\0" in name:
+        if {"", ".", ".."} & set(name.split("/")) or not is_path(name):
             return False
         parents.add(os.path.dirname(name))
 
@@ -67,7 +68,7 @@ def read(folder: str, private: str = PRIVATE) -> Journal | None:
     state = read_state(path) if os.path.isfile(path) else None
     if state is None:
         return None
-    with suppress(KeyError, TypeError, AttributeError, ValueError):
+    if fits(state, {"moves": {str: str}, "deletes": [str], "spent": [str]}):
         journal = Journal(state["moves"], state["deletes"], state["spent"])
         sources, targets = [*journal.moves.values(), *journal.spent], [*journal.moves, *journal.deletes]
         if stay_within(folder, sources, private) and stay_within(folder, targets, "", private):

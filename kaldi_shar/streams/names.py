@@ -60,3 +60,8 @@ def _check_path(path: str, pipe_form: str) -> None:
         raise UsageError("a filename has a NUL byte in it; if this is an archive, read it with ark:")
     if ":" in path and is_specifier(path):
         raise UsageError(f"'{path}' is a table, but one file is needed here; drop the part up to the colon")
+
+
+def is_path(name: str) -> bool:
+    """Whether the system could take this text, which may come from a damaged file, as the name of a file."""
+    return not re.search("[\0\ud800-\udc7f\udd00-\udfff]", name)

@@ -8,7 +8,7 @@ import re
 import time
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from urllib.parse import quote, urlsplit
 
 from kaldi_shar.errors import (
@@ -20,6 +20,13 @@ from kaldi_shar.errors import (
     replaced,
 )
 
+if TYPE_CHECKING:
+    from asyncio import AbstractEventLoop
+
+    from aiohttp import ClientResponse, ClientSession
+    from fsspec import AbstractFileSystem
+
+
 _LARGEST_PIECE = 1 << 20
 _QUEUED_PIECE, _QUEUED_PIECES = 1 << 18, 12
 _BLOCK = 1 << 23
@@ -30,8 +37,8 @@ Identity = tuple[int | None, object]  # An object's size, and its ETag or genera
 
 # A forked child keeps references to its parent's connections, because closing them would also take them out of
 # the parent's event loop.
-_systems: dict[tuple[int, str], Any] = {}
-_inherited: list[Any] = []
+_systems: dict[tuple[int, str], AbstractFileSystem] = {}
+_inherited: list[AbstractFileSystem] = []
 
 
 def scheme_of(url: str) -> str:
@@ -39,7 +46,7 @@ def scheme_of(url: str) -> str:
     return _ALIASES.get(scheme, scheme)
 
 
-def locate(url: str) -> tuple[Any, str]:
+def locate(url: str) -> tuple[AbstractFileSystem, str]:
     """This process's fsspec file system for a URL, and the path in it."""
     scheme = scheme_of(url)
     key = os.getpid(), scheme
@@ -53,10 +60,10 @@ def locate(url: str) -> tuple[Any, str]:
     return _systems[key], url if scheme == "http" else url.partition("://")[2]
 
 
-def _new_system(scheme: str) -> Any:
+def _new_system(scheme: str) -> AbstractFileSystem:
     import fsspec
 
-    options: dict[str, Any] = {"use_listings_cache": False, "skip_instance_cache": True}
+    options: dict[str, object] = {"use_listings_cache": False, "skip_instance_cache": True}
     # Each open shard holds a connection, so a cap on connections would stall a join of many.
     if scheme == "s3":
         configured = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
@@ -67,7 +74,7 @@ def _new_system(scheme: str) -> Any:
     return fsspec.filesystem(scheme, **options)
 
 
-async def _http_session(**configured: Any) -> Any:
+async def _http_session(**configured: object) -> ClientSession:
     from urllib.request import getproxies
 
     import aiohttp
@@ -162,7 +169,7 @@ def request(url: str, start: int, stop: int | None, known: Identity | None = Non
     return response
 
 
-async def _get_http(system: Any, url: str, span: str) -> Response:
+async def _get_http(system: AbstractFileSystem, url: str, span: str) -> Response:
     options = dict(system.kwargs)
     options["headers"] = {**options.get("headers", {}), "Range": span, "Accept-Encoding": "identity"}
     session = await system.set_session()
@@ -184,7 +191,7 @@ async def _get_http(system: Any, url: str, span: str) -> Response:
     raise ValueError(status)
 
 
-def _read_eagerly(reply: Any) -> tuple[Callable[[int], Any], Callable[[], None]]:
+def _read_eagerly(reply: ClientResponse) -> tuple[Callable[[int], Any], Callable[[], None]]:
     """Functions to receive from an aiohttp reply and to release it.
 
     When a connection drops, aiohttp discards what it has buffered. A task moves the bytes into a queue of ours as
@@ -234,7 +241,7 @@ def _encoded(url: str, encoding: str) -> StreamError:
     )
 
 
-def _get_s3(system: Any, path: str, span: str) -> Response:
+def _get_s3(system: AbstractFileSystem, path: str, span: str) -> Response:
     bucket, _, key = path.partition("/")
     try:
         reply = system.call_s3("get_object", Bucket=bucket, Key=key, Range=span, **system.req_kw)
@@ -258,7 +265,9 @@ def _nothing() -> Response:
 class _Body(Response):
     """The body of one HTTP reply, which lives in fsspec's event loop."""
 
-    def __init__(self, loop: Any, headers: Any, receive: Callable[[int], Any], release: Callable[[], None]) -> None:
+    def __init__(
+        self, loop: AbstractEventLoop, headers: Any, receive: Callable[[int], Any], release: Callable[[], None]
+    ) -> None:
         self._loop = loop
         self._receive = receive
         self._release = weakref.finalize(self, _release, loop, release, os.getpid())
@@ -292,7 +301,7 @@ class _Body(Response):
         self._release()
 
 
-def _release(loop: Any, release: Callable[[], None], owner: int) -> None:
+def _release(loop: AbstractEventLoop, release: Callable[[], None], owner: int) -> None:
     if owner != os.getpid():
         _inherited.append(release)
     elif not loop.is_closed():

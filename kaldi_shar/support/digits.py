@@ -30,15 +30,15 @@ def float_text(value: float, digits: int | None = None) -> bytes:
     return b"%.*g" % (digits or _KALDI_DIGITS, value)
 
 
-def vector_text(vector: NDArray[Any], digits: int | None = None) -> bytes:
+def vector_text(vector: NDArray[np.number], digits: int | None = None) -> bytes:
     return b" [ " + _rows_text(vector.reshape(1, -1), b"", digits or _KALDI_DIGITS) + b"]\n"
 
 
-def matrix_text(matrix: NDArray[Any], digits: int | None = None) -> bytes:
+def matrix_text(matrix: NDArray[np.number], digits: int | None = None) -> bytes:
     return b" [" + _rows_text(matrix, b"\n  ", digits or _KALDI_DIGITS) + b"]\n" if matrix.size else b" [ ]\n"
 
 
-def _rows_text(matrix: NDArray[Any], row_start: bytes, digits: int) -> bytes:
+def _rows_text(matrix: NDArray[np.number], row_start: bytes, digits: int) -> bytes:
     rows, cols = matrix.shape
     if matrix.size >= _FEW and matrix.dtype == np.float32 and digits == _KALDI_DIGITS:
         step = max(1, 32768 // cols)  # Pieces that stay in the processor's cache.
@@ -50,7 +50,7 @@ def _rows_text(matrix: NDArray[Any], row_start: bytes, digits: int) -> bytes:
 
 
 @cache
-def _tables() -> dict[str, NDArray[Any]]:
+def _tables() -> dict[str, NDArray[np.number]]:
     def table(words: list[bytes]) -> NDArray[Any]:
         return np.array(words, "S4").view(np.uint32)
 
@@ -67,7 +67,7 @@ def _tables() -> dict[str, NDArray[Any]]:
     }
 
 
-def _float32_rows(matrix: NDArray[Any], row_start: bytes) -> bytes:
+def _float32_rows(matrix: NDArray[np.number], row_start: bytes) -> bytes:
     tables = _tables()
     rows, cols = matrix.shape
     with np.errstate(all="ignore"):
@@ -101,7 +101,7 @@ def _float32_rows(matrix: NDArray[Any], row_start: bytes) -> bytes:
     return line.tobytes().translate(None, b"\0")
 
 
-def ints_text(numbers: NDArray[Any]) -> bytes:
+def ints_text(numbers: NDArray[np.integer]) -> bytes:
     """Each int32 followed by a space. orjson prints an array's numbers faster than numpy can."""
     listed = orjson.dumps(np.ascontiguousarray(numbers), option=orjson.OPT_SERIALIZE_NUMPY)
     return listed[1:].translate(_AS_SPACES) if len(numbers) else b""

@@ -26,7 +26,7 @@ def lazy_module(name: str) -> Any:
     return _LazyModule(name)
 
 
-def import_extra(module: str, extra: str, purpose: str) -> Any:
+def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import a module that comes with one of our extras, or say how to install it."""
     try:
         return importlib.import_module(module)
@@ -35,6 +35,8 @@ def import_extra(module: str, extra: str, purpose: str) -> Any:
 
 
 if TYPE_CHECKING:
+    from types import ModuleType
+
     import numpy as np
 else:
     np = lazy_module("numpy")

@@ -7,7 +7,6 @@ most exceptions with an `__init__` of their own.
 from __future__ import annotations
 
 from contextlib import suppress
-from typing import Any
 
 from kaldi_shar.support.lazy import lazy_module
 
@@ -27,7 +26,7 @@ class Failure:
     def __init__(self, error: Exception) -> None:
         self.error = error
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         error = self.error
         text = "\n" + "".join(traceback.format_exception(error)).rstrip()
         with suppress(Exception):

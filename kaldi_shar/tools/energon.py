@@ -20,6 +20,7 @@ from kaldi_shar.streams import disk, output, transaction
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
+from kaldi_shar.support.shapes import fits
 from kaldi_shar.tools.survey import Survey, member_names, unmatched
 
 yaml = lazy_module("yaml")  # Energon depends on it.
@@ -120,10 +121,11 @@ def _check_nothing_is_lost(surveys: Sequence[Survey], recipe: str) -> None:
 def _is_all_train(path: Path) -> bool:
     try:
         split = yaml.safe_load(path.read_bytes())
-        others = [shards for part, shards in split["split_parts"].items() if part != "train"]
-        return not any(others) and not split.get("exclude")
-    except (OSError, yaml.YAMLError, LookupError, TypeError, AttributeError):
+    except (OSError, yaml.YAMLError):
         return False
+    if not fits(split, {"split_parts": dict}):
+        return False
+    return not (split.get("exclude") or any(shards for part, shards in split["split_parts"].items() if part != "train"))
 
 
 def prepare(surveys: Sequence[Survey], recipe: str, missing: str, jobs: int) -> None:

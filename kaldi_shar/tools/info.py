@@ -48,7 +48,7 @@ class _Field:
         if found.shape:
             self.lengths[found.shape[0]] += 1
 
-    def summary(self, items: int) -> dict[str, Any]:
+    def summary(self, items: int) -> dict[str, object]:
         kind = common_type({form[0] for form in self.forms})
         shaped = kind not in ("int", "float", "text")
         return {
@@ -72,7 +72,7 @@ class _Column:
         self.is_numeric = True
         self.values: Counter[str] | None = Counter()
 
-    def add(self, value: Any) -> None:
+    def add(self, value: object) -> None:
         self.count += 1
         is_id = isinstance(value, str) and value.isdigit() and len(value) > 1 and value.startswith("0")  # Such as 007.
         number = number_in(value) if self.is_numeric and not isinstance(value, bool) and not is_id else None
@@ -86,7 +86,7 @@ class _Column:
             if len(self.values) > _FEW_VALUES or len(text) > _SHORT_TEXT or isinstance(value, list | dict):
                 self.values = None
 
-    def summary(self) -> dict[str, Any] | None:
+    def summary(self) -> dict[str, object] | None:
         if self.is_numeric and self.least <= self.most:
             return {"count": self.count, "min": self.least, "max": self.most}
         return {"count": self.count, "values": dict(self.values.most_common())} if self.values else None
@@ -124,7 +124,7 @@ class _Totals:
                 self.columns[name].add(value)
 
 
-def _facts(item: Item) -> tuple[float | None, list[str], list[tuple[str, Any]]]:
+def _facts(item: Item) -> tuple[float | None, list[str], list[tuple[str, object]]]:
     """The duration that the item lists, its speakers, and the values to give ranges of.
 
     A tar member that cannot be decoded is left out, and is no fault here. shar-verify reports it.
@@ -177,7 +177,7 @@ def _dtype_name(dtype: str) -> str:
     return f"{_DTYPES[dtype[1]]}{8 * int(dtype[2:])}" if dtype[1] in _DTYPES else {"|b1": "bool"}.get(dtype, dtype)
 
 
-def describe(name: str) -> dict[str, Any]:
+def describe(name: str) -> dict[str, object]:
     """The facts as plain JSON values. `name` is an rspecifier, a folder or a file."""
     with looking_at(name) as (spec, source, chosen):
         totals = _Totals(field for field in source.schema or () if source.shard_count and spec.field in (None, field))
@@ -211,7 +211,7 @@ def keys(name: str) -> Iterator[str]:
                 yield item.key
 
 
-def _histogram(counts: Counter[int], unit: str, per_unit: int) -> dict[str, Any] | None:
+def _histogram(counts: Counter[int], unit: str, per_unit: int) -> dict[str, object] | None:
     """Bins of a round width. Each holds its lower edge and not its upper one."""
     if not counts:
         return None

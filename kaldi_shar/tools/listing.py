@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
-from typing import Any
 
 from kaldi_shar import formats
 from kaldi_shar.codecs import jsontext
@@ -26,7 +25,7 @@ def _on_one_line(text: str) -> str:
     return _BREAKS.sub(lambda found: _ESCAPES.get(found[0]) or f"\\u{ord(found[0]):04x}", text)
 
 
-def _cell(value: Any) -> str:
+def _cell(value: object) -> str:
     if isinstance(value, str):
         return _on_one_line(value.replace("\\", "\\\\"))
     return "" if value is None else _on_one_line(jsontext.dumps(value).decode())

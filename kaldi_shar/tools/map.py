@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection
-from typing import Any
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.policy import codecs_of
@@ -23,7 +22,7 @@ from kaldi_shar.support.executor import Workers
 def map_samples(
     rspecifier: str,
     wspecifier: str,
-    fn: Callable[..., Any],
+    fn: Callable[..., object],
     *,
     fields: Collection[str] | None = None,
     batch_size: int | None = None,

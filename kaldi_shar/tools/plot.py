@@ -7,7 +7,7 @@ import os
 import textwrap
 import warnings
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.audio_samples import Samples
@@ -24,6 +24,11 @@ from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import import_extra, np
 from kaldi_shar.tools.looking import ONLY_FIELD, looking_at, records_of
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
 
 _FORMATS = ("png", "svg", "pdf")
 _INCHES, _DPI = 9, 100
@@ -100,7 +105,7 @@ def _tracks(item: Item, fields: Fields, frame_shift: float) -> list[Track]:
     return sorted(tracks, key=lambda track: list(_HEIGHTS).index(track.style))
 
 
-def _value(record: Record) -> Any:
+def _value(record: Record) -> object:
     """Samples, an array, a str, or something that cannot be drawn."""
     if record.encoding in (VALUE, "json"):
         try:
@@ -143,7 +148,7 @@ def _supervised(cut: CutLine, with_text: bool) -> Iterator[tuple[str, TimedLabel
             yield "text", (start, start + supervision["duration"], str(supervision["text"]))
 
 
-def _words(item: Item, values: dict[str, Any], duration: float) -> list[Track]:
+def _words(item: Item, values: dict[str, object], duration: float) -> list[Track]:
     """The supervisions' own alignments, then the transcripts."""
     spans: dict[str, list[TimedLabel]] = {}
     for name, span in _supervised(cut_in(item), "text" in values and "text" not in item.fields):
@@ -154,7 +159,7 @@ def _words(item: Item, values: dict[str, Any], duration: float) -> list[Track]:
     return [Track(name, "spans", spans[name]) for name in sorted(spans, key=lambda name: name == "text")]
 
 
-def _figure(key: str, tracks: list[Track]) -> Any:
+def _figure(key: str, tracks: list[Track]) -> Figure:
     figures = import_extra("matplotlib.figure", "plot", "drawing")
     heights = [_HEIGHTS[track.style] for track in tracks]
     figure = figures.Figure(figsize=(_INCHES, sum(heights) + 0.1 * len(tracks) + 0.8), layout="constrained")
@@ -167,14 +172,14 @@ def _figure(key: str, tracks: list[Track]) -> Any:
     figure.align_ylabels(panels)
     panels[0].set_title(_shown(key), loc="left", parse_math=False)
     panels[-1].set(xlim=(0, end), xlabel="seconds")
-    return figure
+    return cast("Figure", figure)
 
 
 def _shown(text: str) -> str:
     return "".join(letter if letter.isprintable() else " " for letter in text)
 
 
-def _draw(panel: Any, track: Track, end: float) -> None:
+def _draw(panel: Axes, track: Track, end: float) -> None:
     data = track.data
     if track.style == "wave":
         starts = np.arange(0, len(data), max(1, len(data) // (2 * _INCHES * _DPI)))

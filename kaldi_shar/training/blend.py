@@ -35,7 +35,7 @@ def shares_of(weights: Mapping[str, float]) -> dict[str, float]:
     return {rspecifier: float(weight) / total for rspecifier, weight in weights.items() if weight}
 
 
-def spread(slots: NDArray[Any]) -> NDArray[Any]:
+def spread(slots: NDArray[np.integer]) -> NDArray[np.integer]:
     """A number below PERIOD for each slot, such that any run of slots, and any n-th of them, covers the range evenly.
 
     Random numbers would be too uneven, and a plain cycle would give one rank all of a source. These cycles have prime
@@ -58,8 +58,8 @@ class Blend:
         self._pattern = np.searchsorted(np.cumsum(shares)[:-1] * PERIOD, spread(np.arange(self._period)), "right")
         self._slots = [np.flatnonzero(self._pattern == source) for source in range(len(shares))]  # In one period.
 
-    def sources(self, slots: NDArray[Any]) -> NDArray[Any]:
-        return self._pattern[slots % self._period]  # type: ignore[no-any-return]
+    def sources(self, slots: NDArray[np.integer]) -> NDArray[np.integer]:
+        return self._pattern[slots % self._period]
 
     def draws_before(self, source: int, slots: Any) -> Any:
         """How many of the earlier slots belong to a source, for one slot or an array of them."""
@@ -90,7 +90,7 @@ class Blend:
                 if draw >= end:
                     return
 
-    def positions(self, slots: NDArray[Any], plan: Plan) -> NDArray[Any]:
+    def positions(self, slots: NDArray[np.integer], plan: Plan) -> NDArray[np.integer]:
         """The position of each slot in its source. The slots must be consecutive, unless the shuffle is global."""
         sources, positions = self.sources(slots), np.empty_like(slots)
         for source in np.unique(sources).tolist():

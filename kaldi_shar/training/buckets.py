@@ -30,7 +30,7 @@ class Limits(NamedTuple):
 
 @dataclass
 class _Bucket:
-    samples: list[Any] = field(default_factory=list)
+    samples: list[object] = field(default_factory=list)
     positions: list[int] = field(default_factory=list)
     seconds: float = 0
 
@@ -52,14 +52,14 @@ class Buckets:
         waiting = [position for bucket in self._buckets.values() for position in bucket.positions]
         return {**self.walk.state(), "waiting": waiting}
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __iter__(self) -> Iterator[list[object]]:
         for position, sample in self.walk:
             if batch := self._add(position, sample):
                 yield batch
         for number in list(self._buckets):
             yield self._buckets.pop(number).samples
 
-    def _add(self, position: int, sample: Any) -> list[Any] | None:
+    def _add(self, position: int, sample: object) -> list[object] | None:
         """Returns the batch that had no room for this sample."""
         limits, full = self._limits, None
         seconds = _seconds(sample, limits)

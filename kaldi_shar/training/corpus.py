@@ -5,13 +5,13 @@ from __future__ import annotations
 import pickle
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.decoding import Decoder, decode_field
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets.samples import Sampler
+from kaldi_shar.sets.samples import Sample, Sampler
 from kaldi_shar.sets.source import Entries, Fault, MemberFn, Source, locate, starts_of
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training import order
@@ -34,7 +34,7 @@ class Part:
         self.total = sum(self.sizes)
         self._opened: Source | bytes = source
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         opened = self._opened
         return {**vars(self), "_opened": opened if isinstance(opened, bytes) else pickle.dumps(opened)}
 
@@ -65,7 +65,7 @@ class Corpus:
         epoch_size: int | None = None,
         decoder: Decoder = decode_field,
         member_fn: MemberFn | None = None,
-        map_fn: Callable[[dict[str, Any]], Any] | None = None,
+        map_fn: Callable[[Sample], object] | None = None,
         common_names: bool = False,
     ) -> None:
         self._is_blend = isinstance(rspecifier, Mapping)
@@ -77,7 +77,7 @@ class Corpus:
         self.size = int(epoch_size or self.starts[-1])
         self.is_plain = not self._is_blend and epoch_size is None
         self.blend = Blend([part.sizes for part in self.parts], list(shares.values()), self.size)
-        self.identity: dict[str, Any] = {
+        self.identity: dict[str, object] = {
             "samples": self.starts[-1],
             "shards": sum(len(part.sizes) for part in self.parts),
         }
@@ -103,7 +103,7 @@ class Corpus:
                 with suppress(DataError):  # Damage is reported when its turn comes.
                     part.source.at(0, ())
 
-    def positions(self, slots: NDArray[Any], plan: Plan) -> NDArray[Any]:
+    def positions(self, slots: NDArray[np.integer], plan: Plan) -> NDArray[np.integer]:
         """The positions that an epoch has in these slots."""
         return np.take(self.starts, self.blend.sources(slots)) + self.blend.positions(slots, plan)  # type: ignore[no-any-return]
 
@@ -123,7 +123,7 @@ class Corpus:
             own.setdefault(source, []).append(position)
         return self.interleave((source for source, _ in places), {source: [own[source]] for source in own})
 
-    def sample(self, position: int, item: Item | Fault) -> Any:
+    def sample(self, position: int, item: Item | Fault) -> object:
         """None if `map_fn` drops it, or if it is damaged and the rspecifier has `p`."""
         part = self.parts[locate(self.starts, position)[0]]
         try:
@@ -135,12 +135,12 @@ class Corpus:
             return None
         return self._finished(part, sample)
 
-    def _finished(self, part: Part, sample: dict[str, Any]) -> Any:
+    def _finished(self, part: Part, sample: dict[str, object]) -> object:
         if self._is_blend:
             sample[SOURCE] = part.rspecifier
         return self._map(sample) if self._map else sample
 
-    def stand_in(self, position: int, plan: Plan) -> tuple[int, Any]:
+    def stand_in(self, position: int, plan: Plan) -> tuple[int, object]:
         """A sample of the same source to take the place of a damaged or dropped one, with its position."""
         source, within = locate(self.starts, position)
         part = self.parts[source]
@@ -149,8 +149,8 @@ class Corpus:
                 sample = part.sampler(part.source.at(other, part.fields))
             except KaldiSharError:
                 continue
-            if (sample := self._finished(part, sample)) is not None:
-                return self.starts[source] + other, sample
+            if (finished := self._finished(part, sample)) is not None:
+                return self.starts[source] + other, finished
         if self._map:
             raise DataError(
                 f"too few samples of {part.rspecifier} are intact and kept by map_fn to give the ranks equal counts; "

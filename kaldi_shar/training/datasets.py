@@ -13,6 +13,7 @@ from torch.utils.data import IterableDataset, get_worker_info
 
 from kaldi_shar.codecs.decoding import Decoder, Decoders
 from kaldi_shar.errors import UsageError
+from kaldi_shar.sets.samples import Sample
 from kaldi_shar.sets.source import MemberFn
 from kaldi_shar.training import order, states
 from kaldi_shar.training.buckets import Buckets, Limits
@@ -79,7 +80,7 @@ class _Iteration:
     for a later epoch than the saved one, the iterator drops the saved place and begins that epoch.
     """
 
-    def __init__(self, dataset: SampleDataset, begin: Callable[[], Iterator[Any]]) -> None:
+    def __init__(self, dataset: SampleDataset, begin: Callable[[], Iterator[object]]) -> None:
         self._dataset, self._begin = dataset, begin
         self._items = begin()
         self._is_outdated = dataset._handover.is_outdated(dataset.epoch)
@@ -139,7 +140,7 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
         decode: bool = True,
         decoders: Decoders | None = None,
         member_fn: MemberFn | None = None,
-        map_fn: Callable[[dict[str, Any]], Any] | None = None,
+        map_fn: Callable[[Sample], object] | None = None,
         common_names: bool = False,
     ) -> None:
         if buffer_size < 1:
@@ -171,7 +172,7 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
         self._loaded: State | None = None
         self._running: Walk | PlannedBatches | None = None
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         # A spawned worker is not in the process group, so it is told its rank.
         return {**vars(self), "_parent_place": process_group() or self._parent_place}
 
@@ -239,7 +240,7 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
     def __iter__(self) -> Iterator[Any]:
         return _Iteration(self, self._begin)
 
-    def _begin(self) -> Iterator[Any]:
+    def _begin(self) -> Iterator[object]:
         """This is not a generator, so that a loaded state is used up now, even if nothing is read."""
         saved = self._saved()
         if saved and saved.get("waiting"):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.record import DEFERRED
@@ -30,11 +30,11 @@ class Durations:
     """
 
     def __init__(
-        self, corpus: Corpus, table: NDArray[Any], field: str | None = None, frame_shift: float = 0.01
+        self, corpus: Corpus, table: NDArray[np.floating], field: str | None = None, frame_shift: float = 0.01
     ) -> None:
         self._corpus, self._table, self._field, self._frame_shift = corpus, table, field, frame_shift
 
-    def of(self, positions: NDArray[Any], worker: int = 0, num_workers: int = 1) -> NDArray[Any]:
+    def of(self, positions: NDArray[np.integer], worker: int = 0, num_workers: int = 1) -> NDArray[np.floating]:
         """DAMAGED for an item that `p` skips. Workers start at different places, and so share the work."""
         unknown = np.unique(positions[np.isnan(self._table[positions])])
         pieces = np.array_split(unknown, _PIECES * num_workers if num_workers > 1 else 1)
@@ -50,7 +50,7 @@ class Durations:
                 self.of(np.arange(first, first + size))
                 first += size
 
-    def _fill(self, ascending: NDArray[Any]) -> None:
+    def _fill(self, ascending: NDArray[np.integer]) -> None:
         starts = self._corpus.starts
         runs = np.split(ascending, np.searchsorted(ascending, starts[1:-1]))
         for part, start, run in zip(self._corpus.parts, starts, runs, strict=False):

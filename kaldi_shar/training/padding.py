@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from numpy.typing import NDArray
 
 
-def _numbers(value: Any, normalize: bool) -> NDArray[Any] | None:
+def _numbers(value: object, normalize: bool) -> NDArray[np.generic] | None:
     """Time comes first in the result. None for a value that is not numbers."""
     if isinstance(value, values.Wave):
         return value.normalized().clip(-1, 1).T if normalize else value.data.T
@@ -26,8 +26,8 @@ def _numbers(value: Any, normalize: bool) -> NDArray[Any] | None:
 
 
 def stack(
-    field: str, keys: Sequence[object], items: Sequence[Any], padding: float, normalize: bool = False
-) -> tuple[NDArray[Any], NDArray[Any] | None] | None:
+    field: str, keys: Sequence[object], items: Sequence[object], padding: float, normalize: bool = False
+) -> tuple[NDArray[np.generic], NDArray[np.generic] | None] | None:
     """The padded array and the lengths, which single numbers lack. None if the items do not make an array."""
     arrays = {}
     for at, item in enumerate(items):
@@ -50,8 +50,12 @@ def stack(
 
 
 def _padded(
-    arrays: dict[int, NDArray[Any]], lengths: NDArray[Any], row_shape: tuple[int, ...], padding: float, is_audio: bool
-) -> NDArray[Any]:
+    arrays: dict[int, NDArray[np.generic]],
+    lengths: NDArray[np.integer],
+    row_shape: tuple[int, ...],
+    padding: float,
+    is_audio: bool,
+) -> NDArray[np.generic]:
     with_values = [array for array in arrays.values() if array.size]  # An empty list must not widen the batch's dtype.
     dtype = np.result_type(*{array.dtype for array in with_values or arrays.values()})
     if is_audio:
@@ -68,12 +72,12 @@ def _padded(
     return batch
 
 
-def _form(item: Any, array: NDArray[Any]) -> tuple[object, ...]:
+def _form(item: object, array: NDArray[np.generic]) -> tuple[object, ...]:
     """What the values of one batch must have in common."""
     return array.ndim, array.shape[1:], getattr(item, "sample_freq", 0)
 
 
-def _unlike(field: str, first_key: object, first: Any, second_key: object, second: Any) -> DataError:
+def _unlike(field: str, first_key: object, first: object, second_key: object, second: object) -> DataError:
     remedy = "make them alike in map_fn"
     if isinstance(first, values.Wave) and isinstance(second, values.Wave):
         option = "channel=mix" if first.sample_freq == second.sample_freq else f"resample={first.sample_freq}"

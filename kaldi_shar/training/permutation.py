@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.support.lazy import np
 
@@ -12,23 +12,23 @@ if TYPE_CHECKING:
 _ROUNDS = 8
 
 
-def _hashed(numbers: NDArray[Any]) -> NDArray[Any]:
+def _hashed(numbers: NDArray[np.integer]) -> NDArray[np.integer]:
     """The mixing step of SplitMix64."""
     for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         numbers = (numbers ^ (numbers >> np.uint64(shift))) * np.uint64(factor)
-    return numbers ^ (numbers >> np.uint64(31))  # type: ignore[no-any-return]
+    return numbers ^ (numbers >> np.uint64(31))
 
 
-def _feistel(numbers: NDArray[Any], keys: NDArray[Any], half_bits: int) -> NDArray[Any]:
+def _feistel(numbers: NDArray[np.integer], keys: NDArray[np.integer], half_bits: int) -> NDArray[np.integer]:
     """For each key, a permutation of the numbers that have twice `half_bits`."""
     shift, mask = np.uint64(half_bits), np.uint64((1 << half_bits) - 1)
     left, right = numbers >> shift, numbers & mask
     for number in range(_ROUNDS):
         left, right = right, left ^ (_hashed(keys + right + np.uint64(number << 32)) & mask)
-    return left << shift | right  # type: ignore[no-any-return]
+    return left << shift | right
 
 
-def permuted(draws: NDArray[Any], size: int, seed: int) -> NDArray[Any]:
+def permuted(draws: NDArray[np.integer], size: int, seed: int) -> NDArray[np.integer]:
     """Draws 0 to size - 1 give each number below `size` once. The next `size` draws do so in another order."""
     passes, numbers = np.divmod(draws.astype(np.uint64), np.uint64(size))
     keys = _hashed(passes + np.uint64(seed))

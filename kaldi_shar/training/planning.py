@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import count
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training import order, states
@@ -28,7 +28,9 @@ _BAND = 0.02  # Durations that differ by less than this share count as equal, so
 Batch = list[int]
 
 
-def _by_duration(seconds: NDArray[Any], sources: NDArray[Any], ranges: NDArray[Any], offset: float) -> NDArray[Any]:
+def _by_duration(
+    seconds: NDArray[np.number], sources: NDArray[np.number], ranges: NDArray[np.number], offset: float
+) -> NDArray[np.integer]:
     """Indices in order of duration. Within a band of equal ones, each source's are in order and evenly spaced."""
     bands = np.floor(np.log(np.maximum(seconds, 0.01)) / _BAND + offset).astype(np.int64)
     grouped = np.lexsort((sources, bands))
@@ -40,7 +42,7 @@ def _by_duration(seconds: NDArray[Any], sources: NDArray[Any], ranges: NDArray[A
     return np.lexsort((places, bands, ranges))
 
 
-def pack(seconds: NDArray[Any], sources: NDArray[Any], limits: Limits, offset: float = 0) -> list[Batch]:
+def pack(seconds: NDArray[np.floating], sources: NDArray[np.integer], limits: Limits, offset: float = 0) -> list[Batch]:
     """Batches of indices, from the shortest samples to the longest. `offset`, from 0 to 1, varies their make-up."""
     ranges = np.searchsorted(limits.boundaries or [], seconds)
     indices = _by_duration(seconds, sources, ranges, offset)
@@ -63,7 +65,7 @@ def _arranged(batches: list[Batch], is_blend: bool, shuffle: bool, seed: int) ->
     if is_blend:  # Sources can differ in length, so each rank and worker needs its share of each length.
         numbers = np.argsort(np.argsort(spread(numbers + seed % PERIOD), kind="stable"))
     elif shuffle:
-        numbers = permuted(numbers, len(batches), seed)
+        numbers[:] = permuted(numbers, len(batches), seed)
     else:
         return sorted(batches, key=min)
     return [batches[number] for number in numbers.tolist()]
@@ -138,7 +140,7 @@ class PlannedBatches:
             batches, seat = _shared_out(batches, self._plan), states.seat_of(turn, self._plan.rank, world)
             yield turn, resume_at, batches[seat] if seat < len(batches) else []
 
-    def __iter__(self) -> Iterator[list[Any]]:
+    def __iter__(self) -> Iterator[list[object]]:
         corpus, plan = self._corpus, self._plan
         first_turn = states.turn_of(self._done, plan.worker, plan.num_workers, 1)
         for turn, resume_at, batch in self._all_turns(first_turn):
@@ -150,7 +152,7 @@ class PlannedBatches:
                 yield samples
         corpus.report()
 
-    def _samples(self, batch: Batch) -> list[Any]:
+    def _samples(self, batch: Batch) -> list[object]:
         """A dropped sample leaves its batch smaller. Only an empty batch needs a stand-in to keep the ranks in step."""
         samples = [self._corpus.sample(position, item) for position, item in self._corpus.read(batch)]
         samples = [sample for sample in samples if sample is not None]

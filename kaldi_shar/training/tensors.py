@@ -10,7 +10,7 @@ import torch
 from torch import distributed
 
 from kaldi_shar.errors import UsageError
-from kaldi_shar.sets.samples import KEY
+from kaldi_shar.sets.samples import KEY, Sample
 from kaldi_shar.training.padding import stack
 from kaldi_shar.training.transfer import new_batch
 
@@ -25,8 +25,8 @@ def process_group() -> tuple[int, int] | None:
 
 
 def pad_collate(
-    samples: Sequence[Mapping[str, Any]], padding: float | Mapping[str, float] = 0, *, normalize: bool = False
-) -> dict[str, Any]:
+    samples: Sequence[Mapping[str, object]], padding: float | Mapping[str, float] = 0, *, normalize: bool = False
+) -> Sample:
     """One dict for a batch. Arrays and lists of numbers become a padded tensor, with their lengths in FIELD_lens.
 
     Arrays are padded on their first axis. Audio becomes batch by channels by samples, on Kaldi's int16 scale, or with
@@ -55,7 +55,7 @@ def _is_bfloat16(value: Any) -> bool:
     return getattr(value, "dtype", None) is torch.bfloat16
 
 
-def _device_of(group: Any) -> str:
+def _device_of(group: torch.distributed.ProcessGroup | None) -> str:
     """A device that the group can reduce on. One made with no backend named may serve only the GPU."""
     backends = dict(pair.split(":") for pair in distributed.get_backend_config(group).split(","))
     if backends.get("cuda") == "nccl" and torch.cuda.is_available():
@@ -63,7 +63,7 @@ def _device_of(group: Any) -> str:
     return "cpu" if "cpu" in backends else next(iter(backends))
 
 
-def in_step(batches: Iterable[_T], group: Any = None) -> Iterator[_T]:
+def in_step(batches: Iterable[_T], group: torch.distributed.ProcessGroup | None = None) -> Iterator[_T]:
     """Give every rank the same number of steps: one that runs out repeats its last batch until all have.
 
     Use it in the training loop, around the DataLoader. It costs one small all-reduce a step.

@@ -8,20 +8,23 @@ from __future__ import annotations
 
 import mmap
 import os
+from collections.abc import Callable
 from multiprocessing.reduction import DupFd, ForkingPickler
 from typing import Any
 
 import torch
 from torch.utils.data import get_worker_info
 
+from kaldi_shar.sets.samples import Sample
+
 _LEAST_BYTES = 1 << 16  # A smaller tensor goes through the queue itself.
 
 
-class _Batch(dict[str, Any]):
+class _Batch(Sample):
     """It arrives as a plain dict."""
 
 
-def new_batch() -> dict[str, Any]:
+def new_batch() -> Sample:
     may_send_files = hasattr(os, "memfd_create") and torch.multiprocessing.get_sharing_strategy() == "file_descriptor"
     return _Batch() if get_worker_info() and may_send_files else {}
 
@@ -33,7 +36,7 @@ def _is_plain(value: Any) -> bool:
     return value.is_cpu and value.is_contiguous() and value.numel() > 0 and not value.is_quantized
 
 
-def _sent(tensor: torch.Tensor) -> tuple[Any, torch.dtype, torch.Size]:
+def _sent(tensor: torch.Tensor) -> tuple[object, torch.dtype, torch.Size]:
     data = tensor.resolve_conj().resolve_neg().reshape(-1).view(torch.uint8).numpy().data
     if len(data) < _LEAST_BYTES:
         return bytearray(data), tensor.dtype, tensor.shape
@@ -54,7 +57,7 @@ def _rebuild(others: dict[str, Any], tensors: dict[str, Any]) -> dict[str, Any]:
     return others | {field: _received(*sent) for field, sent in tensors.items()}
 
 
-def _reduce(batch: _Batch) -> tuple[Any, ...]:
+def _reduce(batch: _Batch) -> tuple[Callable[..., object], tuple[object, ...]]:
     tensors = {field: _sent(value) for field, value in batch.items() if _is_plain(value)}
     return _rebuild, ({field: None if field in tensors else value for field, value in batch.items()}, tensors)
 

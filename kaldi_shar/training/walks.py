@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import chain, count, islice
-from typing import Any
 
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training import order, states
@@ -28,7 +27,7 @@ class Walk:
     def entries(self) -> Iterator[Entry]:
         raise NotImplementedError
 
-    def __iter__(self) -> Iterator[tuple[int, Any]]:
+    def __iter__(self) -> Iterator[tuple[int, object]]:
         corpus, done = self.corpus, self.done
         for position, item in self.entries():
             sample = corpus.sample(position, item)

@@ -23,11 +23,11 @@ _R = TypeVar("_R", bound="_Reader")
 _UNREAD: Any = object()
 
 
-def _items(reader: RecordReader) -> Iterator[tuple[str, Any]]:
+def _items(reader: RecordReader) -> Iterator[tuple[str, object]]:
     """Each key with its value, or with its Record, which is decoded only if the value is asked for."""
     kind = reader.kind
 
-    def pairs(block: Record | Run) -> Iterable[tuple[str, Any]]:
+    def pairs(block: Record | Run) -> Iterable[tuple[str, object]]:
         if isinstance(block, Run):
             return zip(block.names(), kind.run_values(block), strict=True)
         return ((block.key, kind.value(block) if reader.spec.background else block),)
@@ -88,7 +88,7 @@ class SequentialReader(_Reader, Generic[_V]):
         self._failure: BaseException | None = None
         self._items = _items(reader)
 
-    def _peek(self) -> tuple[str, Any] | None:
+    def _peek(self) -> tuple[str, object] | None:
         if self._reader is None:
             self._open  # noqa: B018 - raises
         if self._current is _UNREAD:
@@ -101,7 +101,7 @@ class SequentialReader(_Reader, Generic[_V]):
                 raise
         return self._current  # type: ignore[no-any-return]
 
-    def _item(self) -> tuple[str, Any]:
+    def _item(self) -> tuple[str, object]:
         if (item := self._peek()) is None:
             raise UsageError(f"{self._rspecifier} has no more items; check Done() first")
         return item
@@ -117,7 +117,7 @@ class SequentialReader(_Reader, Generic[_V]):
         if isinstance(value, Record):
             value = self._kind.value(value)
             self._current = key, value
-        return value  # type: ignore[no-any-return]
+        return cast(_V, value)
 
     def Next(self) -> None:
         self._item()
@@ -131,7 +131,7 @@ class SequentialReader(_Reader, Generic[_V]):
             raise StopIteration
         self._current = _UNREAD
         key, value = item
-        return (key, cast(_V, self._kind.value(value))) if isinstance(value, Record) else item
+        return key, cast(_V, self._kind.value(value) if isinstance(value, Record) else value)
 
     def close(self) -> None:
         self._items = iter(())
@@ -169,7 +169,7 @@ class RandomAccessReader(_Reader, Generic[_V]):
     def get(self, key: str) -> _V | None: ...
     @overload
     def get(self, key: str, default: _D) -> _V | _D: ...
-    def get(self, key: str, default: Any = None) -> Any:
+    def get(self, key: str, default: object = None) -> object:
         """The value, or `default` if the table lacks the key. A damaged value still raises."""
         record = self._open.find(key) if isinstance(key, str) else None
         return default if record is None else self._kind.value(record)

@@ -99,7 +99,7 @@ class RandomAccessIntVectorReader(RandomAccessReader[_V]):
         super().__init__(rspecifier)
 
 
-class IntVectorWriter(TableWriter["Sequence[int] | NDArray[np.integer[Any]]"]):
+class IntVectorWriter(TableWriter["Sequence[int] | NDArray[np.integer]"]):
     _kind = ints.INT_VECTOR
 
 
@@ -111,7 +111,7 @@ class RandomAccessIntVectorVectorReader(RandomAccessReader[list[list[int]]]):
     _kind = ints.INT_VECTOR_VECTOR
 
 
-class IntVectorVectorWriter(TableWriter["Sequence[Sequence[int]] | NDArray[np.integer[Any]]"]):
+class IntVectorVectorWriter(TableWriter["Sequence[Sequence[int]] | NDArray[np.integer]"]):
     _kind = ints.INT_VECTOR_VECTOR
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from kaldi_shar.codecs import arrays, ranges
 from kaldi_shar.codecs.kind import Kind
@@ -23,6 +23,9 @@ if TYPE_CHECKING:
     from kaldi_shar.values import DoubleMatrix, DoubleVector, FloatMatrix, FloatVector, Wave
 
 
+_V = TypeVar("_V")
+
+
 def read_record(rxfilename: str, kind: Kind[object]) -> Record:
     name, selection = ranges.split_range(rxfilename)
     _, _, offset = parse_rxfilename(name)
@@ -39,11 +42,11 @@ def read_record(rxfilename: str, kind: Kind[object]) -> Record:
             raise error.at(reader.name if offset is None else rxfilename) from None
 
 
-def read_object(rxfilename: str, kind: Kind[object]) -> Any:
+def read_object(rxfilename: str, kind: Kind[_V]) -> _V:
     return kind.decode(read_record(rxfilename, kind))
 
 
-def write_object(wxfilename: str, kind: Kind[object], value: Any, binary: bool = True, method: int = 0) -> None:
+def write_object(wxfilename: str, kind: Kind[object], value: object, binary: bool = True, method: int = 0) -> None:
     item = kind.encode_file(value, Form("kaldi", not binary, method))
     with open_output(wxfilename) as output:
         for part in item.parts:
@@ -93,16 +96,18 @@ def write_wave(wave: Wave, wxfilename: PathLike) -> None:
     write_object(os.fspath(wxfilename), WAVE, WAVE.check(wave))
 
 
-def write_mat(m: NDArray[Any], wxfilename: PathLike, binary: bool = True) -> None:
+def write_mat(m: NDArray[np.floating], wxfilename: PathLike, binary: bool = True) -> None:
     """Write a float32 or float64 matrix, keeping its precision."""
     _write_floats(m, wxfilename, binary, arrays.MATRIX, arrays.DOUBLE_MATRIX)
 
 
-def write_vec(v: NDArray[Any], wxfilename: PathLike, binary: bool = True) -> None:
+def write_vec(v: NDArray[np.floating], wxfilename: PathLike, binary: bool = True) -> None:
     """Write a float32 or float64 vector, keeping its precision."""
     _write_floats(v, wxfilename, binary, arrays.VECTOR, arrays.DOUBLE_VECTOR)
 
 
-def _write_floats(array: Any, wxfilename: PathLike, binary: bool, single: Kind[object], double: Kind[object]) -> None:
+def _write_floats(
+    array: object, wxfilename: PathLike, binary: bool, single: Kind[object], double: Kind[object]
+) -> None:
     kind = double if getattr(array, "dtype", None) == "float64" else single
     write_object(os.fspath(wxfilename), kind, kind.check(array), binary)

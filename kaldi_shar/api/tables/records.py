@@ -6,7 +6,6 @@ import os
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import closing
 from functools import partial
-from typing import Any
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.kind import Kind
@@ -73,11 +72,6 @@ class RecordReader(Closing):
             self._bad.add(key)
             self.skips.add(error)
             return None
-
-    def get(self, key: str) -> Any:
-        """The decoded value, or None if the table lacks the key."""
-        record = self.find(key)
-        return None if record is None else self.kind.decode(record)
 
     def has(self, key: str) -> bool:
         return self.find(key) is not None if self.spec.permissive else self.table.has(key)

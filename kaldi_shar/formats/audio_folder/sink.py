@@ -7,7 +7,6 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.extensions import encoding_of
@@ -42,7 +41,7 @@ def _file_stem(key: str) -> str:
     return key if stem == key else f"{stem or 'key'}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
 
 
-def _small_values(item: EncodedItem, fields: Fields) -> dict[str, Any]:
+def _small_values(item: EncodedItem, fields: Fields) -> dict[str, object]:
     """Those of the cut, and those in the `custom` of its one supervision, by their columns."""
     cut, labels = cut_in(item), labels_of(item)
     custom = manifests.supervision_custom(cut) | (cut.get("custom") or {})

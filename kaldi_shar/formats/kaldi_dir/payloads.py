@@ -24,11 +24,12 @@ from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START, recording_o
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.spans import Span
+from kaldi_shar.support.lazy import np
 
 _COMPRESSED = KALDI_BINARY._replace(method=1)  # Kaldi's automatic method, as in copy-feats --compress.
 
 
-def _kaldi_kind(axes: int, dtype: str) -> Array | None:
+def _kaldi_kind(axes: int, dtype: str) -> Array[np.generic] | None:
     letter, double = str(dtype)[1], str(dtype)[1:] in ("f8", "i4", "i8", "u4", "u8")
     if letter not in "biuf":
         return None

@@ -62,7 +62,7 @@ class NumberColumns:
         return values
 
 
-def seconds(value: Any, column: str, decimal_comma: bool) -> float | None:
+def seconds(value: object, column: str, decimal_comma: bool) -> float | None:
     """A time from a number, from text with a decimal point or comma, or from `[H:]MM:SS`. None if there is none."""
     if value is None or (isinstance(value, str) and value.lower() in ("", *_NO_VALUE)):
         return None

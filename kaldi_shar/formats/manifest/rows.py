@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from itertools import chain, islice, product
-from typing import Any
 
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.features.segments import TO_THE_END
@@ -26,7 +25,7 @@ PATH_COLUMNS = ("stem", "path", "folder", "top_folder")
 _SURVEYED = 200  # The rows from which the columns and the folder of the audio are worked out.
 _DATA_ROOT = re.compile(r"^(\$\{?data_root\}?|\{data_root\})/")  # SpeechBrain's placeholder.
 _ENDINGS = ("", ".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")  # For a column of names without their extension.
-Rows = Iterable[tuple[str, Any]]  # Each with its place in the file.
+Rows = Iterable[tuple[str, object]]  # Each with its place in the file.
 
 
 def _path_parts(path: str) -> dict[str, str]:

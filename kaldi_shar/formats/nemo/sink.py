@@ -6,7 +6,6 @@ import os
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.policy import Codecs
@@ -61,7 +60,7 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
     exported, left_out = export_recording(item, codecs)
     cut, audio = cut_in(exported), exported.fields["recording"]
     member = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", item.key) + "." + audio.extension
-    row: dict[str, Any] = {"audio_filepath": member, "duration": audio.audio.seconds, "id": item.key}
+    row: dict[str, object] = {"audio_filepath": member, "duration": audio.audio.seconds, "id": item.key}
     labels = labels_of(exported)
     row |= {"lang" if field == "language" else field: value for field, value in labels.items()}
     if _needs_supervisions(cut):

@@ -49,8 +49,8 @@ class _Row(NamedTuple):
     offset: float
     duration: float | None
     labels: dict[str, str]
-    values: dict[str, Any]
-    supervisions: Any
+    values: dict[str, object]
+    supervisions: object
 
 
 class _Members:
@@ -166,7 +166,7 @@ class NemoSource(ListedSource):
         except (DataError, MissingFileError) as error:
             self.skips.add(error.at(where))
 
-    def _parse(self, manifest: int, line: int, entry: dict[str, Any]) -> tuple[str, _Row]:
+    def _parse(self, manifest: int, line: int, entry: dict[str, object]) -> tuple[str, _Row]:
         names = [name for name in entry if name not in _NO_FIELDS]
         columns = self._columns = self._columns or Columns(names, self._given, self.name, ROLES)
         columns.add(names)
@@ -183,11 +183,11 @@ class NemoSource(ListedSource):
         parts = offset or 0, duration, columns.labels(entry), columns.values(entry), entry.get(SUPERVISIONS)
         return columns.text(entry, "key") or key, _Row(manifest, line, shard, member, *parts)
 
-    def _shard_of(self, stated: Any, manifest: str, member: str) -> int:
+    def _shard_of(self, stated: object, manifest: str, member: str) -> int:
         """A sharded manifest's name counts first, as in NeMo. With no number at all, the tars are searched."""
         is_sharded = len(self._manifests) > 1 or layout.SHARD_MANIFEST.fullmatch(os.path.basename(manifest))
-        shard = _number_in(manifest) if is_sharded else None
-        shard = stated if shard is None else shard
+        named = _number_in(manifest) if is_sharded else None
+        shard = stated if named is None else named
         if shard is None:
             number = self._all_stems[0].get(_spellings(_REPEAT.sub("", member))[1])
             if number is None:

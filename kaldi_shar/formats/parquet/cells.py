@@ -17,19 +17,19 @@ Holds = Literal["file", "samples", "bytes", "array", "plain", "other"]
 Cell = Payload | str | None  # An audio file or an npy array, or the path of an audio file.
 
 
-def _stored(kind: Any) -> Any:
+def _stored(kind: pa.DataType) -> pa.DataType:
     return getattr(kind, "storage_type", kind)
 
 
-def _is_list(kind: Any) -> bool:
+def _is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
-def _is_binary(kind: Any) -> bool:
+def _is_binary(kind: pa.DataType) -> bool:
     return bool(pa.types.is_binary(kind) or pa.types.is_large_binary(kind) or pa.types.is_fixed_size_binary(kind))
 
 
-def _is_plain(kind: Any) -> bool:
+def _is_plain(kind: pa.DataType) -> bool:
     """Whether JSON can hold the values."""
     kind = _stored(kind)
     if pa.types.is_dictionary(kind):
@@ -39,7 +39,7 @@ def _is_plain(kind: Any) -> bool:
     return all(_is_plain(kind.field(number).type) for number in range(kind.num_fields))
 
 
-def holds(kind: Any) -> Holds:
+def holds(kind: pa.DataType) -> Holds:
     """A "file" is Hugging Face's struct of `bytes` and `path`, and "samples" is that audio after decoding."""
     kind = inner = _stored(kind)
     if pa.types.is_struct(kind):
@@ -57,7 +57,7 @@ def holds(kind: Any) -> Holds:
     return "plain" if _is_plain(kind) else "other"
 
 
-def _array(values: Any) -> Any:
+def _array(values: pa.Array) -> Any:
     """The items of a list, which may be lists of one length, as a numpy array."""
     shape = [len(values)]
     while _is_list(values.type) and not values.null_count:
@@ -71,7 +71,7 @@ def _array(values: Any) -> Any:
     return values.to_numpy().reshape(shape)
 
 
-def _wave(value: Any) -> bytes | None:
+def _wave(value: pa.Scalar) -> bytes | None:
     if not value["array"].is_valid:
         return None
     samples, rate = _array(value["array"].values), value["sampling_rate"].as_py()
@@ -81,7 +81,7 @@ def _wave(value: Any) -> bytes | None:
     return audio.encode("", Samples(channels_last, rate), "wav").joined()
 
 
-def cell(value: Any) -> Cell:
+def cell(value: pa.Scalar) -> Cell:
     """An Arrow scalar of a column of audio or of arrays."""
     if not value.is_valid:
         return None
@@ -100,7 +100,7 @@ def cell(value: Any) -> Cell:
     return found
 
 
-def nested(arrays: list[Any], kind: Any) -> Any:
+def nested(arrays: list[Any], kind: pa.DataType) -> pa.Array:
     """An Arrow array of the list type `kind`, with one numpy array or None in each row."""
     rows = []
     for array in arrays:

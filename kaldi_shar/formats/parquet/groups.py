@@ -7,7 +7,7 @@ import os
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -66,14 +66,14 @@ def arrow_errors(where: str) -> Iterator[None]:
         raise DataError(f"this is damaged, or is not Parquet ({reason}); restore the file").at(where) from None
 
 
-def _footer(file: File) -> Any:
+def _footer(file: File) -> pq.FileMetaData:
     with arrow_errors(file.name):
         if file.read(0, 12) == b"version http":
             raise DataError("this is a pointer of Git LFS, not the data; fetch that with: git lfs pull")
         return pq.read_metadata(_Seekable(file))
 
 
-def _batches(file: File, group: int, columns: Sequence[str], size: int) -> Iterator[Any]:
+def _batches(file: File, group: int, columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
     footer, where = file.cached(_footer), f"{file.name}, row group {group}"
     with arrow_errors(where):
         buffer_size = _LOCAL_BUFFER if file.is_local else 0
@@ -94,10 +94,10 @@ def _batches(file: File, group: int, columns: Sequence[str], size: int) -> Itera
 class _Cursor:
     """Goes forward through one column of a group, and holds only the batch that it has reached."""
 
-    def __init__(self, batches: Iterator[Any]) -> None:
+    def __init__(self, batches: Iterator[pa.RecordBatch]) -> None:
         self.first_row = 0  # Of the current batch. Earlier rows need a new cursor.
         self._batches = batches
-        self._values: Any = ()
+        self._values: pa.Array = ()
         self._fault: DataError | None = None  # Kept, so that a damaged group is not read again for each later row.
 
     def cell(self, row: int) -> cells.Cell | DataError:
@@ -136,10 +136,10 @@ class Groups:
     def file(self, number: int) -> File:
         return self._files.fetch(number, lambda number: self.shards[number].open())
 
-    def footer(self, number: int) -> Any:
+    def footer(self, number: int) -> pq.FileMetaData:
         return self.file(number).cached(_footer)
 
-    def table(self, group: Group, columns: Sequence[str]) -> Any:
+    def table(self, group: Group, columns: Sequence[str]) -> pa.Table:
         """These columns of a group. `audio.path` is the struct with only that member."""
         return pa.Table.from_batches(_batches(self.file(group.file), group.number, columns, _ROW_BATCH))
 

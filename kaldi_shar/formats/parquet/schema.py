@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.formats.columns import Columns, is_usual
 from kaldi_shar.formats.parquet import cells, layout
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, nested
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
 
 _OUR_ROLES = {
     "key": layout.KEY,
@@ -19,14 +24,14 @@ _OUR_ROLES = {
 }
 
 
-def _class_names(feature: Any) -> list[str] | None:
+def _class_names(feature: object) -> list[str] | None:
     """The names of the classes, if the feature is a ClassLabel or a list of them."""
     feature = feature[0] if isinstance(feature, list) and feature else nested(feature, ["feature"]) or feature
     names = nested(feature, ["names"])
     return names if nested(feature, ["_type"]) == "ClassLabel" and isinstance(names, list) else None
 
 
-def _named(label: Any, names: list[str]) -> Any:
+def _named(label: object, names: list[str]) -> object:
     """Hugging Face writes -1 for a label that is not known."""
     if isinstance(label, list):
         return [_named(one, names) for one in label]
@@ -43,7 +48,7 @@ class Schema:
         is_ours: Whether the columns are those that we write, so that no name needs guessing.
     """
 
-    def __init__(self, footer: Any) -> None:
+    def __init__(self, footer: pq.FileMetaData) -> None:
         arrow = footer.schema.to_arrow_schema()
         metadata = footer.metadata or {}
         features = nested(jsontext.loads(metadata.get(layout.HUGGING_FACE, b"{}")), ["info", "features"])
@@ -96,7 +101,7 @@ class Schema:
             return audio
         return f"{audio}.path" if f"{audio}.path" in self._leaves else ""
 
-    def rows(self, table: Any) -> list[dict[str, Any]]:
+    def rows(self, table: pa.Table) -> list[dict[str, Any]]:
         """With the names of ClassLabels in place of their numbers."""
         rows: list[dict[str, Any]] = table.to_pylist()
         for name in table.column_names:

@@ -87,11 +87,11 @@ class _Column(NamedTuple):
     """`holds` is "audio", "array", "json" or "scalar". `feature` describes the column to `datasets`."""
 
     holds: str
-    type: Any
-    feature: dict[str, Any]
+    type: pa.DataType
+    feature: dict[str, object]
 
 
-def _value_type(value: Any) -> str:
+def _value_type(value: object) -> str:
     if type(value) is int:
         return "int64" if abs(value) <= 2**53 else "wide" if abs(value) < 2**63 else "json"
     return {bool: "bool", float: "float64", str: "string"}.get(type(value), "json")
@@ -109,7 +109,7 @@ def _scalar_column(types: set[str]) -> _Column:
     return _Column(holds, pa.type_for_alias(name), {"dtype": name, "_type": "Value"})
 
 
-def _payload_column(name: str, seen: set[tuple[Any, ...]]) -> _Column:
+def _payload_column(name: str, seen: set[tuple[object, ...]]) -> _Column:
     """`seen` has the rate, the number of axes and the dtype of each kind of value in the column."""
     rates, axes, dtypes = map(set, zip(*seen, strict=True))
     if len(axes) > 1:
@@ -118,7 +118,7 @@ def _payload_column(name: str, seen: set[tuple[Any, ...]]) -> _Column:
         return _Column("audio", _FILE, {"sampling_rate": rates.pop() if len(rates) == 1 else None, "_type": "Audio"})
     dtype = np.result_type(*dtypes)
     kind = pa.from_numpy_dtype(dtype)
-    feature: dict[str, Any] = {"dtype": dtype.name, "_type": "Value"}
+    feature: dict[str, object] = {"dtype": dtype.name, "_type": "Value"}
     for _ in range(axes.pop()):
         kind, feature = pa.list_(kind), {"feature": feature, "_type": "Sequence"}
     return _Column("array", kind, feature)
@@ -126,7 +126,7 @@ def _payload_column(name: str, seen: set[tuple[Any, ...]]) -> _Column:
 
 def _columns(parts: Sequence[Receipt]) -> dict[str, _Column]:
     values: dict[str, set[str]] = defaultdict(set)
-    payloads: dict[str, set[tuple[Any, ...]]] = defaultdict(set)
+    payloads: dict[str, set[tuple[object, ...]]] = defaultdict(set)
     for row in (row for part in parts for row in staged_rows(part)):
         for name, value in row["values"].items():
             values[name].add(_value_type(value))
@@ -140,7 +140,7 @@ def _columns(parts: Sequence[Receipt]) -> dict[str, _Column]:
     return {layout.KEY: key, **large, **columns, layout.CUT: cut}
 
 
-def _schema(columns: dict[str, _Column]) -> Any:
+def _schema(columns: dict[str, _Column]) -> pa.Schema:
     features = {name: column.feature for name, column in columns.items()}
     metadata = {
         layout.HUGGING_FACE: jsontext.dumps({"info": {"features": features}}),
@@ -149,9 +149,9 @@ def _schema(columns: dict[str, _Column]) -> Any:
     return pa.schema([(name, column.type) for name, column in columns.items()], metadata)
 
 
-def _row_groups(part: Receipt) -> Iterator[list[dict[str, Any]]]:
+def _row_groups(part: Receipt) -> Iterator[list[dict[str, object]]]:
     members = archive.members(from_file(File(staged_tar(part))))
-    group: list[dict[str, Any]] = []
+    group: list[dict[str, object]] = []
     size = 0
     for row in staged_rows(part):
         values, key = row["values"], row["values"][layout.KEY]
@@ -171,7 +171,7 @@ def _row_groups(part: Receipt) -> Iterator[list[dict[str, Any]]]:
         yield group
 
 
-def _arrow_array(column: _Column, values: list[Any]) -> Any:
+def _arrow_array(column: _Column, values: list[object]) -> pa.Array:
     if column.holds == "array":
         return cells.nested(values, column.type)
     if column.holds == "json":

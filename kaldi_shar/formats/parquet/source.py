@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
@@ -53,7 +53,7 @@ class _Row(NamedTuple):
     number: int  # In the file, from 0.
     duration: float | None
     labels: dict[str, str]
-    values: dict[str, Any]
+    values: dict[str, object]
     cut: str | None  # As JSON.
 
 
@@ -133,12 +133,12 @@ class ParquetSource(ListedSource):
                 return schema.columns(given, self.name, [role for role in ROLES if role != "key"])
         return columns
 
-    def _tables(self, names: list[str]) -> Iterator[tuple[Group, int, list[dict[str, Any]] | DataError]]:
+    def _tables(self, names: list[str]) -> Iterator[tuple[Group, int, list[dict[str, object]] | DataError]]:
         """Each group, the number of its first row in its file, and its rows with these columns."""
         for file, schema in self._schemas.items():
             first = 0
             for number, size in enumerate(schema.group_sizes):
-                rows: list[dict[str, Any]] | DataError = [{}] * size
+                rows: list[dict[str, object]] | DataError = [{}] * size
                 try:
                     if names and size:
                         with arrow_errors(self._groups.shards[file].name):
@@ -148,7 +148,7 @@ class ParquetSource(ListedSource):
                 yield Group(file, number), first, rows
                 first += size
 
-    def _rows_with(self, column: str) -> Iterator[dict[str, Any]]:
+    def _rows_with(self, column: str) -> Iterator[dict[str, object]]:
         return (row for _, _, rows in self._tables([column]) if isinstance(rows, list) for row in rows)
 
     def _list(self, schema: Schema, columns: Columns) -> None:
@@ -172,7 +172,7 @@ class ParquetSource(ListedSource):
             self._sizes.append(self.count() - before)
         self.end_listing()
 
-    def _take(self, columns: Columns, row: dict[str, Any], default: str, at: tuple[int, ...]) -> None:
+    def _take(self, columns: Columns, row: dict[str, object], default: str, at: tuple[int, ...]) -> None:
         key = columns.text(row, "key") if "key" in columns.roles else default
         if key is None:
             raise DataError(f"its {columns.roles['key']} is empty; mend it, or name another column with key=")
@@ -266,7 +266,7 @@ def _are_keys(candidates: Iterable[str | None]) -> bool:
     return all(key and seen.add(key) for key in candidates)
 
 
-def _stem(audio: Any) -> str:
+def _stem(audio: object) -> str:
     """The key that the path in a row's audio gives, or nothing."""
     path = audio.get("path") if isinstance(audio, dict) else audio
     return key_from_stem(path) if isinstance(path, str) else ""

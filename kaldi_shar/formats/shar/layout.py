@@ -7,7 +7,7 @@ import re
 import stat
 from collections.abc import Collection, Mapping, Sequence
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import (
@@ -22,7 +22,7 @@ from kaldi_shar.specifier import Location, split_locations, unescape
 from kaldi_shar.streams import disk, journal, locks
 from kaldi_shar.streams.files import File, Pin, listed_pin, open_file
 from kaldi_shar.streams.lines import numbered_lines
-from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.names import PathLike, is_url
 from kaldi_shar.streams.reader import Reader, from_file, open_command
 from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar import archive
@@ -261,7 +261,7 @@ def advice_on_pending(folder: str) -> str | None:
     return f"a writer has not finished; run it again, {discard}" if work else None
 
 
-def _no_shards(folder: str, shards: Mapping[str, Any]) -> KaldiSharError:
+def _no_shards(folder: str, shards: Mapping[str, object]) -> KaldiSharError:
     if not is_url(folder) and not os.path.exists(folder):
         return MissingFileError(f"the Shar set {folder} does not exist; check the path")
     advice = advice_on_pending(folder)
@@ -293,7 +293,7 @@ def staged_layout(path: str) -> Layout:
     return Layout([], fields.pop("cuts", []), fields)
 
 
-def given_layout(files: Mapping[str, Sequence[Any]]) -> Layout:
+def given_layout(files: Mapping[str, Sequence[PathLike]]) -> Layout:
     """Shards listed by field, as Lhotse's `fields=` takes them. They pair up by position."""
     if not files.get("cuts"):
         raise UsageError("fields= must list the shards of 'cuts' too")

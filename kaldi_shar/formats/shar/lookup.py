@@ -34,7 +34,7 @@ _WORTH_HOLDING = 1 << 18  # A gzip file up to this size stays in memory, since o
 
 class _Items(Protocol):
     def __len__(self) -> int: ...
-    def __getitem__(self, at: int, /) -> Any: ...
+    def __getitem__(self, at: int, /) -> object: ...
 
 
 class _Allowance:
@@ -99,7 +99,7 @@ class Lookup:
         self._faults: dict[str, DataError] = {}  # So that `p` does not read a damaged file again for each item.
         self._stores_by_process: dict[int, _Stores] = {}
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self) -> tuple[object, ...]:
         return Lookup, (self._index,)
 
     def entry(self, file: ShardFile, shard: int, at: int) -> Any:

@@ -26,7 +26,7 @@ def locked(folder: str) -> AbstractContextManager[None]:
     return transaction.locked(folder, PRIVATE)
 
 
-def write_state(path: str, state: Mapping[str, Any]) -> None:
+def write_state(path: str, state: Mapping[str, object]) -> None:
     write_file(path, journal.encode_state(state), sync=True)
 
 

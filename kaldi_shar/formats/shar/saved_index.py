@@ -7,6 +7,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import islice
+from typing import cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, KaldiSharError
@@ -15,6 +16,7 @@ from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.spans import Span
 from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.recent import Recent
+from kaldi_shar.support.shapes import fits
 
 VERSION = 1
 _MAGIC = b"KSHARKEY"
@@ -76,11 +78,8 @@ class SavedIndex:
 
 
 def _are_entries(entries: object) -> bool:
-    return isinstance(entries, list) and all(
-        isinstance(entry, list)
-        and [*map(type, entry)] == [str, int, int, int]
-        and 0 <= min(entry[1:]) <= max(entry[1:]) < 2**62
-        for entry in entries
+    return fits(entries, [(str, int, int, int)]) and all(
+        0 <= min(entry[1:]) <= max(entry[1:]) < 2**62 for entry in cast(list[Entry], entries)
     )
 
 

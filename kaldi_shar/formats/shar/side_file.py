@@ -23,6 +23,7 @@ from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
+from kaldi_shar.support.shapes import fits
 
 _VERSION = 1
 _MARK = b"KSHARTAB"
@@ -57,7 +58,7 @@ def _survey(items: Iterable[Item], features: Sequence[ShardFile]) -> _Survey:
 
 def _write(work: str, name: str, tables: SideTables, fingerprints: Mapping[str, str]) -> str:
     with shards.staging(work)(name) as output:
-        listed: dict[str, list[list[Any]]] = {}
+        listed: dict[str, list[list[object]]] = {}
         for table, content in sorted(tables.items()):
             listed[table] = []
             for key, text, load in content:
@@ -77,13 +78,13 @@ def _write(work: str, name: str, tables: SideTables, fingerprints: Mapping[str, 
     return output.name
 
 
-def _row(file: File, name: str, key: str, *content: Any) -> SideRow:
+def _row(file: File, name: str, row: Any) -> SideRow:
     """A stored cmvn.scp holds only matrices, so it can never bring a command into a data directory."""
-    if not isinstance(key, str) or "\n" in key:
+    if not fits(row, (str, int, int, int) if name == CMVN else (str, str)) or "\n" in row[0]:
         raise ValueError(name)
     if name != CMVN:
-        return SideRow(key, key_bytes(*content))
-    offset, size, crc = map(int, content)
+        return SideRow(row[0], key_bytes(row[1]))
+    key, offset, size, crc = row
     if key.split(" ") != [key] or not 0 <= offset <= offset + size <= file.size:
         raise ValueError(name)
     return SideRow(key, b"", Span(file, offset, size, crc).read)
@@ -99,13 +100,16 @@ def _read(path: str) -> tuple[SideTables, dict[str, str]]:
         size, crc, mark = _TRAILER.unpack(file.read(end, _TRAILER.size))
         directory = file.read(end - size, size) if mark == _MARK and size <= end else b""
         content = json.loads(directory if zlib.crc32(directory) == crc else b"")
+        if not fits(content, {"version": int}):
+            raise ValueError(path)
         if content["version"] == _VERSION:
-            listed = content["tables"].items()
-            tables = {name: [_row(file, name, *row) for row in rows] for name, rows in listed}
+            if not fits(content, {"tables": {str: list}, "fingerprints": {str: str}}):
+                raise ValueError(path)
+            tables = {name: [_row(file, name, row) for row in rows] for name, rows in content["tables"].items()}
             if not all(map(side_tables.is_side_table, tables)):  # The names become those of files.
                 raise ValueError(path)
             return tables, dict(content["fingerprints"])
-    except (struct.error, ValueError, LookupError, TypeError, AttributeError):
+    except (struct.error, ValueError):
         raise DataError(f"{path} is damaged; restore it, or delete it to do without cmvn.scp and the like") from None
     raise DataError(f"{path} is of a later format version; upgrade kaldi-shar")
 

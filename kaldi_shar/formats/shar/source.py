@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, SupportsIndex
 
 from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError
 from kaldi_shar.formats.shar import rows
@@ -61,7 +61,7 @@ class SharSource(Source):
         self._lookup = Lookup(self._index)
         self._paired: set[str] = set()
 
-    def __reduce_ex__(self, protocol: Any) -> Any:
+    def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """The layout pins each file, so a copy in another process reads the same state or fails."""
         return _unpickled, (self.layout, self.skips.permissive, bool(self._corrections))
 

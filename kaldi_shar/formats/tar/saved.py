@@ -15,13 +15,14 @@ from kaldi_shar.formats.tar.shards import Shard, find_shards
 from kaldi_shar.specifier import MISSING_POLICIES, Location, escape, unescape
 from kaldi_shar.streams import output
 from kaldi_shar.streams.files import File, open_file
-from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.names import is_path, is_url
 from kaldi_shar.streams.reader import from_file
 from kaldi_shar.streams.spans import load as load_payload
 from kaldi_shar.streams.tar import archive, footer
 from kaldi_shar.streams.tar.footer import Listing
 from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.lazy import lazy_module
+from kaldi_shar.support.shapes import fits
 
 json = lazy_module("json")
 FORMAT, VERSION = "kaldi-shar-join", 1
@@ -121,7 +122,7 @@ def _changed(path: str, shard: str) -> DataError:
 
 def _members(path: str, index: File | None, shard: Shard, entry: dict[str, Any], file: File) -> Listing | None:
     """The saved members of a plain tar with no footer, which is trusted while its size and time are as saved."""
-    untouched = shard.identity is None or shard.identity.modified == entry["mtime_ns"]
+    untouched = shard.identity is None or shard.identity.modified == entry.get("mtime_ns")
     if file.size != entry["size"]:
         raise _changed(path, shard.name)
     if not untouched or archive.footer_of(file):
@@ -137,22 +138,14 @@ def _members(path: str, index: File | None, shard: Shard, entry: dict[str, Any],
 
 
 def _is_valid(content: dict[str, Any]) -> bool:
-    try:
-        return bool(
-            content["missing"] in MISSING_POLICIES
-            and content["split"] in ("first", "last", None)
-            and isinstance(content["member_pattern"], str | None)
-            and content["sources"]
-            and all(b"\0" not in os.fsencode(s["source"]) and isinstance(s["name"], str) for s in content["sources"])
-            and all(
-                [type(part) for part in (e["path"], e["size"], e["fingerprint"], e["mtime_ns"] or 0, *e["index"])]
-                == [str, int, int, int, int, int]
-                for source in content["sources"]
-                for e in source["shards"]
-            )
-        )
-    except (KeyError, TypeError, ValueError):
-        return False
+    shard = {"path": str, "size": int, "fingerprint": int, "mtime_ns": int | None, "index": (int, int)}
+    return (
+        fits(content, {"member_pattern": str | None, "sources": [{"source": str, "name": str, "shards": [shard]}]})
+        and content.get("missing") in MISSING_POLICIES
+        and content.get("split") in ("first", "last", None)
+        and bool(content["sources"])
+        and all(is_path(source["source"]) for source in content["sources"])
+    )
 
 
 def read(path: str) -> dict[str, Any]:
@@ -201,4 +194,4 @@ def load(name: str) -> SavedJoin:
                 raise _changed(path, shard.name)
             shard.saved = partial(_members, path, index, shard, entry)
         sources.append((Location(located, source["name"] and source["name"] + "."), shards))
-    return SavedJoin(sources, content["missing"], content["split"], content["member_pattern"])
+    return SavedJoin(sources, content["missing"], content.get("split"), content.get("member_pattern"))
