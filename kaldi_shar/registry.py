@@ -37,7 +37,7 @@ FORMATS = {
         writes_script=True,
         needs_name=True,
     ),
-    "nemo": Format("nemo", _COLUMNS, "codec mode shard-size bits"),
+    "nemo": Format("rows.nemo.format", _COLUMNS, "codec mode shard-size bits"),
     "tar": Format(
         "tar.format",
         f"missing split {_COLUMNS}",
@@ -46,10 +46,10 @@ FORMATS = {
         writes_script=True,
     ),
     "kaldi": Format("kaldi_dir.format", "frame-shift", "mode"),
-    "parquet": Format("parquet", _COLUMNS, "codec mode shard-size bits"),
-    "cuts": Format("cuts", "root trim-to-supervisions"),
-    "manifest": Format("manifest.format", f"root {_COLUMNS}"),
-    "audio": Format("audio_folder.format", _COLUMNS, "codec mode bits"),
+    "parquet": Format("rows.parquet.format", _COLUMNS, "codec mode shard-size bits"),
+    "cuts": Format("cuts.format", "root trim-to-supervisions"),
+    "manifest": Format("rows.manifest.format", f"root {_COLUMNS}"),
+    "audio": Format("rows.audio_folder.format", _COLUMNS, "codec mode bits"),
     "scp": Format("kaldi.format", writes="digits", is_table=True),
     "ark": Format("kaldi.format", writes="digits", is_table=True, writes_script=True),
 }

@@ -7,17 +7,18 @@ from collections.abc import Collection, Mapping
 from typing import TYPE_CHECKING, Any, cast
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.audio_samples import Samples
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import Manifest, Timing, ValueRecord, place
 from kaldi_shar.codecs.typed import kind_of
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, MissingKeyError, UsageError, ValueTypeError, located
-from kaldi_shar.model import manifests, through_lhotse, timing
-from kaldi_shar.model.attach import CutEditor
+from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.cut import COMPOSITE, checked_cut, for_lhotse
+from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.item import Item, cut_in
-from kaldi_shar.model.lhotse_storage import Storage
+from kaldi_shar.model.lhotse import through_lhotse
+from kaldi_shar.model.lhotse.storage import Storage
 from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.support.lazy import np
 

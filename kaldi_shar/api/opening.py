@@ -6,8 +6,7 @@ from collections.abc import Collection
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.decoding import Decoder, decode_field
-from kaldi_shar.errors import ValueTypeError
-from kaldi_shar.sets.samples import Sampler, check_fields
+from kaldi_shar.sets.samples import Sampler, check_fields, field_list
 from kaldi_shar.sets.source import MemberFn, Reading, Source
 from kaldi_shar.specifier import parse_rspecifier
 
@@ -25,9 +24,9 @@ def open_samples(
     A source that is `in_blend` always has the common names, and ignores `member_fn` unless it is a tar.
     """
     spec = parse_rspecifier(rspecifier)
-    if isinstance(fields, str):
-        raise ValueTypeError(f"fields is a list of names; write fields=[{fields!r}]")
-    if fields is None and spec.field:
+    if fields is not None:
+        fields = field_list(fields)
+    elif spec.field:
         fields = [spec.field]
     if in_blend:
         common_names, member_fn = True, member_fn if spec.format.has_members else None

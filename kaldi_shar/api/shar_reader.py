@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from kaldi_shar.api.cut import Cut, cut_of
 from kaldi_shar.errors import MissingKeyError, UsageError
 from kaldi_shar.formats.shar.layout import given_layout, read_layout
-from kaldi_shar.formats.shar.source import SharSource
+from kaldi_shar.formats.shar.read.source import SharSource
+from kaldi_shar.sets.samples import field_list
 from kaldi_shar.streams.names import PathLike
 
 
@@ -28,7 +29,7 @@ class SharReader:
             raise UsageError("give either in_dir=, or fields= as a dict of each field's shards")
         folder = os.fspath(in_dir or ".").rstrip("/") or "/"
         self._source = SharSource(given_layout(fields) if isinstance(fields, Mapping) else read_layout([folder]))
-        names = self._source.layout.fields if fields is None else [fields] if isinstance(fields, str) else fields
+        names = self._source.layout.fields if fields is None else field_list(fields)
         self._fields = [name for name in names if name != "cuts"]
         if unknown := [name for name in self._fields if name not in self._source.layout.fields]:
             choices = ", ".join(self._source.layout.fields) or "none"

@@ -10,9 +10,9 @@ from functools import partial
 from kaldi_shar.api.cut import Cut, data_fields, item_of
 from kaldi_shar.codecs.policy import FIELD_CODECS, Codecs, check_fits
 from kaldi_shar.errors import UsageError
-from kaldi_shar.formats.shar.add_shards import NumberedShardsSink, ShardNumbers
+from kaldi_shar.formats.shar.write.add_shards import NumberedShardsSink, ShardNumbers
 from kaldi_shar.model import manifests
-from kaldi_shar.model.lhotse_storage import Storage
+from kaldi_shar.model.lhotse.storage import Storage
 from kaldi_shar.sets.item_writer import ItemWriter
 from kaldi_shar.sets.sink import Mode, Writing
 from kaldi_shar.specifier import ARRAY_CODECS, AUDIO_CODECS, Specifier

@@ -9,10 +9,10 @@ from kaldi_shar.api.opening import open_samples
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import Encoded, Manifest, Timing
 from kaldi_shar.model import manifests
+from kaldi_shar.model.edits.with_cut import with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import Item, cut_in
-from kaldi_shar.model.through_lhotse import lhotse_cut
-from kaldi_shar.model.with_cut import with_cut
+from kaldi_shar.model.lhotse.through_lhotse import lhotse_cut
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, good_items
 from kaldi_shar.support.lazy import import_extra
 

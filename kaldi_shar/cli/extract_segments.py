@@ -2,9 +2,9 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option, was_given
 from kaldi_shar.cli.loop import Loop, Skip, skipping, words_in
-from kaldi_shar.codecs.audio import Samples
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.record import Record
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError
 from kaldi_shar.features import segments
 from kaldi_shar.support import log

@@ -15,10 +15,10 @@ from kaldi_shar.cli.command import Decorator, Function, option, was_given
 from kaldi_shar.cli.loop import Loop, Skip, Unwanted, skipping, with_value
 from kaldi_shar.codecs import htk, numbers
 from kaldi_shar.codecs.arrays import MATRIX
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import Record, Timing
 from kaldi_shar.codecs.scalars import FLOAT
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.features.extractor import Extractor, extractor_for
 from kaldi_shar.features.options import NAMES, WINDOW_TYPES, Options, defaults, make_options

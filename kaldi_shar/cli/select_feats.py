@@ -1,3 +1,5 @@
+from __future__ import annotations
+
 import re
 from functools import cache
 from typing import TYPE_CHECKING

@@ -2,7 +2,8 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.errors import UsageError
-from kaldi_shar.formats.shar import commit, layout
+from kaldi_shar.formats.shar import layout
+from kaldi_shar.formats.shar.jobs import commit
 from kaldi_shar.support import log
 
 

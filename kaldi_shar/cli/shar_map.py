@@ -4,7 +4,7 @@ import click
 
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.set_options import check_one_choice_of_fields, field_names, where_option, worker_options
-from kaldi_shar.sets import user_function
+from kaldi_shar.sets.views import user_function
 from kaldi_shar.specifier import parse_wspecifier
 from kaldi_shar.support import log
 from kaldi_shar.support.executor import Workers

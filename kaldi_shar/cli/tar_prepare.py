@@ -7,7 +7,7 @@ import click
 
 from kaldi_shar.cli.command import BOOLEAN, kaldi_command, option
 from kaldi_shar.errors import DataError, ExistsError, UsageError
-from kaldi_shar.formats.tar import saved
+from kaldi_shar.formats.tar.read import saved
 from kaldi_shar.specifier import MISSING_POLICIES, Location, escape, unescape
 from kaldi_shar.support import log, settings
 from kaldi_shar.tools import energon as for_energon

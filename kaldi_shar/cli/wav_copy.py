@@ -4,8 +4,8 @@ from kaldi_shar.api.tables import objects
 from kaldi_shar.cli import copying
 from kaldi_shar.cli.command import kaldi_command
 from kaldi_shar.cli.loop import are_tables
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.record import KALDI_BINARY
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.streams.output import open_output
 from kaldi_shar.streams.spans import load
 

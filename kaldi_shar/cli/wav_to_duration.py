@@ -5,9 +5,9 @@ import click
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.loop import Loop
 from kaldi_shar.codecs import numbers
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.scalars import FLOAT
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.support import log
 
 

@@ -16,7 +16,7 @@ from kaldi_shar.codecs.record import ArrayInfo, Encoded, Form, Record, StoredRec
 from kaldi_shar.errors import DataError, KaldiSharError, ValueTypeError
 from kaldi_shar.streams.lines import bare_return
 from kaldi_shar.streams.reader import Reader, cut_short
-from kaldi_shar.streams.spans import Payload, Span, head, load, part
+from kaldi_shar.streams.spans import Payload, Span, head, load, slice_of
 from kaldi_shar.support import digits
 from kaldi_shar.support.lazy import lazy_module, np
 from kaldi_shar.support.tensors import as_array
@@ -303,11 +303,11 @@ class Floats(Array["np.floating"]):
                 if body and form.codec == "kaldi":
                     return Encoded(record.key, "kaldi", (data,), info)
                 if body:
-                    return Encoded(record.key, "npy", (npy.header_for(info), part(data, size, body)), info)
+                    return Encoded(record.key, "npy", (npy.header_for(info), slice_of(data, size, body)), info)
         elif record.encoding == "npy" and form.codec == "kaldi":
             header, info, fortran, body = npy.read_header(data)
             if not fortran and (len(info.shape), info.dtype) == (self.ndim, self.dtype):
-                parts = (self.binary_header(info.shape), part(data, len(header), body))
+                parts = (self.binary_header(info.shape), slice_of(data, len(header), body))
                 return Encoded(record.key, "kaldi", parts, info)
         return super().pass_through(record, form)
 

@@ -8,11 +8,11 @@ from collections.abc import Callable, Mapping
 
 from kaldi_shar.codecs import jsontext, llc, npy
 from kaldi_shar.codecs.arrays import Array
-from kaldi_shar.codecs.audio_samples import Samples
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.record import VALUE, Record, StoredRecord
 from kaldi_shar.codecs.typed import TypedRecord
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.spans import load

@@ -7,13 +7,15 @@ import struct
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from kaldi_shar.codecs import audio, riff
 from kaldi_shar.codecs.arrays import ARRAY, MATRIX, VECTOR, Floats
+from kaldi_shar.codecs.audio import riff
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.signatures import format_of
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, INT, Kind
 from kaldi_shar.codecs.record import VALUE, AudioInfo, Framed, Record, StoredRecord
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.reader import Reader
 from kaldi_shar.streams.spans import Payload, head, load
@@ -58,7 +60,7 @@ class _Unknown(Floats):
 
     def frame(self, reader: Reader, whole: bool = False) -> Framed:
         start = reader.peek(40)
-        if (start.startswith(riff.MAGICS) and start[8:12] == b"WAVE") or (whole and audio.format_of(start)):
+        if (start.startswith(riff.MAGICS) and start[8:12] == b"WAVE") or (whole and format_of(start)):
             return WAVE.frame(reader, whole)
         return super().frame(reader, whole)
 
@@ -108,7 +110,7 @@ def guess(record: Record) -> Guess:
         if record.encoding == VALUE:
             return _of_value(record.data)
         if record.encoding == "audio":
-            return Guess("audio", audio.format_of(record.data) or "other", audio=WAVE.describe(record))
+            return Guess("audio", format_of(record.data) or "other", audio=WAVE.describe(record))
         if record.encoding in ARRAY_ENCODINGS:
             return _of_array("numpy" if record.encoding == "npy" else "lilcom", *ARRAY.describe(record))
         if record.encoding == "kaldi":
@@ -131,7 +133,7 @@ def _of_array(encoding: str, shape: tuple[int, ...], dtype: object) -> Guess:
 
 
 def _of_value(value: Any) -> Guess:
-    if isinstance(value, audio.Samples):
+    if isinstance(value, Samples):
         return Guess("audio", "range", audio=value.info)
     if hasattr(value, "dtype"):
         return _of_array("range", value.shape, value.dtype.str)

@@ -18,9 +18,9 @@ from kaldi_shar.streams.spans import Payload, load
 from kaldi_shar.support.lazy import lazy_module
 
 if TYPE_CHECKING:
-    from kaldi_shar.codecs import audio
+    from kaldi_shar.codecs.audio import signatures
 else:
-    audio = lazy_module("kaldi_shar.codecs.audio")
+    signatures = lazy_module("kaldi_shar.codecs.audio.signatures")
 
 BINARY = b"\0B"
 INT = struct.Struct("<bi")  # Kaldi's integer: its size in bytes, then its value.
@@ -129,7 +129,7 @@ class Kind(Generic[_V_co]):
     def frame_member(self, name: str, payload: Payload) -> Framed:
         """As `frame`, for a member of a tar. Its name gives the encoding."""
         encoding = encoding_of(name)
-        if encoding == "bytes" and audio.format_of(payload):
+        if encoding == "bytes" and signatures.format_of(payload):
             return "audio", payload
         if encoding != "kaldi":
             return encoding, payload
@@ -178,7 +178,7 @@ class Kind(Generic[_V_co]):
     def mismatch(self, start: bytes) -> DataError:
         """The error for an object that is not of this kind, given its first bytes."""
         is_audio = self.encodings == ("audio",)
-        if audio.format_of(start) and not _is_text(start):
+        if signatures.format_of(start) and not _is_text(start):
             if is_audio:
                 return DataError("an archive can hold only waves, and this is other audio; list its file in a wav.scp")
             return DataError(f"expected {self.noun} but found audio; read it with wav-copy or a Wave reader")

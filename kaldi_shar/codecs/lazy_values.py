@@ -1,5 +1,7 @@
 """The module `kaldi_shar.values`, imported on first use because it needs numpy."""
 
+from __future__ import annotations
+
 from typing import TYPE_CHECKING
 
 from kaldi_shar.support.lazy import lazy_module

@@ -9,11 +9,11 @@ from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS, encoding_of
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import Encoded, Form
 from kaldi_shar.codecs.typed import kind_of, record_of
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import ValueTypeError
 from kaldi_shar.specifier import AUDIO_CODECS
 from kaldi_shar.streams.lines import as_utf8

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kaldi_shar.codecs.arrays import Array
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import ARRAY_CODECS, AUDIO_CODECS, Specifier
 

@@ -18,7 +18,7 @@ from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Record, StoredRecord, ValueRecord
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams.files import File
-from kaldi_shar.streams.spans import Payload, Span, head, load, part
+from kaldi_shar.streams.spans import Payload, Span, head, load, slice_of
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module, np
 
@@ -123,7 +123,7 @@ def _stored_rows(kind: Array[np.generic], record: StoredRecord, wanted: slice) -
 def _row_major(payload: Payload, start: int, count: int, rows: range) -> bytes:
     """Some of the `count` rows that fill the payload from `start` on."""
     width = (len(payload) - start) // count
-    return bytes(load(part(_verified(payload), start + rows.start * width, len(rows) * width)))
+    return bytes(load(slice_of(_verified(payload), start + rows.start * width, len(rows) * width)))
 
 
 def _column_major(payload: Payload, start: int, shape: tuple[int, ...], rows: range) -> bytes | None:
@@ -137,7 +137,7 @@ def _column_major(payload: Payload, start: int, shape: tuple[int, ...], rows: ra
         read, offset = payload.file.read, payload.offset + codes + rows.start
         columns = b"".join([read(at, len(rows)) for at in range(offset, offset + height * cols, height)])
         if len(columns) == len(rows) * cols:  # If not, the file was cut, and reading it whole gives the error.
-            return bytes(load(part(payload, start, codes - start))) + columns
+            return bytes(load(slice_of(payload, start, codes - start))) + columns
     data = load(payload)
     return bytes(data[start:codes]) + np.ndarray((cols, height), "u1", data, codes)[:, rows.start : rows.stop].tobytes()
 

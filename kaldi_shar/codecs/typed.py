@@ -6,12 +6,12 @@ from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY, DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX, VECTOR, Array
-from kaldi_shar.codecs.audio_samples import Samples
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.lazy_values import values
 from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Encoded, Field, Record, StoredRecord, ValueRecord
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.streams.spans import head
 from kaldi_shar.support.lazy import np

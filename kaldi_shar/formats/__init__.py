@@ -31,9 +31,9 @@ from kaldi_shar.support.skips import Skips
 if TYPE_CHECKING:
     from types import ModuleType
 
-    from kaldi_shar.sets import views
+    from kaldi_shar.sets.views import selections
 else:
-    views = lazy_module("kaldi_shar.sets.views")
+    selections = lazy_module("kaldi_shar.sets.views.selections")
 
 _GROUPING_FIELDS = ("speaker", "speaker.txt", "language", "gender")
 
@@ -86,7 +86,7 @@ def open_source(spec: Specifier, reading: Reading | None = None, skips: Skips | 
     if len(chain) == 1:
         source = _open_one(chain[0], spec, reading, skips)
     else:
-        from kaldi_shar.sets.chain import chained
+        from kaldi_shar.sets.views.chain import chained
 
         reading = reading._replace(as_table=False, wanted=None)
         source = chained(spec.source, [_open_one(locations, spec, reading, skips) for locations in chain])
@@ -96,23 +96,23 @@ def open_source(spec: Specifier, reading: Reading | None = None, skips: Skips | 
 def _with_views(source: Source, spec: Specifier) -> Source:
     """Items are chosen by what the set holds, then changed, and then shared out and sorted."""
     if spec.keys:
-        source = views.with_keys(source, views.KeyLists(spec.keys))
+        source = selections.with_keys(source, selections.KeyLists(spec.keys))
     if spec.where:
-        from kaldi_shar.sets.filtering import where
+        from kaldi_shar.sets.views.filtering import where
 
         source = where(source, spec.where)
     if spec.resample or spec.speed or spec.channel is not None:
-        from kaldi_shar.codecs.audio_changes import AudioChange
-        from kaldi_shar.sets.changing import with_changed_audio
+        from kaldi_shar.codecs.audio.changes import AudioChange
+        from kaldi_shar.sets.views.audio import with_changed_audio
 
         source = with_changed_audio(source, AudioChange(spec.resample, spec.channel, spec.speed))
     if spec.prefix:
-        from kaldi_shar.sets.renaming import prefixed
+        from kaldi_shar.sets.views.prefix import prefixed
 
         source = prefixed(source, spec.prefix)
     if spec.job:
-        source = views.share(source, spec.job)
-    return views.in_key_order(source) if spec.sorted and not source.is_sorted else source
+        source = selections.share(source, spec.job)
+    return selections.in_key_order(source) if spec.sorted and not source.is_sorted else source
 
 
 def pieces_of(spec: Specifier, source: Source) -> list[Source] | None:
@@ -125,7 +125,7 @@ def open_table(spec: Specifier, kind: Kind[object], skips: Skips, wanted: Wanted
     """One field of the set that an rspecifier names."""
     # Any other field, and any archive, is taken to hold a spk2utt already.
     if kind is tokens.SPK2UTT and spec.field in _GROUPING_FIELDS and not spec.format.is_table:
-        from kaldi_shar.sets.speakers import SpeakerSource
+        from kaldi_shar.sets.views.speakers import SpeakerSource
 
         utt2spk = open_table(spec._replace(job=None, sorted=False), tokens.TOKEN, skips)
         return Table(SpeakerSource(utt2spk, spec, skips), spec, kind, wanted)

@@ -11,15 +11,19 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from kaldi_shar.codecs import audio, jsontext, npy, numbers, riff
+from kaldi_shar.codecs import jsontext, npy, numbers
 from kaldi_shar.codecs.arrays import ARRAY, DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX, VECTOR, Floats
+from kaldi_shar.codecs.audio import riff
+from kaldi_shar.codecs.audio.decode import decode_audio, wave_layout
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.signatures import format_of
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.guess import UNKNOWN
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Framed, Record, StoredRecord
 from kaldi_shar.codecs.runs import Run
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError
 from kaldi_shar.kaldiio import compression
 from kaldi_shar.streams.reader import Reader
@@ -83,7 +87,7 @@ class _Detected(Floats):
 
     def value(self, record: Record) -> Any:
         value = self.decode(record)
-        if record.encoding == VALUE and isinstance(value, audio.Samples):  # A piece of a Shar recording.
+        if record.encoding == VALUE and isinstance(value, Samples):  # A piece of a Shar recording.
             value = _from_samples(value)
         return tuple(value) if isinstance(value, _Audio) else value
 
@@ -92,7 +96,7 @@ class _Detected(Floats):
             return _from_kaldi(record.data)
         if record.encoding == "audio":
             return _from_audio(record)
-        if record.encoding == "bytes" and audio.format_of(record.data):
+        if record.encoding == "bytes" and format_of(record.data):
             return _as_soundfile_reads(record)
         if record.encoding == "json":
             return _from_json(jsontext.loads(load(record.data)))
@@ -148,7 +152,7 @@ def _one_axis_if_mono(samples: NDArray[np.number]) -> NDArray[np.number]:
     return samples.reshape(-1) if samples.shape[1] == 1 else samples
 
 
-def _from_samples(samples: audio.Samples) -> _Audio:
+def _from_samples(samples: Samples) -> _Audio:
     dtype = np.int16 if samples.data.dtype == np.int16 else np.float64
     return _Audio(samples.rate, _one_axis_if_mono(np.require(samples.data, dtype, ("C", "W"))))
 
@@ -156,7 +160,7 @@ def _from_samples(samples: audio.Samples) -> _Audio:
 def _from_audio(record: StoredRecord) -> _Audio:
     """A bare wave, or audio in shards, which gives what the wave that it was packed from would."""
     data = record.data
-    layout = audio.wave_layout(data)
+    layout = wave_layout(data)
     exact = layout and layout.size and layout.offset + layout.size == len(data) and record.info in (None, layout.info)
     if layout and layout.plain and exact:  # The samples go straight into their array.
         shape = layout.info.samples, layout.channels
@@ -171,9 +175,9 @@ def _from_audio(record: StoredRecord) -> _Audio:
 
 def _as_soundfile_reads(record: StoredRecord) -> _Audio:
     data = load(record.data)
-    decoded = audio.decode(data, record.place)
+    decoded = decode_audio(data, record.place)
     samples, rate = decoded.data, decoded.rate
-    layout = audio.wave_layout(data)
+    layout = wave_layout(data)
     if layout and layout.bits >= 32 and not layout.streamed:  # `decode` has checked it, but rounds to float32.
         return _Audio(rate, soundfile.read(io.BytesIO(data))[0])
     scale = 1 / 32768 if samples.dtype == np.int16 else 1

@@ -9,13 +9,14 @@ from typing import Any, NamedTuple, cast
 import numpy as np
 from numpy.typing import NDArray
 
-from kaldi_shar.codecs import compressed, npy, riff
+from kaldi_shar.codecs import compressed, npy
 from kaldi_shar.codecs.arrays import ARRAY, DOUBLE_MATRIX, DOUBLE_VECTOR, MATRIX, VECTOR
-from kaldi_shar.codecs.audio_samples import FloatSamples
+from kaldi_shar.codecs.audio import riff
+from kaldi_shar.codecs.audio.samples import FloatSamples
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.ints import INT_ARRAY
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import AudioInfo
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, UsageError, ValueTypeError
 from kaldi_shar.kaldiio import compression
 from kaldi_shar.streams.spans import Buffer, load

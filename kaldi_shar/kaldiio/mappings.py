@@ -10,10 +10,10 @@ from typing import Any, TypeVar
 from kaldi_shar.api.tables.access import RandomAccessReader
 from kaldi_shar.api.tables.records import RecordReader
 from kaldi_shar.codecs.arrays import VECTOR
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.ints import INT_ARRAY
-from kaldi_shar.codecs.loader import Loader, ScriptLine, parse_lines
 from kaldi_shar.codecs.record import place
-from kaldi_shar.codecs.wave import WAVE
+from kaldi_shar.codecs.script.loader import Loader, ScriptLine, parse_lines
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, missing_key
 from kaldi_shar.features.segments import TO_THE_END, Segment, parse_segment
 from kaldi_shar.kaldiio.decoding import DETECTED

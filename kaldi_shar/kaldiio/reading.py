@@ -8,9 +8,9 @@ from typing import IO, Any
 
 from kaldi_shar.api.tables.objects import read_record
 from kaldi_shar.api.tables.records import RecordReader
-from kaldi_shar.codecs.loader import Loader
 from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.codecs.runs import Run
+from kaldi_shar.codecs.script.loader import Loader
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats.kaldi import ark
 from kaldi_shar.kaldiio import mappings

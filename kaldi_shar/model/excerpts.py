@@ -6,20 +6,20 @@ import os
 from collections.abc import Callable, Sequence
 from functools import partial
 
-from kaldi_shar.codecs import audio
-from kaldi_shar.codecs.audio_samples import Samples
+from kaldi_shar.codecs.audio.decode import header_info, wave_layout
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.wave import WAVE, DecodedRecord
 from kaldi_shar.codecs.record import VALUE, AudioInfo, DeferredRecord, Record, StoredRecord, ValueRecord
-from kaldi_shar.codecs.wave import WAVE, DecodedRecord
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.streams.files import File
-from kaldi_shar.streams.spans import Span, load, part
+from kaldi_shar.streams.spans import Span, load, slice_of
 from kaldi_shar.support.lazy import np
 
 
 def is_plain_wave(path: str, offset: int = 0) -> bool:
     """Whether a file holds a 16-bit wave there, of which any piece can be read alone."""
     try:
-        layout = audio.wave_layout(File(path).read(offset, 1 << 12)) if os.path.isfile(path) else None
+        layout = wave_layout(File(path).read(offset, 1 << 12)) if os.path.isfile(path) else None
     except KaldiSharError:
         return False
     return bool(layout and layout.plain and not layout.streamed)
@@ -31,7 +31,7 @@ class Excerpts:
     def __init__(self, record: Record) -> None:
         self._record = record
         self._samples: Samples | None = None
-        info = None if record.encoding == VALUE else audio.header_info(record.data)
+        info = None if record.encoding == VALUE else header_info(record.data)
         self._has_header = info is not None
         self.info: AudioInfo = info if info and info.samples else self.samples().info
 
@@ -61,7 +61,7 @@ class Excerpts:
 
     def _piece(self, first: int, end: int) -> Samples:
         whole = self._record
-        layout = audio.wave_layout(whole.data) if self._has_header and whole.encoding != VALUE else None
+        layout = wave_layout(whole.data) if self._has_header and whole.encoding != VALUE else None
         if not layout or not layout.plain or whole.encoding == VALUE:
             samples = self.samples()
             return samples._replace(data=samples.data[first:end])
@@ -69,7 +69,7 @@ class Excerpts:
             whole.data = whole.data.read()  # The checksum covers all of it.
         rate, channels, length = self.info
         size = layout.frame_size
-        body = part(whole.data, layout.offset + first * size, max(min(end, length) - first, 0) * size)
+        body = slice_of(whole.data, layout.offset + first * size, max(min(end, length) - first, 0) * size)
         return Samples(np.frombuffer(load(body), "<i2").reshape(-1, channels), rate)
 
 

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.policy import Codecs, check_fits
 from kaldi_shar.codecs.record import Encoded, Manifest, ValueRecord
 from kaldi_shar.codecs.typed import as_json, kind_of
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, UsageError, located
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.item import EncodedItem, Item
-from kaldi_shar.model.lhotse_storage import lies_outside
+from kaldi_shar.model.lhotse.storage import lies_outside
 from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log

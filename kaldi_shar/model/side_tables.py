@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.model.attach import CutEditor
+from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import Supervision
 from kaldi_shar.streams.lines import key_bytes

@@ -9,15 +9,15 @@ from functools import partial
 from itertools import chain
 from typing import NamedTuple, TypeVar
 
+from kaldi_shar.codecs.audio.remarks import Tally
 from kaldi_shar.codecs.record import place
-from kaldi_shar.codecs.remarks import Tally
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.model.item import EncodedItem, Item
-from kaldi_shar.sets import resuming, spill
 from kaldi_shar.sets.item_writer import PartFiller
 from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Positions, Source, starts_of
-from kaldi_shar.sets.views import unwrapped
+from kaldi_shar.sets.views.base import unwrapped
+from kaldi_shar.sets.work import resuming, spill
 from kaldi_shar.support.executor import Workers, ordered_map
 from kaldi_shar.support.progress import progress
 

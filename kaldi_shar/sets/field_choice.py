@@ -7,12 +7,12 @@ from itertools import islice
 
 from kaldi_shar.codecs import tokens
 from kaldi_shar.codecs.arrays import Array
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS, encoding_of, is_video
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.members import family, match
 from kaldi_shar.codecs.record import Record, StoredRecord
 from kaldi_shar.codecs.typed import for_kind, kind_of
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS

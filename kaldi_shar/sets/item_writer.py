@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
+from kaldi_shar.codecs.audio.remarks import Tally
 from kaldi_shar.codecs.record import place
-from kaldi_shar.codecs.remarks import Tally
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets.sink import PartWriter, Receipt, Sink

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from kaldi_shar.codecs.decoding import Decoder, decode_field
@@ -88,3 +88,10 @@ def check_fields(source: Source, fields: Fields) -> None:
     for field in fields or ():
         if field not in (*choices, SUPERVISIONS) and not is_in_cuts(source, field):
             raise UsageError(f"{source.name} has no field {field}; choose from {', '.join(dict.fromkeys(choices))}")
+
+
+def field_list(fields: Iterable[str]) -> list[str]:
+    """A user's `fields=`. One name alone would be taken letter by letter."""
+    if isinstance(fields, str):
+        raise ValueTypeError(f"fields is a list of names; write fields=[{fields!r}]")
+    return list(fields)

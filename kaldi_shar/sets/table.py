@@ -50,7 +50,7 @@ def _choose_field(source: Source, spec: Specifier, kind: Kind[object]) -> _Field
     if source.only_field:
         return _OnlyField(source.only_field)
     from kaldi_shar.sets.field_choice import DeclaredField, DiscoveredField
-    from kaldi_shar.sets.views import below_selections
+    from kaldi_shar.sets.views.base import below_selections
 
     if spec.format.is_table and source.schema:  # A view of an archive or a script.
         spec = spec._replace(field=next(iter(source.schema)))

@@ -17,7 +17,7 @@ from kaldi_shar.support import settings
 from kaldi_shar.support.checksum import crc32
 
 if TYPE_CHECKING:
-    from kaldi_shar.streams.download import RemoteObject
+    from kaldi_shar.streams.urls.download import RemoteObject
 
 MOST_OPEN = 128  # In the whole process, give or take _SLACK. The usual limit on macOS is 256.
 _SLACK = 16
@@ -195,7 +195,7 @@ class _UrlFile(File):
         self.size, self.has_ranges = first.size, first.has_ranges
 
     def _connect(self) -> RemoteObject:
-        from kaldi_shar.streams.download import RemoteObject
+        from kaldi_shar.streams.urls.download import RemoteObject
 
         found = RemoteObject(self.name, self._sequential)
         if self.identity not in (None, found.identity):

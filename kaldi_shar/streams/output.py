@@ -169,7 +169,7 @@ class _UrlOutput(Output):
     atomic = True
 
     def __init__(self, url: str) -> None:
-        from kaldi_shar.streams import remote
+        from kaldi_shar.streams.urls import remote
 
         super().__init__(url, -1)
         self._upload = remote.Upload(url)
@@ -181,7 +181,7 @@ class _UrlOutput(Output):
         self._upload.finish()
 
     def withdraw(self) -> None:
-        from kaldi_shar.streams import remote
+        from kaldi_shar.streams.urls import remote
 
         remote.remove(self.name)
 

@@ -74,7 +74,7 @@ def head(payload: Payload, size: int) -> bytes:
     return payload.file.read(payload.offset, min(size, payload.size))
 
 
-def part(payload: Payload, start: int, size: int) -> Payload:
+def slice_of(payload: Payload, start: int, size: int) -> Payload:
     """A piece of a payload, left unread unless there is a checksum to verify."""
     if isinstance(payload, Span) and payload.crc is None:
         return Span(payload.file, payload.offset + start, size)

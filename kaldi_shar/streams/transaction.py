@@ -29,7 +29,7 @@ from kaldi_shar.support import log
 from kaldi_shar.support.closing import Closing
 from kaldi_shar.support.lazy import lazy_module
 
-remote = lazy_module("kaldi_shar.streams.remote")
+remote = lazy_module("kaldi_shar.streams.urls.remote")
 
 MARKER = PRIVATE + "-"  # In an object store: starts the name of a file that says that an upload is unfinished.
 _UNNAMED = "writer-"

@@ -9,14 +9,14 @@ from typing import NamedTuple
 from kaldi_shar import formats
 from kaldi_shar.errors import UsageError
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
-from kaldi_shar.sets import views
-from kaldi_shar.sets.chain import chained, check_unique
 from kaldi_shar.sets.convert import convert
-from kaldi_shar.sets.filtering import deduplicated
 from kaldi_shar.sets.listed import check_files
 from kaldi_shar.sets.samples import check_fields, is_in_cuts
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading, Source
+from kaldi_shar.sets.views import selections
+from kaldi_shar.sets.views.chain import chained, check_unique
+from kaldi_shar.sets.views.filtering import deduplicated
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.support import log
 from kaldi_shar.support.executor import Workers
@@ -47,7 +47,7 @@ class Choice(NamedTuple):
 
 def _earlier_keys(parts: Sequence[tuple[Specifier, Source]], key: str) -> Iterator[str]:
     """The key without what `prefix=` and `speed=` put before it. A test utterance must stay excluded when renamed."""
-    from kaldi_shar.model.changed_cut import speed_prefix
+    from kaldi_shar.model.edits.changed_cut import speed_prefix
 
     for spec, part in parts:
         outer, inner = spec.prefix or "", speed_prefix(spec.speed)
@@ -59,14 +59,14 @@ def _chosen(source: Source, choice: Choice, parts: Sequence[tuple[Specifier, Sou
     if choice.include or choice.exclude:
         renamed = [(spec, part) for spec, part in parts if spec.prefix or spec.speed not in (None, 1)]
         earlier_keys = partial(_earlier_keys, renamed) if renamed else None
-        source = views.with_keys(source, views.KeyLists(choice.include, choice.exclude, earlier_keys))
+        source = selections.with_keys(source, selections.KeyLists(choice.include, choice.exclude, earlier_keys))
     if choice.dedupe:
         source = deduplicated(source, choice.dedupe)
     if len(parts) > 1 and source.seekable:
         check_unique(source)  # This is better found before the long work.
     if choice.seed is not None:
-        source = views.shuffled(source, choice.seed, choice.by_key)
-    return views.share(source, choice.job) if choice.job else source
+        source = selections.shuffled(source, choice.seed, choice.by_key)
+    return selections.share(source, choice.job) if choice.job else source
 
 
 def _open(spec: Specifier, target: Specifier, reading: Reading, skips: Skips) -> Source:

@@ -15,9 +15,9 @@ from kaldi_shar.model import manifests, slicing
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.members import CUT_MEMBER
 from kaldi_shar.model.side_tables import SEGMENT_START
-from kaldi_shar.sets.columns import Row, small_value
-from kaldi_shar.sets.expression import number_in
+from kaldi_shar.sets.named_values import Row, small_value
 from kaldi_shar.sets.source import Fields, good_items
+from kaldi_shar.sets.views.expression import number_in
 from kaldi_shar.support.progress import progress
 from kaldi_shar.tools.looking import aligned, looking_at, records_of
 

@@ -8,9 +8,9 @@ from contextlib import closing
 
 from kaldi_shar import formats
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.sets.columns import NameCheck, Row, fields_for, getter
-from kaldi_shar.sets.filtering import Conditions, FilterCounts
+from kaldi_shar.sets.named_values import NameCheck, Row, fields_for, getter
 from kaldi_shar.sets.source import Source
+from kaldi_shar.sets.views.filtering import Conditions, FilterCounts
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support.executor import Workers, ordered_map
 from kaldi_shar.tools.looking import chosen_items, specifier_for

@@ -12,9 +12,9 @@ from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.members import members_in
-from kaldi_shar.sets.filtering import having
 from kaldi_shar.sets.samples import check_fields
 from kaldi_shar.sets.source import Fields, Reading, Source
+from kaldi_shar.sets.views.filtering import having
 from kaldi_shar.specifier import Specifier, parse_rspecifier, with_options
 
 ONLY_FIELD = "value"  # What the one field of an ark or an scp is called.

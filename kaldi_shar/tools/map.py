@@ -6,14 +6,15 @@ from collections.abc import Callable, Collection
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.policy import codecs_of
-from kaldi_shar.errors import UsageError, ValueTypeError
-from kaldi_shar.sets import resuming, views
-from kaldi_shar.sets.computed import Computed
+from kaldi_shar.errors import UsageError
 from kaldi_shar.sets.convert import convert
-from kaldi_shar.sets.samples import Sampler, check_fields
+from kaldi_shar.sets.samples import Sampler, check_fields, field_list
 from kaldi_shar.sets.sink import Mode, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
-from kaldi_shar.sets.user_function import UserFunction
+from kaldi_shar.sets.views import selections
+from kaldi_shar.sets.views.computed import Computed
+from kaldi_shar.sets.views.user_function import UserFunction
+from kaldi_shar.sets.work import resuming
 from kaldi_shar.specifier import Specifier, parse_rspecifier, parse_wspecifier
 from kaldi_shar.support import log
 from kaldi_shar.support.executor import Workers
@@ -50,8 +51,7 @@ def map_samples(
             changed since, this is refused.
         keep_finished: As `resume`, but keep those shards even though the function has changed.
     """
-    if isinstance(fields, str):
-        raise ValueTypeError(f"fields is a list of names; write fields=[{fields!r}]")
+    fields = None if fields is None else field_list(fields)
     for name, count in (("batch_size", batch_size), ("num_jobs", num_jobs)):
         if count is not None and not (isinstance(count, int) and count > 0):
             raise UsageError(f"{name} is a whole number from 1, or None, and not {count!r}")
@@ -71,7 +71,7 @@ def _open_sink(target: Specifier, label: str, resume: bool) -> Sink:
 def _open_source(spec: Specifier, fields: Fields, job: tuple[int, int] | None) -> Source:
     source = formats.open_source(spec)
     check_fields(source, fields)
-    return views.share(source, job) if job and not spec.job else source
+    return selections.share(source, job) if job and not spec.job else source
 
 
 def map_set(

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.audio_samples import Samples
+from kaldi_shar.codecs.audio.samples import Samples
 from kaldi_shar.codecs.guess import decode_guessed, guess
 from kaldi_shar.codecs.record import VALUE, Manifest, Record
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError, located

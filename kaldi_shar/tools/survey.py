@@ -9,8 +9,9 @@ from functools import partial
 from typing import NamedTuple
 
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
-from kaldi_shar.formats.tar import naming, saved
-from kaldi_shar.formats.tar.column import Column
+from kaldi_shar.formats.tar import naming
+from kaldi_shar.formats.tar.read import saved
+from kaldi_shar.formats.tar.read.column import Column
 from kaldi_shar.formats.tar.shards import Shard, find_shards
 from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.specifier import Location

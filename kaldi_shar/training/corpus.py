@@ -25,7 +25,7 @@ SOURCE = "__source__"
 Entry = tuple[int, Item | Fault]
 
 
-class Part:
+class Component:
     """One source. A spawned worker opens it when it first reads, so that an error there reaches the training loop."""
 
     def __init__(self, rspecifier: str, source: Source, sampler: Sampler) -> None:
@@ -70,38 +70,39 @@ class Corpus:
     ) -> None:
         self._is_blend = isinstance(rspecifier, Mapping)
         shares = shares_of(rspecifier) if isinstance(rspecifier, Mapping) else {rspecifier: 1.0}
-        self.parts = [
-            Part(name, *open_samples(name, fields, member_fn, common_names, decoder, self._is_blend)) for name in shares
+        self.components = [
+            Component(name, *open_samples(name, fields, member_fn, common_names, decoder, self._is_blend))
+            for name in shares
         ]
-        self.starts = starts_of(part.total for part in self.parts)
+        self.starts = starts_of(component.total for component in self.components)
         self.size = int(epoch_size or self.starts[-1])
         self.is_plain = not self._is_blend and epoch_size is None
-        self.blend = Blend([part.sizes for part in self.parts], list(shares.values()), self.size)
+        self.blend = Blend([component.sizes for component in self.components], list(shares.values()), self.size)
         self.identity: dict[str, object] = {
             "samples": self.starts[-1],
-            "shards": sum(len(part.sizes) for part in self.parts),
+            "shards": sum(len(component.sizes) for component in self.components),
         }
         if not self.is_plain:
             self._check_parts()
-            sizes = [part.total for part in self.parts]
+            sizes = [component.total for component in self.components]
             self.identity |= {"sizes": sizes, "weights": list(shares.values()), "epoch_size": self.size}
         self._map = map_fn
 
     def _check_parts(self) -> None:
-        for number, part in enumerate(self.parts):
-            if not part.total:
-                raise UsageError(f"{part.rspecifier} has no samples to draw from; check it, or leave it out")
+        for number, component in enumerate(self.components):
+            if not component.total:
+                raise UsageError(f"{component.rspecifier} has no samples to draw from; check it, or leave it out")
             if not self.blend.draws_before(number, self.size):
                 raise UsageError(
-                    f"{part.rspecifier} gets no sample of an epoch of {self.size}; raise its weight or epoch_size"
+                    f"{component.rspecifier} gets no sample of an epoch of {self.size}; raise its weight or epoch_size"
                 )
 
     def prepare_look_ups(self) -> None:
         """Fetch one item of each source, so that tars are indexed once, and not in each worker of each epoch."""
-        for part in self.parts:
-            if part.total:
+        for component in self.components:
+            if component.total:
                 with suppress(DataError):  # Damage is reported when its turn comes.
-                    part.source.at(0, ())
+                    component.source.at(0, ())
 
     def positions(self, slots: NDArray[np.integer], plan: Plan) -> NDArray[np.integer]:
         """The positions that an epoch has in these slots."""
@@ -109,7 +110,7 @@ class Corpus:
 
     def interleave(self, sources: Iterable[int], blocks: Mapping[int, Iterable[Sequence[int]]]) -> Iterator[Entry]:
         """For each of `sources`, the next item of that source's `blocks`. Each source is read as its own stream."""
-        streams = {source: self.parts[source].read(own) for source, own in blocks.items()}
+        streams = {source: self.components[source].read(own) for source, own in blocks.items()}
         for source in sources:
             position, item = next(streams[source])
             yield self.starts[source] + position, item
@@ -125,39 +126,40 @@ class Corpus:
 
     def sample(self, position: int, item: Item | Fault) -> object:
         """None if `map_fn` drops it, or if it is damaged and the rspecifier has `p`."""
-        part = self.parts[locate(self.starts, position)[0]]
+        component = self.components[locate(self.starts, position)[0]]
         try:
             if not isinstance(item, Item):
                 raise item
-            sample = part.sampler(item)
+            sample = component.sampler(item)
         except KaldiSharError as error:
-            part.source.skips.add(error)
+            component.source.skips.add(error)
             return None
-        return self._finished(part, sample)
+        return self._finished(component, sample)
 
-    def _finished(self, part: Part, sample: dict[str, object]) -> object:
+    def _finished(self, component: Component, sample: dict[str, object]) -> object:
         if self._is_blend:
-            sample[SOURCE] = part.rspecifier
+            sample[SOURCE] = component.rspecifier
         return self._map(sample) if self._map else sample
 
     def stand_in(self, position: int, plan: Plan) -> tuple[int, object]:
         """A sample of the same source to take the place of a damaged or dropped one, with its position."""
         source, within = locate(self.starts, position)
-        part = self.parts[source]
-        for other in order.stand_ins(part.total, plan, within):
+        component = self.components[source]
+        for other in order.stand_ins(component.total, plan, within):
             try:
-                sample = part.sampler(part.source.at(other, part.fields))
+                sample = component.sampler(component.source.at(other, component.fields))
             except KaldiSharError:
                 continue
-            if (finished := self._finished(part, sample)) is not None:
+            if (finished := self._finished(component, sample)) is not None:
                 return self.starts[source] + other, finished
         if self._map:
             raise DataError(
-                f"too few samples of {part.rspecifier} are intact and kept by map_fn to give the ranks equal counts; "
+                f"too few samples of {component.rspecifier} are intact and kept by map_fn "
+                "to give the ranks equal counts; "
                 "choose samples with where= or keys=, or restore it"
             )
-        raise DataError(f"{part.rspecifier} is too damaged to give the ranks equal counts; restore it")
+        raise DataError(f"{component.rspecifier} is too damaged to give the ranks equal counts; restore it")
 
     def report(self) -> None:
-        for part in self.parts:
-            part.source.skips.report()
+        for component in self.components:
+            component.source.skips.report()

@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs.arrays import Array
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.record import DEFERRED
 from kaldi_shar.codecs.typed import audio_info_of, kind_of
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.source import Source
@@ -45,16 +45,16 @@ class Durations:
     def measure_all(self) -> None:
         """Shard by shard, which costs far less for each item than fetching it."""
         first = 0
-        for part in self._corpus.parts:
-            for size in part.sizes:
+        for component in self._corpus.components:
+            for size in component.sizes:
                 self.of(np.arange(first, first + size))
                 first += size
 
     def _fill(self, ascending: NDArray[np.integer]) -> None:
         starts = self._corpus.starts
         runs = np.split(ascending, np.searchsorted(ascending, starts[1:-1]))
-        for part, start, run in zip(self._corpus.parts, starts, runs, strict=False):
-            for position, seconds in self._measured(part.source, (run - start).tolist()) if len(run) else ():
+        for component, start, run in zip(self._corpus.components, starts, runs, strict=False):
+            for position, seconds in self._measured(component.source, (run - start).tolist()) if len(run) else ():
                 self._table[start + position] = seconds
 
     def _measured(self, source: Source, positions: Sequence[int]) -> Iterator[tuple[int, float]]:

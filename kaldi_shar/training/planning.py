@@ -114,7 +114,7 @@ class PlannedBatches:
         offset, seed = (random.random(), random.getrandbits(63)) if plan.shuffle else (0, 0)
         batches = pack(seconds[intact], corpus.blend.sources(slots[intact]), self._limits, offset)
         kept = positions[intact].tolist()
-        arranged = _arranged(batches, len(corpus.parts) > 1, bool(plan.shuffle), seed)
+        arranged = _arranged(batches, len(corpus.components) > 1, bool(plan.shuffle), seed)
         return [[kept[index] for index in batch] for batch in arranged]
 
     def count(self) -> int:

@@ -52,13 +52,13 @@ class StretchWalk(Walk):
 
     def entries(self) -> Iterator[Entry]:
         if self.corpus.is_plain:
-            (part,) = self.corpus.parts
-            return part.read(order.blocks(part.sizes, self.plan, self.done))
+            (component,) = self.corpus.components
+            return component.read(order.blocks(component.sizes, self.plan, self.done))
         slots = order.worker_share(self.corpus.size, self.plan)[self.done :]
         blend = self.corpus.blend
         chunks = (np.arange(first, min(first + _CHUNK, slots.stop)) for first in slots[::_CHUNK])
         sources = chain.from_iterable(blend.sources(chunk).tolist() for chunk in chunks)
-        blocks = {source: blend.blocks(source, slots, self.plan) for source in range(len(self.corpus.parts))}
+        blocks = {source: blend.blocks(source, slots, self.plan) for source in range(len(self.corpus.components))}
         return self.corpus.interleave(sources, blocks)
 
 

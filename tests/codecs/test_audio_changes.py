@@ -9,9 +9,9 @@ import pytest
 from tools import program, run
 
 import kaldi_shar as ks
-from kaldi_shar.codecs import audio
-from kaldi_shar.codecs.audio import LossySamples, Samples
-from kaldi_shar.codecs.audio_changes import AudioChange, changed, changed_info
+from kaldi_shar.codecs.audio.changes import AudioChange, changed, changed_info
+from kaldi_shar.codecs.audio.encode import encode_audio
+from kaldi_shar.codecs.audio.samples import LossySamples, Samples
 from kaldi_shar.codecs.record import VALUE, AudioInfo, StoredRecord
 
 
@@ -25,7 +25,7 @@ def value(samples):
 
 
 def file(samples, codec="wav"):
-    return StoredRecord("utt", "audio", b"".join(audio.encode("utt", samples, codec).parts), "set")
+    return StoredRecord("utt", "audio", b"".join(encode_audio("utt", samples, codec).parts), "set")
 
 
 def test_the_predicted_info_is_exact():

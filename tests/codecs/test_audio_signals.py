@@ -7,9 +7,11 @@ from tools import peer, python
 INTERRUPTING = """
 import faulthandler, io, os, random, signal, sys, time
 import numpy as np
-from kaldi_shar.codecs import audio
+from kaldi_shar.codecs.audio.encode import encode_audio
+from kaldi_shar.codecs.audio.samples import Samples
+from kaldi_shar.codecs.audio.decode import decode_audio
 
-samples = audio.Samples(np.random.default_rng(0).integers(-999, 999, (1600, 1), np.int16), 16000)
+samples = Samples(np.random.default_rng(0).integers(-999, 999, (1600, 1), np.int16), 16000)
 faulthandler.dump_traceback_later(180, exit=True)  # A lock that an interrupt left held would hang the process.
 swallowed = []
 sys.unraisablehook = swallowed.append
@@ -42,9 +44,9 @@ def interrupt(work, times=100):
 @pytest.mark.parametrize("codec", ["flac", "opus", "mp3"])
 def test_signals_in_libsndfile(codec):
     python(f"""{INTERRUPTING}
-file = audio.encode("k", samples, "{codec}").parts[0]
-interrupt(lambda: len(audio.encode("k", samples, "{codec}").parts[0]))
-interrupt(lambda: audio.decode(file).data.tobytes())
+file = encode_audio("k", samples, "{codec}").parts[0]
+interrupt(lambda: len(encode_audio("k", samples, "{codec}").parts[0]))
+interrupt(lambda: decode_audio(file).data.tobytes())
 """)
 
 
@@ -57,7 +59,7 @@ with av.open(file := io.BytesIO(), "w", format="ipod") as container:
     frame = av.AudioFrame.from_ndarray(samples.data.T.copy(), "s16", "mono")
     frame.sample_rate = 16000
     container.mux([*stream.encode(frame), *stream.encode(None)])
-interrupt(lambda: audio.decode(file.getvalue()).data.tobytes(), 2000)
+interrupt(lambda: decode_audio(file.getvalue()).data.tobytes(), 2000)
 """)
 
 
@@ -65,7 +67,7 @@ def test_signals_while_a_table_opens_and_drops_files():
     python(f"""{INTERRUPTING}
 import kaldi_shar
 with open("a.flac", "wb") as file, open("wav.scp", "w") as script:
-    file.write(audio.encode("k", samples, "flac").parts[0])
+    file.write(encode_audio("k", samples, "flac").parts[0])
     script.writelines(f"u{{number}} a.flac\\n" for number in range(5))
 interrupt(lambda: len(dict(kaldi_shar.SequentialWaveReader("scp:wav.scp"))), 500)
 """)
@@ -74,10 +76,10 @@ interrupt(lambda: len(dict(kaldi_shar.SequentialWaveReader("scp:wav.scp"))), 500
 def test_no_room_for_the_end_of_a_flac_is_an_error():
     python(f"""{INTERRUPTING}
 import resource, kaldi_shar
-size = len(audio.encode("k", samples, "flac").parts[0])
+size = len(encode_audio("k", samples, "flac").parts[0])
 resource.setrlimit(resource.RLIMIT_FSIZE, (size - 1, size - 1))
 try:
-    audio.encode("k", samples, "flac")
+    encode_audio("k", samples, "flac")
 except kaldi_shar.KaldiSharError:
     sys.exit(0)
 sys.exit("a truncated file was returned")
@@ -87,5 +89,5 @@ sys.exit("a truncated file was returned")
 def test_a_system_with_no_memory_files():
     python(f"""{INTERRUPTING}
 vars(os).pop("memfd_create", None)
-assert (audio.decode(audio.encode("k", samples, "flac").parts[0]).data == samples.data).all()
+assert (decode_audio(encode_audio("k", samples, "flac").parts[0]).data == samples.data).all()
 """)

@@ -12,9 +12,9 @@ import soundfile
 from tools import call, error_of, peer, program, python, run
 
 import kaldi_shar as ks
-from kaldi_shar.codecs import mpeg
+from kaldi_shar.codecs.audio import mpeg
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.record import AudioInfo, Form, StoredRecord
-from kaldi_shar.codecs.wave import WAVE
 
 RATE = 48000
 # Noise and then a tone, so that a variable bit rate starts high and libsndfile's guess of the length is short.

@@ -11,7 +11,7 @@ from downloads import labels, save, save_lines, sound, waves
 from tools import call, error_of
 
 import kaldi_shar as ks
-from kaldi_shar.codecs import audio
+from kaldi_shar.codecs.audio.decode import decode_audio
 
 
 def pack_error(*arguments):
@@ -99,8 +99,10 @@ def test_pieces_in_nemo_wenet_and_speechbrain():
 def test_a_shared_recording_is_decoded_once(monkeypatch):
     sound("a.flac", 2), sound("b.flac", 2)
     save_lines("m.json", *({"wav": f"{'ab'[at % 2]}.flac", "offset": at / 10, "duration": 0.1} for at in range(8)))
-    decoded, decode = [], audio.decode
-    monkeypatch.setattr(audio, "decode", lambda data, place: decoded.append(place) or decode(data, place))
+    decoded, decode = [], decode_audio
+    monkeypatch.setattr(
+        "kaldi_shar.codecs.audio.wave.decode_audio", lambda data, place: decoded.append(place) or decode(data, place)
+    )
     call("shar-pack", "--num-jobs=1", "--shard-size=3", "m.json", "out")
     assert decoded == ["a.flac", "b.flac"]
 

@@ -5,7 +5,7 @@ import tools
 from tars import read, texts, write
 
 from kaldi_shar import KaldiSharError
-from kaldi_shar.streams import remote
+from kaldi_shar.streams.urls import remote
 
 
 def test_a_join_is_written_saved_and_read_in_a_store(s3):

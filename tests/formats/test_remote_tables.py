@@ -8,7 +8,7 @@ import tools
 
 import kaldi_shar as kaldi
 from kaldi_shar.errors import DataError, KaldiSharError, StreamError
-from kaldi_shar.streams import remote
+from kaldi_shar.streams.urls import remote
 
 rng = np.random.default_rng(0)
 MATRICES = {f"utt{at:02d}": rng.standard_normal((300 + at, 80), np.float32) for at in range(40)}
@@ -35,7 +35,7 @@ def read(rspecifier):
 @pytest.fixture
 def site(web, monkeypatch):
     """Each container on the web server."""
-    monkeypatch.setattr("kaldi_shar.streams.download._FIRST_PAUSE", 0)
+    monkeypatch.setattr("kaldi_shar.streams.urls.download._FIRST_PAUSE", 0)
     for wspecifier in WRITE.values():
         write(wspecifier.format("."))
     Path("a.scp").write_text(Path("a.scp").read_text().replace(" ./", f" {web.url}/"))

@@ -14,8 +14,9 @@ from sets import matrices, read, same, shard_bytes, write
 from tools import call, error_of, snapshot
 
 import kaldi_shar as ks
-from kaldi_shar.formats.shar import layout, publish, shards
+from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.renamed import renamed_fields
+from kaldi_shar.formats.shar.write import publish, shards
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.streams import transaction

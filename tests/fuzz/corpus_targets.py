@@ -16,7 +16,7 @@ import soundfile
 
 import kaldi_shar
 from kaldi_shar import kaldiio
-from kaldi_shar.codecs import audio_containers, audio_formats, mpeg, ogg
+from kaldi_shar.codecs.audio import integrity, mpeg, ogg, signatures
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.kaldi_dir.verify import verify_directory
 from kaldi_shar.specifier import parse_rspecifier
@@ -35,10 +35,10 @@ def sound_file(container, subtype=None):
 
 def fuzz_audio(data):
     """Only our checks of the containers. The decoders are not ours."""
-    extension = audio_formats.format_of(data)
-    audio_formats.audio_offset(data)
-    audio_formats.without_end_tags(data)
-    for parse in (ogg.links, mpeg.streams, lambda data: audio_containers.checked(data, extension)):
+    extension = signatures.format_of(data)
+    signatures.audio_offset(data)
+    signatures.without_end_tags(data)
+    for parse in (ogg.links, mpeg.streams, lambda data: integrity.checked(data, extension)):
         with suppress(KaldiSharError):
             parse(data)
 
@@ -50,8 +50,8 @@ def seed_audio():
         sound_file("OGG", "OPUS"),
         b"ID3\4\0\0\0\0\0\2ab" + files[-1] + b"TAG" + bytes(125),
         b"\0\0\0\x10ftypM4A \0\0\0\0\0\0\0\x08moov\0\0\0\1mdat\0\0\0\0\0\0\0\x12ab",
-        audio_formats.EBML + b"\x87\x42\x82\x84webm\x18\x53\x80\x67\xff\x1f\x43\xb6\x75\x83\xe7\x81\0",
-        audio_formats.ASF_HEADER + (134).to_bytes(8, "little") + bytes(110),
+        signatures.EBML + b"\x87\x42\x82\x84webm\x18\x53\x80\x67\xff\x1f\x43\xb6\x75\x83\xe7\x81\0",
+        signatures.ASF_HEADER + (134).to_bytes(8, "little") + bytes(110),
     ]
 
 

@@ -18,17 +18,21 @@ from corpus_targets import CORPUS_TARGETS
 
 from kaldi_shar import specifier
 from kaldi_shar.api.tables.records import RecordReader
-from kaldi_shar.codecs import arrays, audio, htk, ints, jsontext, npy, posterior, ranges, riff, scalars, tokens, wave
-from kaldi_shar.codecs.loader import Loader, script_lines
+from kaldi_shar.codecs import arrays, htk, ints, jsontext, npy, posterior, ranges, scalars, tokens
+from kaldi_shar.codecs.audio import riff, wave
+from kaldi_shar.codecs.audio.decode import wave_layout
+from kaldi_shar.codecs.audio.encode import encode_audio
+from kaldi_shar.codecs.audio.samples import Samples
 from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, AudioInfo, Form, StoredRecord
 from kaldi_shar.codecs.runs import Run
+from kaldi_shar.codecs.script.loader import Loader, script_lines
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.kaldi import ark
-from kaldi_shar.formats.tar import saved
+from kaldi_shar.formats.tar.read import saved
 from kaldi_shar.model import manifests as shar
 from kaldi_shar.model.item import Item
-from kaldi_shar.sets import columns
-from kaldi_shar.sets.expression import Expression
+from kaldi_shar.sets import named_values
+from kaldi_shar.sets.views.expression import Expression
 from kaldi_shar.streams import names
 from kaldi_shar.streams.files import open_file
 from kaldi_shar.streams.output import FileOutput
@@ -40,7 +44,7 @@ from kaldi_shar.support.skips import Skips
 
 KALDI_TEXT = Form("kaldi", text=True)
 MATRIX = np.arange(18, dtype=np.float32).reshape(9, 2) / 7
-SAMPLES = audio.Samples(np.arange(12, dtype=np.int16).reshape(6, 2), 8000)
+SAMPLES = Samples(np.arange(12, dtype=np.int16).reshape(6, 2), 8000)
 VALUES = {
     arrays.MATRIX: MATRIX,
     arrays.DOUBLE_MATRIX: MATRIX.astype(np.float64),
@@ -160,7 +164,7 @@ def fuzz_riff(data):
     for whole in (True, False):
         with suppress(KaldiSharError):
             record = StoredRecord("k", "audio", riff.take(trickle(data), whole), "")
-            if audio.wave_layout(record.data).plain:  # All else goes to libsndfile, which is not ours.
+            if wave_layout(record.data).plain:  # All else goes to libsndfile, which is not ours.
                 assert wave.WAVE.describe(record) == wave.WAVE.decode(record).info
                 wave.WAVE.convert(record, KALDI_BINARY)
 
@@ -286,7 +290,7 @@ def fuzz_shar(data):
     block = b'{"a":0}'
     end = struct.pack("<QI8s", len(directory), crc32(directory), b"KSHARKEY")
     Path("set/cuts/kaldi_shar/index").write_bytes(block + directory + end)
-    items = {"features": npy.encode("a", MATRIX), "recording": audio.encode("a", SAMPLES, "wav")}
+    items = {"features": npy.encode("a", MATRIX), "recording": encode_audio("a", SAMPLES, "wav")}
     for (field, item), manifest in zip(items.items(), manifests, strict=True):
         with FileOutput(f"set/{field}.tar") as output:
             tar = archive.TarWriter(output)
@@ -296,7 +300,8 @@ def fuzz_shar(data):
     for kind in (arrays.MATRIX, wave.WAVE, tokens.TOKEN_VECTOR):
         with suppress(KaldiSharError), RecordReader("shar:set/", kind) as reader:
             until_refused(map(kind.value, reader.records()))
-            reader.get("a")
+            if record := reader.find("a"):
+                kind.decode(record)
 
 
 def seed_shar():
@@ -313,10 +318,10 @@ def fuzz_expression(data):
     """The first line is an expression, and the second the values that it is tested on."""
     text, _, values = data.decode(errors="surrogateescape").partition("\n")
     with suppress(KaldiSharError):
-        expression = Expression(text, columns.getter, columns.has)
+        expression = Expression(text, named_values.getter, named_values.has)
         cut = shar.new_cut("a") | {"duration": 1.5, "custom": jsontext.loads(values.encode(errors="replace") or b"{}")}
         if isinstance(cut["custom"], dict):
-            expression.test(columns.Row(Item("a", {}, cut)))
+            expression.test(named_values.Row(Item("a", {}, cut)))
 
 
 def seed_expression():

@@ -19,7 +19,6 @@ from tools import call, error_of, examples, ours, peer, program
 
 import kaldi_shar as ks
 from kaldi_shar import formats
-from kaldi_shar.codecs import audio
 from kaldi_shar.specifier import parse_rspecifier
 
 
@@ -91,7 +90,7 @@ def test_times_follow_with_no_audio_decoded(name, monkeypatch):
         call("shar-copy", "cuts:cuts.jsonl", rspecifier)
     rspecifier = with_options(rspecifier, "speed=1.1,resample=11025")
     durations = {key: wave.duration for key, wave in waves(rspecifier).items()}
-    monkeypatch.setattr(audio, "decode", None)
+    monkeypatch.setattr("kaldi_shar.codecs.audio.wave.decode_audio", None)
     reader = ks.SampleReader(rspecifier, ["supervisions"], common_names=True)
     assert {sample["__key__"]: sample["supervisions"][0]["duration"] for sample in reader} == durations
     assert len(list(formats.open_source(parse_rspecifier(rspecifier)).read())) == len(AUDIO)

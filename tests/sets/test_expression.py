@@ -7,7 +7,7 @@ from operator import methodcaller
 import pytest
 
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.sets.expression import Expression
+from kaldi_shar.sets.views.expression import Expression
 
 ROW = {"n": 3, "x": 0.5, "text": "ça va 12", "cell": " 0.90", "id": "19", "empty": "", "flag": "True", "tags": ["a", 1]}
 
@@ -144,6 +144,6 @@ def test_a_dotted_name_is_one_name():
 
 
 def test_a_search_without_end_is_stopped(monkeypatch):
-    monkeypatch.setattr("kaldi_shar.sets.expression._SEARCH_SECONDS", 0.02)
+    monkeypatch.setattr("kaldi_shar.sets.views.expression._SEARCH_SECONDS", 0.02)
     with pytest.raises(UsageError, match="takes too long"):
         holds("matches(text, '^(a|aa|a?)+$')", {"text": "a" * 200 + "b"})

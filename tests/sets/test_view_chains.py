@@ -8,11 +8,11 @@ import pytest
 from set_formats import AUDIO, FORMATS, TEXT, with_options
 
 from kaldi_shar import formats
-from kaldi_shar.codecs.wave import WAVE
-from kaldi_shar.sets import views
-from kaldi_shar.sets.chain import chained
-from kaldi_shar.sets.filtering import where
-from kaldi_shar.sets.renaming import prefixed
+from kaldi_shar.codecs.audio.wave import WAVE
+from kaldi_shar.sets.views import selections
+from kaldi_shar.sets.views.chain import chained
+from kaldi_shar.sets.views.filtering import where
+from kaldi_shar.sets.views.prefix import prefixed
 from kaldi_shar.specifier import parse_rspecifier
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*are not in the source")
@@ -60,12 +60,12 @@ def key_file(keys):
 
 def on_source(source, step, argument):
     return {
-        "keys": lambda: views.with_keys(source, views.KeyLists(key_file(argument))),
+        "keys": lambda: selections.with_keys(source, selections.KeyLists(key_file(argument))),
         "where": lambda: where(source, [argument]),
         "prefix": lambda: prefixed(source, argument),
-        "job": lambda: views.share(source, (argument, 2)),
-        "s": lambda: views.in_key_order(source),
-        "shuffle": lambda: views.shuffled(source, argument),
+        "job": lambda: selections.share(source, (argument, 2)),
+        "s": lambda: selections.in_key_order(source),
+        "shuffle": lambda: selections.shuffled(source, argument),
         "chain": lambda: chained("both", [prefixed(source, "x-"), prefixed(source, "a-")]),
     }[step]()
 

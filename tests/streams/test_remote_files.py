@@ -12,9 +12,9 @@ import tools
 from servers import s3_environment
 
 from kaldi_shar.errors import AccessError, MissingFileError, StreamError, UsageError
-from kaldi_shar.streams import download, remote, stores
 from kaldi_shar.streams.files import open_file
 from kaldi_shar.streams.output import create
+from kaldi_shar.streams.urls import download, remote, stores
 
 DATA = random.Random(0).randbytes(3_000_000)
 

@@ -20,9 +20,9 @@ from servers import WebServer, s3_environment
 
 import kaldi_shar as ks
 from kaldi_shar.errors import DataError, StreamError, without_secrets
-from kaldi_shar.streams import download, remote, stores
 from kaldi_shar.streams.files import open_file
 from kaldi_shar.streams.output import create
+from kaldi_shar.streams.urls import download, remote, stores
 
 DATA = random.Random(0).randbytes(50_000)
 QUERY = "?response-content-type=application%2Fx-tar&Signature=top%2bsecret%3D~"

@@ -15,9 +15,10 @@ from faults import fail_at
 from tools import snapshot
 
 from kaldi_shar import KaldiSharError
-from kaldi_shar.streams import locks, remote, transaction
+from kaldi_shar.streams import locks, transaction
 from kaldi_shar.streams.files import open_file
 from kaldi_shar.streams.transaction import Transaction, create_staged
+from kaldi_shar.streams.urls import remote
 
 OLD = {"a": b"old", "gone/deep/b": b"old", "mine": b"mine"}
 NEW = {"a": b"new", "sub/deep/c": b"new"}

@@ -14,7 +14,7 @@ from tars import make_tar
 from tools import call, error_of, installed, kaldi_or_ours, peer, python
 
 import kaldi_shar as ks
-from kaldi_shar.codecs import audio
+from kaldi_shar.codecs.audio import wave
 from kaldi_shar.streams.files import File
 from kaldi_shar.tools import plot
 
@@ -187,7 +187,7 @@ def test_segments_are_described_without_decoding(tmp_path, monkeypatch):
         for key, start, seconds in (("a", 0, 0.5), ("b", 1, 1.5))
     ]
     Path("cuts.jsonl").write_text("".join(json.dumps(cut | {"supervisions": []}) + "\n" for cut in cuts))
-    monkeypatch.setattr(audio, "decode", lambda *_: pytest.fail("decoded"))
+    monkeypatch.setattr(wave, "decode_audio", lambda *_: pytest.fail("decoded"))
     for source in ("kaldi:data", "cuts:cuts.jsonl"):
         facts = info(source)
         assert brief(facts["fields"]["recording"]) == ("audio", ["range"], 2, [2, 4000], [2, 12000])

@@ -45,7 +45,7 @@ class Positions(Corpus):
     """A large corpus with no files, whose samples are their positions."""
 
     def __init__(self, sizes, shares):
-        self.parts, self.starts, self.identity = sizes, np.cumsum([0, *sizes]).tolist(), {}
+        self.components, self.starts, self.identity = sizes, np.cumsum([0, *sizes]).tolist(), {}
         self.size = self.starts[-1]
         self.blend = Blend([[size] for size in sizes], shares, self.size)
 

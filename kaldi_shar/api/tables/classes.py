@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Literal, TypeVar, overload
 
 from kaldi_shar.api.tables.access import RandomAccessReader, SequentialReader, TableWriter
-from kaldi_shar.codecs import arrays, compressed, ints, posterior, scalars, tokens, wave
+from kaldi_shar.codecs import arrays, compressed, ints, posterior, scalars, tokens
+from kaldi_shar.codecs.audio import wave
 
 if TYPE_CHECKING:
     from typing import Any  # noqa: F401 - named in quoted base classes

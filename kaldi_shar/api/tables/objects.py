@@ -6,10 +6,10 @@ import os
 from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from kaldi_shar.codecs import arrays, ranges
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.loader import Loader
 from kaldi_shar.codecs.record import Form, Record, StoredRecord
-from kaldi_shar.codecs.wave import WAVE
+from kaldi_shar.codecs.script.loader import Loader
 from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.names import PathLike, parse_rxfilename

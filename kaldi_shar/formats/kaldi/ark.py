@@ -10,9 +10,9 @@ from itertools import chain, islice
 from typing import cast
 
 from kaldi_shar.codecs.kind import Kind
-from kaldi_shar.codecs.loader import quick_run
 from kaldi_shar.codecs.record import Encoding, Record, StoredRecord, place
 from kaldi_shar.codecs.runs import Run
+from kaldi_shar.codecs.script.loader import quick_run
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, ValueTypeError, replaced
 from kaldi_shar.formats.kaldi.source import TableSource
 from kaldi_shar.model.item import Item

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import islice
 
-from kaldi_shar.codecs.loader import Loader, ScriptLine, parse_lines, script_lines
 from kaldi_shar.codecs.record import Record, place
 from kaldi_shar.codecs.runs import Run
+from kaldi_shar.codecs.script.loader import Loader, ScriptLine, parse_lines, script_lines
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.kaldi.source import TableSource
 from kaldi_shar.model.item import Item

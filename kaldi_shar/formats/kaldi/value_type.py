@@ -6,10 +6,10 @@ from collections.abc import Iterable
 from itertools import islice
 
 from kaldi_shar.codecs import arrays, ints, posterior, scalars, tokens
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.guess import common_type, guess
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.sets.source import FieldType
 
 _KINDS: dict[str, Kind[object]] = {

@@ -7,8 +7,8 @@ from functools import partial
 from itertools import islice
 
 from kaldi_shar.codecs.guess import UNKNOWN
-from kaldi_shar.codecs.loader import Loader, ScriptLine, script_lines
 from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.script.loader import Loader, ScriptLine, script_lines
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.kaldi import ark
 from kaldi_shar.sets.checking import Faults, Report, RunTasks

@@ -27,21 +27,21 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
         from kaldi_shar.formats.kaldi.scp import ScriptSource
 
         return ScriptSource(spec._replace(container="scp", name=path), skips, reading)
-    from kaldi_shar.formats.kaldi_dir.source import KaldiSource
+    from kaldi_shar.formats.kaldi_dir.read.source import KaldiSource
 
     return KaldiSource(folder, skips, reading, spec.frame_shift)
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    from kaldi_shar.formats.kaldi_dir.sink import KaldiSink
+    from kaldi_shar.formats.kaldi_dir.write.sink import KaldiSink
 
     locations = [location for joined in split_locations(spec.name) for location in joined]
     return KaldiSink(spec, writing, one_folder(spec, locations))
 
 
 def _has_usual_timing(spec: Specifier, folder: str, files: Collection[str]) -> bool:
-    from kaldi_shar.formats.kaldi_dir.frames import starts_as_usual
-    from kaldi_shar.formats.kaldi_dir.tables import read_frame_shift
+    from kaldi_shar.formats.kaldi_dir.read.frames import starts_as_usual
+    from kaldi_shar.formats.kaldi_dir.read.tables import read_frame_shift
     from kaldi_shar.model.timing import DEFAULT_SHIFT
 
     shift = spec.frame_shift or ("frame_shift" in files and read_frame_shift(os.path.join(folder, "frame_shift")))
@@ -50,8 +50,8 @@ def _has_usual_timing(spec: Specifier, folder: str, files: Collection[str]) -> b
 
 def _script_for(spec: Specifier, folder: str, kind: Kind[object]) -> str | None:
     """The path of the script that is just this table, in key order, if the directory has one."""
-    from kaldi_shar.formats.kaldi_dir.column import is_sorted_script
-    from kaldi_shar.formats.kaldi_dir.tables import files_in
+    from kaldi_shar.formats.kaldi_dir.read.keyed_file import is_sorted_script
+    from kaldi_shar.formats.kaldi_dir.read.tables import files_in
 
     name = _SCRIPTS.get(spec.field or kind.field or "")
     if not name or (kind.field, name) not in _SCRIPTS.items():

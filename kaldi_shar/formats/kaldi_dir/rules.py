@@ -6,7 +6,7 @@ import re
 import unicodedata
 from collections.abc import Iterator
 
-from kaldi_shar.formats.kaldi_dir.source import positive_or_zero
+from kaldi_shar.formats.kaldi_dir.read.source import positive_or_zero
 from kaldi_shar.streams.lines import BOM, key_text
 
 _RESERVED_WORD = re.compile(r"(?<!\w)(<s>|</s>|#0)(?!\w)")

@@ -6,12 +6,12 @@ from collections.abc import Collection
 from functools import partial
 
 from kaldi_shar.codecs.arrays import DOUBLE_MATRIX
-from kaldi_shar.codecs.loader import Loader
 from kaldi_shar.codecs.record import KALDI_BINARY, place
+from kaldi_shar.codecs.script.loader import Loader
 from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError
-from kaldi_shar.formats.kaldi_dir.column import check_line
-from kaldi_shar.formats.kaldi_dir.files import KaldiFiles
-from kaldi_shar.formats.kaldi_dir.tables import DataDir
+from kaldi_shar.formats.kaldi_dir.read.keyed_file import check_line
+from kaldi_shar.formats.kaldi_dir.read.tables import DataDir
+from kaldi_shar.formats.kaldi_dir.write.files import KaldiFiles
 from kaldi_shar.model import side_tables
 from kaldi_shar.model.side_tables import CMVN, FILE_NAMES, SCORING, SideRow, SideTables
 from kaldi_shar.sets.key_rules import repeated_key

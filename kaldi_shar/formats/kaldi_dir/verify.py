@@ -9,13 +9,13 @@ from typing import NamedTuple
 
 from kaldi_shar.codecs.arrays import DOUBLE_MATRIX
 from kaldi_shar.codecs.decoding import Decoder
-from kaldi_shar.codecs.loader import Loader
 from kaldi_shar.codecs.record import place
+from kaldi_shar.codecs.script.loader import Loader
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.kaldi_dir import rules
-from kaldi_shar.formats.kaldi_dir.column import check_line
-from kaldi_shar.formats.kaldi_dir.source import KaldiSource
-from kaldi_shar.formats.kaldi_dir.tables import LENGTHS, files_in, is_label_file
+from kaldi_shar.formats.kaldi_dir.read.keyed_file import check_line
+from kaldi_shar.formats.kaldi_dir.read.source import KaldiSource
+from kaldi_shar.formats.kaldi_dir.read.tables import LENGTHS, files_in, is_label_file
 from kaldi_shar.model.side_tables import CMVN, FILE_NAMES
 from kaldi_shar.sets.checking import Faults, Report
 from kaldi_shar.sets.key_rules import repeated_key

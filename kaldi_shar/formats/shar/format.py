@@ -32,7 +32,7 @@ def recognises(path: str) -> bool:
 
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
-    from kaldi_shar.formats.shar.source import SharSource
+    from kaldi_shar.formats.shar.read.source import SharSource
 
     if spec.missing != "none" and not (reading.kind or reading.field_name):
         raise UsageError(f"{spec.source}: missing= is for joins of tars; a sample leaves out the fields that it lacks")
@@ -40,20 +40,20 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
 
 
 def pieces(source: Source) -> list[Source] | None:
-    from kaldi_shar.formats.shar.pieces import split
+    from kaldi_shar.formats.shar.read.pieces import split
 
     return split(source)
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    from kaldi_shar.formats.shar.add_fields import FieldsSink
-    from kaldi_shar.formats.shar.sink import NewSetSink
+    from kaldi_shar.formats.shar.write.add_fields import FieldsSink
+    from kaldi_shar.formats.shar.write.sink import NewSetSink
 
     return (FieldsSink if writing.mode is Mode.ADD_FIELDS else NewSetSink)(spec, writing)
 
 
 def index(spec: Specifier) -> Iterator[tuple[str, int]]:
-    from kaldi_shar.formats.shar.publish import index_set
+    from kaldi_shar.formats.shar.write.publish import index_set
 
     return ((folder, index_set(folder)) for folder, *_ in layout.folders_of(spec.name))
 

@@ -149,7 +149,7 @@ def list_shards(folder: str) -> dict[str, list[ShardFile]]:
     pins: dict[str, Pin] = {}
     sizes: Mapping[str, int | None] = {}
     if is_url(folder):
-        from kaldi_shar.streams import remote
+        from kaldi_shar.streams.urls import remote
 
         sizes = remote.list_folder(folder) or {}
     elif os.path.isdir(folder):

@@ -7,8 +7,8 @@ from contextlib import suppress
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import KaldiSharError
-from kaldi_shar.formats.shar.entries import entries
 from kaldi_shar.formats.shar.layout import Layout, ShardFile
+from kaldi_shar.formats.shar.read.entries import entries
 from kaldi_shar.model import manifests
 from kaldi_shar.streams.spans import load
 

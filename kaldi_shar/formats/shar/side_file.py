@@ -14,8 +14,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError, located
-from kaldi_shar.formats.shar import layout, rows, shards
+from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.layout import STAGED, TABLES, Layout, ShardFile
+from kaldi_shar.formats.shar.read import rows
+from kaldi_shar.formats.shar.write import shards
 from kaldi_shar.model import manifests, side_tables
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, SideRow, SideTables

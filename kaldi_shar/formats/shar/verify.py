@@ -7,13 +7,14 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 
 from kaldi_shar.codecs.arrays import ARRAY
+from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.record import place
-from kaldi_shar.codecs.wave import WAVE
 from kaldi_shar.errors import located
-from kaldi_shar.formats.shar import layout, rows, side_file
-from kaldi_shar.formats.shar.index import lost_shards
+from kaldi_shar.formats.shar import layout, side_file
 from kaldi_shar.formats.shar.layout import Layout, ShardFile
+from kaldi_shar.formats.shar.read import rows
+from kaldi_shar.formats.shar.read.index import lost_shards
 from kaldi_shar.formats.shar.renamed import renamed_fields
 from kaldi_shar.formats.tar.verify import check_headers
 from kaldi_shar.model import manifests

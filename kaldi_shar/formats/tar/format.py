@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.paths import is_folder
-from kaldi_shar.formats.tar import join, saved
+from kaldi_shar.formats.tar.read import join, saved
 from kaldi_shar.formats.tar.shards import NUMBER, is_shard_list, is_shard_name
 from kaldi_shar.specifier import Specifier, split_locations, unescape
 from kaldi_shar.streams import transaction
@@ -41,8 +41,8 @@ def _is_pair_of_manifests(name: str) -> bool:
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    from kaldi_shar.formats.tar.folder_sink import ColumnSink, FolderSink
-    from kaldi_shar.formats.tar.sink import OneTarSink
+    from kaldi_shar.formats.tar.write.folder_sink import ColumnSink, FolderSink
+    from kaldi_shar.formats.tar.write.sink import OneTarSink
 
     (*sources, (name, _)), *more = split_locations(spec.name)
     if more:

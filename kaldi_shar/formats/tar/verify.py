@@ -8,7 +8,7 @@ from functools import partial
 from kaldi_shar.codecs.decoding import Decoder
 from kaldi_shar.errors import DataError
 from kaldi_shar.formats.tar import naming
-from kaldi_shar.formats.tar.join import open_columns
+from kaldi_shar.formats.tar.read.join import open_columns
 from kaldi_shar.formats.tar.shards import Shard
 from kaldi_shar.sets.checking import Faults, Report, RunTasks
 from kaldi_shar.specifier import Specifier, split_locations

@@ -7,9 +7,9 @@ from array import array
 from collections.abc import Iterable, Sequence
 
 from kaldi_shar.codecs.tokens import check_token
-from kaldi_shar.sets.columns import NameCheck, Row, evaluated, fields_for, getter
 from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.sets.key_rules import repeated_key
+from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter
 from kaldi_shar.sets.source import Source
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress

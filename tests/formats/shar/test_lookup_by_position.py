@@ -17,10 +17,10 @@ from tools import ROOT, call, lhotse2, peer, program, run, snapshot
 
 import kaldi_shar as ks
 from kaldi_shar.errors import DataError, StreamError
-from kaldi_shar.formats.shar import lookup, rows, saved_index
-from kaldi_shar.formats.shar.entries import entries
-from kaldi_shar.formats.shar.index import SetIndex
 from kaldi_shar.formats.shar.layout import read_layout
+from kaldi_shar.formats.shar.read import lookup, rows, saved_index
+from kaldi_shar.formats.shar.read.entries import entries
+from kaldi_shar.formats.shar.read.index import SetIndex
 from kaldi_shar.streams import zipped_lines
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.spans import load

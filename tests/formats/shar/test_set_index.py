@@ -8,8 +8,8 @@ import pytest
 
 import kaldi_shar as ks
 from kaldi_shar.errors import DataError
-from kaldi_shar.formats.shar.index import SetIndex
 from kaldi_shar.formats.shar.layout import INDEX, read_layout
+from kaldi_shar.formats.shar.read.index import SetIndex
 
 KEYS = [f"u{number}" for number in (5, 3, 8, 1, 0, 7, 2, 6, 4)]
 

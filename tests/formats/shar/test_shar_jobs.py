@@ -8,7 +8,7 @@ from sets import matrices, read, same, shard_bytes, waves, write
 from tools import call, error_of, kaldi, peer, program, shell, snapshot
 
 import kaldi_shar as ks
-from kaldi_shar.formats.shar import publish
+from kaldi_shar.formats.shar.write import publish
 
 
 @pytest.fixture(autouse=True)

@@ -14,7 +14,7 @@ from sets import flip_last_byte, matrices, read, same, shard_bytes, waves, write
 from tools import call, error_of, snapshot
 
 import kaldi_shar as ks
-from kaldi_shar.formats.shar import commit
+from kaldi_shar.formats.shar.jobs import commit
 
 
 def state():

@@ -227,7 +227,7 @@ def test_format_version_1_opens_whole():
     folder = Path(__file__).parents[2] / "fixtures" / "shar-v1"
     assert read("IntVector", f"shar:{folder}") == {"b": [1, 2, 3], "a.1": [4], "c": []}
     assert read("TokenVector", f"shar:{folder}") == {"b": ["déjà", "vu"]}
-    from kaldi_shar.formats.shar import saved_index
+    from kaldi_shar.formats.shar.read import saved_index
     from kaldi_shar.streams.files import File
     from kaldi_shar.streams.tar import footer
 

@@ -14,7 +14,7 @@ from tars import keys, make_tar, read, texts, write
 import kaldi_shar as kaldi
 from kaldi_shar import KaldiSharError
 from kaldi_shar.api.opening import open_samples
-from kaldi_shar.formats.tar import column, join
+from kaldi_shar.formats.tar.read import column, join
 from kaldi_shar.streams.tar import archive
 
 FROZEN = tools.ROOT / "tests" / "fixtures" / "join-v1"

@@ -14,7 +14,7 @@ from tars import keys, make_tar, read, texts, write
 
 import kaldi_shar as kaldi
 from kaldi_shar import KaldiSharError, KaldiSharWarning
-from kaldi_shar.formats.tar import column
+from kaldi_shar.formats.tar.read import column
 from kaldi_shar.sets.key_index import KeyIndex, Seen
 from kaldi_shar.streams.spans import Span
 

@@ -1,0 +1,1 @@
+"""Audio files: telling their format, decoding, encoding and changing them. `wave` is the value type of tables."""

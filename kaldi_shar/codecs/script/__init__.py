@@ -1,0 +1,1 @@
+"""From a line of a Kaldi script to the object that it points at."""

@@ -1,0 +1,1 @@
+"""Parquet files, as Hugging Face's `datasets` has them."""

@@ -1,0 +1,286 @@
+"""Parquet files as a source. Opening reads their small columns, and audio and arrays are read when asked for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from typing import NamedTuple
+
+from kaldi_shar.codecs import jsontext
+from kaldi_shar.codecs.arrays import ARRAY
+from kaldi_shar.codecs.record import (
+    AudioInfo,
+    DeferredRecord,
+    Encoding,
+    Field,
+    Record,
+    StoredRecord,
+    Timing,
+    ValueRecord,
+    place,
+)
+from kaldi_shar.errors import DataError, MissingFileError, UsageError, located
+from kaldi_shar.formats.paths import input_names, is_folder, key_from_stem, without_query
+from kaldi_shar.formats.rows.columns import ROLES, Columns, row_item
+from kaldi_shar.formats.rows.parquet import layout
+from kaldi_shar.formats.rows.parquet.groups import Group, Groups, arrow_errors
+from kaldi_shar.formats.rows.parquet.schema import Schema
+from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
+from kaldi_shar.model import manifests
+from kaldi_shar.model.cut import checked_cut
+from kaldi_shar.model.edits.attach import CutEditor, in_attaching_order
+from kaldi_shar.model.edits.with_cut import attach_payload
+from kaldi_shar.model.excerpts import Excerpts
+from kaldi_shar.model.item import Item, cut_in
+from kaldi_shar.model.manifests import MOST_SECONDS, CutLine
+from kaldi_shar.sets.key_index import Seen
+from kaldi_shar.sets.listed import ListedSource
+from kaldi_shar.sets.source import Fields
+from kaldi_shar.specifier import Location, Specifier, escape, unescape
+from kaldi_shar.streams.files import open_file
+from kaldi_shar.streams.list_pin import ListPin
+from kaldi_shar.streams.names import is_url
+from kaldi_shar.streams.spans import Span
+from kaldi_shar.support import log
+from kaldi_shar.support.skips import Skips
+
+
+class _Row(NamedTuple):
+    file: int
+    group: int
+    row: int  # In the group.
+    number: int  # In the file, from 0.
+    duration: float | None
+    labels: dict[str, str]
+    values: dict[str, object]
+    cut: str | None  # As JSON.
+
+
+def _in_folder(folder: str) -> list[Shard]:
+    paths = layout.files_in(folder)
+    if not paths:
+        raise MissingFileError(f"there are no Parquet files in {folder}; check the path, or give a pattern")
+    home, names = escape(os.path.dirname(paths[0])), set(map(os.path.basename, paths))
+    splits = sorted({match["split"] for match in map(layout.SHARD.fullmatch, names) if match})
+    if len(splits) > 1:
+        remedy = f"read one as 'parquet:{home}/SPLIT-*', or all as 'parquet:{home}/*'"
+        raise UsageError(f"{folder} has the splits {', '.join(splits)}, which would be mixed; {remedy}")
+    check_none_lost(os.path.dirname(paths[0]), names)
+    return [shard for shard in find_shards(f"{home}/*{layout.ENDING}") if os.path.basename(shard.name) in names]
+
+
+def _find(name: str) -> list[Shard]:
+    path = unescape(name)
+    if is_folder(path) and not name.endswith("*"):
+        return _in_folder(path)
+    try:
+        shards = find_shards(name + layout.ENDING if name.endswith("*") else name)
+    except MissingFileError:
+        raise MissingFileError(f"no Parquet file matches {path}; check the path and the working directory") from None
+    if not all(shard.seekable for shard in shards):
+        raise UsageError(f"Parquet keeps its index at its end, so it cannot come from a stream; save {path} to a file")
+    return shards
+
+
+class ParquetSource(ListedSource):
+    """Its shards are the row groups."""
+
+    def __init__(self, locations: list[Location], spec: Specifier, skips: Skips) -> None:
+        super().__init__(input_names(spec, locations)[0], skips)
+        self._groups = Groups(_find(locations[0].name))
+        self.folders = list(dict.fromkeys(os.path.dirname(shard.name) or "." for shard in self._groups.shards))
+        self.list_pins = [ListPin(self._groups.shards[0].name)]  # The first file stands for all of them.
+        self._sizes: list[int] = []
+        self._schemas = self._read_schemas()
+        schema = next(iter(self._schemas.values()))
+        columns = self._match_columns(schema, spec.given)
+        self._payloads = schema.payloads(columns)  # The column of each field of audio or arrays.
+        if not self._payloads and not schema.is_ours:
+            columns.require("audio")
+        self._arrays = {field for field, column in self._payloads.items() if schema.holds[column] == "array"}
+        small = {name: field for name, field in columns.fields.items() if schema.holds[name] == "plain"}
+        self.schema = {**dict.fromkeys(self._payloads, "payload"), **dict.fromkeys(small.values(), "json")}
+        self.left_out = [name for name in columns.fields if name not in small and name not in self._payloads.values()]
+        columns.report()
+        self._list(schema, columns)
+
+    def _read_schemas(self) -> dict[int, Schema]:
+        """By the number of each file that can be read."""
+        schemas: dict[int, Schema] = {}
+        for number, shard in enumerate(self._groups.shards):
+            try:
+                with arrow_errors(shard.name):
+                    schemas[number] = Schema(self._groups.footer(number))
+            except DataError as error:
+                self.skips.add(error)
+                continue
+            first = next(iter(schemas))
+            if schemas[number].holds != schemas[first].holds:
+                other = self._groups.shards[first].name
+                raise DataError(f"{shard.name} has other columns than {other}; chain such files with ::")
+        if not schemas:
+            raise DataError(f"{self.name} has no Parquet file that can be read; see the warnings above")
+        return schemas
+
+    def _match_columns(self, schema: Schema, given: Mapping[str, str]) -> Columns:
+        """An `id` that repeats, as one that numbers sentences does, is only a field."""
+        columns = schema.columns(given, self.name, ROLES)
+        if "key" in columns.roles and "key" not in given and not schema.is_ours:
+            column = columns.roles["key"]
+            if not _are_keys(columns.text(row, "key") for row in self._rows_with(column)):
+                log.info(f"The column {column} of {self.name} has repeated or empty values, so it is not the key.")
+                return schema.columns(given, self.name, [role for role in ROLES if role != "key"])
+        return columns
+
+    def _tables(self, names: list[str]) -> Iterator[tuple[Group, int, list[dict[str, object]] | DataError]]:
+        """Each group, the number of its first row in its file, and its rows with these columns."""
+        for file, schema in self._schemas.items():
+            first = 0
+            for number, size in enumerate(schema.group_sizes):
+                rows: list[dict[str, object]] | DataError = [{}] * size
+                try:
+                    if names and size:
+                        with arrow_errors(self._groups.shards[file].name):
+                            rows = schema.rows(self._groups.table(Group(file, number), names))
+                except DataError as error:
+                    rows = error
+                yield Group(file, number), first, rows
+                first += size
+
+    def _rows_with(self, column: str) -> Iterator[dict[str, object]]:
+        return (row for _, _, rows in self._tables([column]) if isinstance(rows, list) for row in rows)
+
+    def _list(self, schema: Schema, columns: Columns) -> None:
+        names = schema.small_columns(columns)
+        audio, path = columns.roles.get("audio", ""), schema.path_column(columns)
+        by_path = "key" not in columns.roles and path and _are_keys(_stem(row[audio]) for row in self._rows_with(path))
+        if "key" not in columns.roles:
+            log.info(f"The keys of {self.name} are " + (f"the stems in {path}." if by_path else "its rows' numbers."))
+        prefixes = _key_prefixes([shard.name for shard in self._groups.shards])
+        for group, first, rows in self._tables([*names, path] if by_path else names):
+            if isinstance(rows, DataError):
+                self.skips.add(rows, self._schemas[group.file].group_sizes[group.number])
+                continue
+            before = self.count()
+            for at, row in enumerate(rows):
+                default = _stem(row[audio]) if by_path else f"{prefixes[group.file]}-{first + at:06d}"
+                try:
+                    self._take(columns, row, default, (*group, at, first + at))
+                except DataError as error:
+                    self.skips.add(error.at(self._origin(group.file, first + at)))
+            self._sizes.append(self.count() - before)
+        self.end_listing()
+
+    def _take(self, columns: Columns, row: dict[str, object], default: str, at: tuple[int, ...]) -> None:
+        key = columns.text(row, "key") if "key" in columns.roles else default
+        if key is None:
+            raise DataError(f"its {columns.roles['key']} is empty; mend it, or name another column with key=")
+        duration, cut = columns.get(row, "duration"), row.get(layout.CUT)
+        duration = duration if isinstance(duration, int | float) and 0 < duration < MOST_SECONDS else None
+        data = jsontext.dumps([*at, duration, columns.labels(row), columns.values(row), cut])
+        try:
+            self.add(key, data)
+        except DataError as error:
+            raise error.at(place(self._origin(at[0], at[3]), key)) from None
+
+    def _origin(self, file: int, number: int) -> str:
+        return f"{self._groups.shards[file].name}, row {number}"
+
+    def shard_sizes(self) -> list[int]:
+        return [size for size in self._sizes if size]
+
+    def item(self, key: str, row: bytes, fields: Fields) -> Item:
+        found = _Row(*jsontext.loads(row))
+        origin = self._origin(found.file, found.number)
+        wanted = [field for field in in_attaching_order(self._payloads) if fields is None or field in fields]
+        with located(place(origin, key)):
+            item = row_item(key, None, {}, found.values, fields, origin, None if wanted else found.duration)
+            cut = _stored_cut(key, found.cut) if found.cut else cut_in(item)
+            editor, payloads = CutEditor(cut), dict[str, Field]()
+            for field in wanted:
+                if record := self._listed(key, found, field, cut) or self._attached(key, found, field, editor):
+                    payloads[field] = record
+            if wanted and not cut["duration"]:
+                cut["duration"] = found.duration or 0
+            for field, text in found.labels.items():
+                if text != str(manifests.own_value(cut, field)).strip(" \t\r\n") or not found.cut:
+                    editor.supervise(field, text)
+        return item._replace(fields=payloads | item.fields, cut=cut)
+
+    def _record(self, key: str, row: _Row, field: str) -> Record | None:
+        cell = self._groups.cell(Group(row.file, row.group), self._payloads[field], row.row)
+        if isinstance(cell, str):
+            file = open_file(_resolved(cell, self._groups.shards[row.file].name))
+            cell = Span(file, 0, file.size)
+        encoding: Encoding = "npy" if field in self._arrays else "audio"
+        return None if cell is None else StoredRecord(key, encoding, cell, self._origin(row.file, row.number))
+
+    def _attached(self, key: str, row: _Row, field: str, editor: CutEditor) -> Field | None:
+        """Read a payload now, since only it can tell its length."""
+        record = self._record(key, row, field)
+        if record is None:
+            if field == "recording" and not row.cut:
+                raise DataError("it has no audio; mend the row, or skip it with the p option")
+            return None
+        payload: Field = record
+        if field not in self._arrays:
+            whole = Excerpts(record)
+            payload = whole.deferred(key, 0, whole.info.samples, record.origin)
+        attach_payload(editor, field, payload, Timing())
+        return payload
+
+    def _listed(self, key: str, row: _Row, field: str, cut: CutLine) -> Field | None:
+        """A payload that the stored cut describes can stay unread."""
+        listed = (manifest := manifests.manifest_in(cut, field)) and manifests.extent_of(manifest)
+        if not isinstance(listed, tuple):
+            return None
+        info = listed if isinstance(listed, AudioInfo) else None
+        load = partial(self._load_listed, key, row, field, listed)
+        return DeferredRecord(key, load, self._origin(row.file, row.number), info=info)
+
+    def _load_listed(self, key: str, row: _Row, field: str, listed: tuple[int, ...]) -> Record:
+        record = self._record(key, row, field)
+        if record and field in self._arrays:
+            array = ARRAY.decode(record)
+            if array.shape == listed or (not array.size and 0 in listed):  # An empty list has lost its other axes.
+                return ValueRecord(key, array.reshape(listed), record.origin)
+        elif record and (whole := Excerpts(record)).info == listed:
+            return whole.take(key, 0, whole.info.samples, None)
+        raise DataError(f"its {self._payloads[field]} is not what its {layout.CUT} describes; remove the latter column")
+
+    def input_files(self, position: int) -> Iterable[str]:
+        return [self._groups.shards[_Row(*jsontext.loads(self.row(position)[1])).file].name]
+
+    def state(self) -> str:
+        return f"{super().state()} {[schema.size for schema in self._schemas.values()]}"
+
+
+def _stored_cut(key: str, text: object) -> CutLine:
+    line = jsontext.loads(text.encode()) if isinstance(text, str) else None
+    return checked_cut({**line, "id": key} if isinstance(line, dict) else None)
+
+
+def _are_keys(candidates: Iterable[str | None]) -> bool:
+    seen = Seen()
+    return all(key and seen.add(key) for key in candidates)
+
+
+def _stem(audio: object) -> str:
+    """The key that the path in a row's audio gives, or nothing."""
+    path = audio.get("path") if isinstance(audio, dict) else audio
+    return key_from_stem(path) if isinstance(path, str) else ""
+
+
+def _key_prefixes(paths: list[str]) -> list[str]:
+    """Each file's name below the folder that they share, with no extension."""
+    paths = [os.path.abspath(without_query(path)) for path in paths]
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    stems = (os.path.splitext(os.path.relpath(path, shared))[0] for path in paths)
+    return ["_".join(stem.replace("/", "-").split()) for stem in stems]
+
+
+def _resolved(path: str, parquet: str) -> str:
+    """A path that stands in for a row's bytes starts beside its file, or else in the working directory."""
+    beside = path if is_url(path) else os.path.join(os.path.dirname(parquet), path)
+    return beside if is_url(beside) or os.path.exists(beside) else path

@@ -1,0 +1,1 @@
+"""Reading a Shar set: in order, by position and by key."""

@@ -1,0 +1,126 @@
+"""One shard: line i of the cuts and item i of each field form an item."""
+
+from __future__ import annotations
+
+import posixpath
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
+
+from kaldi_shar.codecs import jsontext
+from kaldi_shar.codecs.audio.signatures import format_of
+from kaldi_shar.codecs.extensions import encoding_of
+from kaldi_shar.codecs.record import Field, Manifest, Record, StoredRecord, ValueRecord, place
+from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.formats.shar.layout import ShardFile
+from kaldi_shar.formats.shar.read.entries import (
+    NumberedLine,
+    entries,
+    parse_cut,
+    parse_key,
+    readable_count,
+    wrong_count,
+)
+from kaldi_shar.model import manifests
+from kaldi_shar.model.cut import checked_manifest
+from kaldi_shar.model.item import Item
+from kaldi_shar.streams.spans import load
+from kaldi_shar.streams.tar.archive import Member
+
+
+def build(cuts: ShardFile, line: NumberedLine, stored: Sequence[tuple[str, ShardFile, Any]]) -> Item:
+    """`stored` has each field with its file and its entry there. Placeholders are left out of the item."""
+    cut = parse_cut(cuts, line)
+    key, fields, described = cut["id"], dict[str, Field](), {}
+    for field, file, entry in stored:
+        try:
+            if file.storage != "tar":
+                if record := _from_line(key, field, file, *entry):
+                    fields[field] = record
+            elif pair := _from_pair(key, field, file, *entry):
+                fields[field], described[field] = pair
+        except KaldiSharError as error:
+            raise error.at(place(file.path, key)) from None
+    return Item(key, fields, cut, described, cuts.path)
+
+
+def _misaligned(found: object) -> DataError:
+    return DataError(
+        f"the item in this cut's place is {found}; the shard is from another set, so write the field again"
+    )
+
+
+def _from_line(key: str, field: str, file: ShardFile, number: int, line: bytes) -> Record | None:
+    item = jsontext.loads(line)
+    if not isinstance(item, dict) or item.get("cut_id") != key:
+        raise _misaligned(item.get("cut_id") if isinstance(item, dict) else "not a JSON object")
+    value = item.get(field)
+    return None if value is None else ValueRecord(key, value, file.path, number)
+
+
+def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Member) -> tuple[Record, Manifest] | None:
+    stem, _, extension = data[0].rpartition(".")
+    other, _, ending = about[0].rpartition(".")
+    for name in (stem, other):
+        if name != key and posixpath.normpath(name) != key:
+            raise _misaligned(name)
+    if (extension, ending) == ("nodata", "nometa"):
+        return None
+    line = jsontext.loads(load(about[1])) if ending.lower() == "json" else None
+    kind = manifests.type_of(line)
+    if kind is None:
+        raise DataError(f"{about[0]} is not a Lhotse manifest; restore the shard, or read it with tar:")
+    manifest = checked_manifest(line, field)
+    info = manifests.audio_info(manifest) if kind == "recording" else None
+    if extension == "original":
+        extension = format_of(data[1]) or extension
+    encoding = "audio" if info else encoding_of(extension)
+    return StoredRecord(key, encoding, data[1], file.path, 0, info, extension), manifest
+
+
+def _read_cuts(cuts: ShardFile) -> Iterator[tuple[int, Item | KaldiSharError]]:
+    """All the items with no fields. Filters and lists read millions of cuts this way."""
+    path = cuts.path
+    for at, line in enumerate(entries(cuts)):
+        try:
+            cut = parse_cut(cuts, line)
+        except KaldiSharError as fault:
+            yield at, fault
+        else:
+            yield at, Item(cut["id"], {}, cut, {}, path)
+
+
+def read_shard(
+    cuts: ShardFile, files: Mapping[str, ShardFile], wanted: Container[int] | None = None, stop: int | None = None
+) -> Iterator[tuple[int, Item | KaldiSharError]]:
+    """The `wanted` items before `stop`, or their faults, by their number in the shard.
+
+    A fault that ends the reading of a file is raised, after the items before it.
+    """
+    if not files and wanted is None and stop is None:
+        return _read_cuts(cuts)
+    return _read_with_fields(cuts, files, wanted, stop)
+
+
+def _read_with_fields(
+    cuts: ShardFile, files: Mapping[str, ShardFile], wanted: Container[int] | None, stop: int | None
+) -> Iterator[tuple[int, Item | KaldiSharError]]:
+    streams = [(field, file, entries(file)) for field, file in files.items()]
+    at = 0
+    for line in entries(cuts):
+        stored = []
+        for field, file, stream in streams:
+            if (entry := next(stream, None)) is None:
+                raise wrong_count(file, at, readable_count(cuts), parse_key(cuts, line))
+            stored.append((field, file, entry))
+        if wanted is None or at in wanted:
+            try:
+                item: Item | KaldiSharError = build(cuts, line, stored)
+            except KaldiSharError as fault:
+                item = fault
+            yield at, item
+        at += 1
+        if at == stop:
+            return
+    for _, file, stream in streams:
+        if surplus := sum(1 for _ in stream):
+            raise wrong_count(file, at + surplus, at)

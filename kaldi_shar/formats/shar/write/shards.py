@@ -1,0 +1,168 @@
+"""Writing shards: the cuts and each field, item for item."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from functools import partial
+
+from kaldi_shar.codecs import jsontext
+from kaldi_shar.codecs.record import Encoded, Manifest
+from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.formats.shar.layout import STAGED, staged_layout
+from kaldi_shar.formats.shar.read.entries import entries, parse_key
+from kaldi_shar.model import timing
+from kaldi_shar.model.cut import for_lhotse
+from kaldi_shar.model.item import EncodedItem
+from kaldi_shar.model.manifests import CutLine, has_kaldi_frames
+from kaldi_shar.streams.output import FileOutput, Output, commit
+from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
+from kaldi_shar.streams.zipped_lines import ZippedLines
+from kaldi_shar.support import log
+from kaldi_shar.support.closing import Closing
+
+Create = Callable[[str], Output]
+ENDINGS = {"tar": "tar", "jsonl": "jsonl.gz"}
+
+
+def _create_staged(path: str, sync: bool, name: str) -> Output:
+    return FileOutput(os.path.join(path, name + STAGED), sync)
+
+
+def staging(path: str, sync: bool = True) -> Create:
+    """Creates files in a work folder, under the names that publishing looks for. It pickles."""
+    return partial(_create_staged, path, sync)
+
+
+def tag_of(number: int) -> str:
+    return f".{number:06d}"
+
+
+def _warn_of_surplus(cut: CutLine, features: Manifest) -> None:
+    """Audio fixes the length of a cut, so it cannot grow to take in a few more frames."""
+    if has_kaldi_frames(features) and 0 < cut["duration"] < features["duration"]:
+        surplus = features["num_frames"] - timing.frames_in(cut["duration"], features)
+        if 0 < surplus <= timing.FRAME_SLACK:
+            log.warn_once(
+                f"Some features are up to {timing.FRAME_SLACK} frames longer than their audio. They are stored whole "
+                "and our readers give them whole, but Lhotse leaves those last frames out."
+            )
+
+
+class ShardWriter(Closing):
+    """One shard. `fields` maps each field to "tar" or "jsonl", and `create` opens a file by its name.
+
+    `cuts` is the ending of the cuts file, or None to write none. That file is finished last.
+    """
+
+    def __init__(self, create: Create, tag: str, fields: Mapping[str, str], cuts: str | None = "jsonl.gz") -> None:
+        self.names: dict[str, str] = {}
+        self._create, self._tag = create, tag
+        self._outputs: dict[str, Output] = {}
+        self._tars: dict[str, TarWriter] = {}
+        self._fields: list[str] = []
+        self._keys: list[str] = []
+        try:
+            for field, storage in fields.items():
+                self._add_field(field, storage)
+            if cuts:
+                self._open("cuts", cuts)
+        except BaseException:
+            self.abort()
+            raise
+
+    @property
+    def count(self) -> int:
+        return len(self._keys)
+
+    def _open(self, field: str, ending: str) -> Output:
+        self.names[field] = f"{field}{self._tag}.{ending}"
+        output = self._create(self.names[field])
+        self._outputs[field] = ZippedLines(output) if ending.lower().endswith(".gz") else output
+        return output
+
+    def _add_field(self, field: str, storage: str) -> None:
+        output = self._open(field, ENDINGS[storage])
+        if storage == "tar":
+            self._tars[field] = TarWriter(output)
+        self._fields.append(field)
+        for key in self._keys:
+            self._put(key, field, None)
+
+    def _put(self, key: str, field: str, value: Encoded | None) -> None:
+        tar = self._tars.get(field)
+        if value is not None and (value.manifest is None) != (tar is None):
+            raise mixed_field(field)
+        if tar is None:
+            line = jsontext.dumps({"cut_id": key})
+            if value is not None:
+                line = b"%s,%s:%s}" % (line[:-1], jsontext.dumps(field), value.joined())
+            self._outputs[field].write(line + b"\n")
+            return
+        check_member_key(key)
+        if value is None:
+            tar.add(f"{key}.nodata", ())
+            tar.add(f"{key}.nometa", ())
+        else:
+            tar.add(f"{key}.{value.extension}", value.parts)
+            tar.add(f"{key}.json", (jsontext.dumps(value.manifest),))
+
+    def write(self, item: EncodedItem) -> None:
+        """A value with a manifest goes into a tar, and any other is JSON. The item's missing fields get placeholders.
+
+        A field that is new joins the shard. `fill_gaps` then adds it to the shards that never saw it.
+        """
+        key, values, cut = item.key, item.fields, item.cut
+        try:
+            for field, value in values.items():
+                if field not in self._outputs:
+                    self._add_field(field, "jsonl" if value.manifest is None else "tar")
+            for field in self._fields:
+                self._put(key, field, values.get(field))
+            if "cuts" in self._outputs:
+                self._outputs["cuts"].write(jsontext.dumps(cut and for_lhotse(cut)) + b"\n")
+            if cut and "features" in values and (features := values["features"].manifest):
+                _warn_of_surplus(cut, features)
+        except KaldiSharError as error:
+            raise error.at(f"key {key}") from None
+        self._keys.append(key)
+
+    def close(self) -> None:
+        try:
+            for tar in self._tars.values():
+                tar.end()
+            for field in sorted(self._outputs, key=lambda field: field == "cuts"):
+                commit([self._outputs[field]])
+        except BaseException:
+            self.abort()
+            raise
+
+    def abort(self) -> None:
+        for output in self._outputs.values():
+            output.abort()
+
+
+def mixed_field(field: str) -> DataError:
+    return DataError(f"the field {field} mixes JSON values with arrays or audio; use two fields")
+
+
+def fill_gaps(path: str, fields: Mapping[str, str] | None = None) -> None:
+    """Give every staged shard in a work folder each field that any has, and `fields` too, as placeholders.
+
+    Each file gets its name once it is whole, since work that is killed here may be resumed.
+    """
+    staged = staged_layout(path)
+    storages = {**{field: files[0].storage for field, files in staged.fields.items()}, **(fields or {})}
+    unfinished = os.path.join(path, "gap")
+    for field, storage in storages.items():
+        if storage == "supervision":
+            continue
+        present = {file.tag: file.storage for file in staged.fields.get(field, ())}
+        if set(present.values()) - {storage}:
+            raise mixed_field(field)
+        for cuts in staged.cuts:
+            if cuts.tag not in present:
+                with ShardWriter(lambda _: FileOutput(unfinished, True), cuts.tag, {field: storage}, None) as writer:
+                    for entry in entries(cuts):
+                        writer.write(EncodedItem(parse_key(cuts, entry), {}))
+                os.replace(unfinished, os.path.join(path, writer.names[field] + STAGED))

@@ -1,0 +1,1 @@
+"""Reading tars as samples, and joining parallel ones."""

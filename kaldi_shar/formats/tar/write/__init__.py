@@ -1,0 +1,1 @@
+"""Writing one tar, or a folder of them."""

@@ -1,0 +1,1 @@
+"""Loading the audio and arrays that a Lhotse manifest points at."""

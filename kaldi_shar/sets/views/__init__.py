@@ -1,0 +1,1 @@
+"""Views: functions from a Source to a Source. They copy nothing, and work on every format."""

@@ -1,0 +1,232 @@
+"""Views that choose items by their values."""
+
+from __future__ import annotations
+
+import hashlib
+from array import array
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from operator import attrgetter
+from typing import Any, TypeVar
+
+from kaldi_shar.codecs import jsontext
+from kaldi_shar.codecs.arrays import Array
+from kaldi_shar.codecs.audio.wave import WAVE
+from kaldi_shar.codecs.record import VALUE, Record
+from kaldi_shar.codecs.typed import kind_of
+from kaldi_shar.errors import UsageError, located
+from kaldi_shar.model.item import Item
+from kaldi_shar.model.members import stored_name, with_only
+from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter, has
+from kaldi_shar.sets.source import Entries, Fields, Positions, Source
+from kaldi_shar.sets.views.base import Selection, View
+from kaldi_shar.sets.views.expression import Expression
+from kaldi_shar.streams.spans import load
+from kaldi_shar.support import log
+from kaldi_shar.support.progress import progress
+
+_T = TypeVar("_T")
+
+# One pass over a source: the position of each item that stays, and the item with at least the fields asked for.
+# An item that cannot be judged is a fault, and so an error unless the source has `p`.
+_Pass = Callable[[Source, Fields], Iterator[tuple[int, Item]]]
+
+
+class FilterCounts:
+    """What a filter has seen and kept. `timed` counts the kept items whose durations are known."""
+
+    def __init__(self) -> None:
+        self.seen = self.kept = self.timed = 0
+        self.seconds = 0.0
+
+    def add(self, other: FilterCounts) -> None:
+        for name, count in vars(other).items():
+            setattr(self, name, getattr(self, name) + count)
+
+
+class Conditions:
+    """Expressions that must all hold. With none, every item passes."""
+
+    def __init__(self, texts: Sequence[str]) -> None:
+        self._expressions = [Expression(text, getter, has) for text in texts]
+        self.names = [name for expression in self._expressions for name in expression.names]
+        self.tested = [name for expression in self._expressions for name in expression.tested]
+
+    def hold(self, row: Row) -> bool:
+        return all(expression.test(row) for expression in self._expressions)
+
+    def select(
+        self, source: Source, fields: Fields, check: NameCheck, counts: FilterCounts, function: Callable[[Row], _T]
+    ) -> Iterator[tuple[int, _T]]:
+        """The position of each item that passes, and what the function makes of its row."""
+        passes = self._expressions[0].test if len(self._expressions) == 1 else self.hold
+
+        def outcome(row: Row) -> tuple[_T, float | None] | None:
+            return (function(row), row.listed_duration()) if passes(row) else None
+
+        for position, _, found in evaluated(source, fields, check, outcome):
+            counts.seen += 1
+            if found:
+                result, seconds = found
+                counts.kept += 1
+                if seconds:
+                    counts.timed += 1
+                    counts.seconds += seconds
+                yield position, result
+
+    def report(self, counts: FilterCounts) -> None:
+        if text := " and ".join(expression.text for expression in self._expressions):
+            hours = f" ({counts.seconds / 3600:.3f} hours)" if counts.timed == counts.kept else ""
+            log.info(f"Kept {counts.kept} of {counts.seen} items{hours} where {text:.200}.")
+
+
+def where(source: Source, expressions: Sequence[str]) -> Source:
+    """The items for which all the expressions hold."""
+    conditions = Conditions(expressions)
+    one_pass = partial(_satisfying, conditions)
+    return _Filtered(source, one_pass) if source.seekable else _StreamWhere(source, conditions)
+
+
+def deduplicated(source: Source, field: str) -> Source:
+    """The first of the items whose values of a field are equal. Items that have no value all stay."""
+    return (_Filtered if source.seekable else _FilteredStream)(source, partial(_first_of_each, field))
+
+
+def having(source: Source, field: str) -> Source:
+    """The items that have a value of a field."""
+    return (_Filtered if source.seekable else _FilteredStream)(source, partial(_having, field))
+
+
+def _both(first: Fields, second: Fields) -> Fields:
+    return None if first is None or second is None else list(dict.fromkeys((*first, *second)))
+
+
+class _Filtered(Selection):
+    """A filter over a seekable source.
+
+    If the first `read` is in order and needs no payloads, it filters as it goes. Otherwise one pass finds the chosen
+    positions first, so that no payload of a rejected item is opened.
+    """
+
+    def __init__(self, whole: Source, one_pass: _Pass) -> None:
+        super().__init__(whole, partial(_positions, one_pass))
+        self._one_pass = one_pass
+        self._so_far = array("q")
+
+    def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
+        schema = self.schema
+        has_payloads = schema and any(schema.get(name) == "payload" for name in (schema if fields is None else fields))
+        if positions is not None or "chosen" in vars(self) or has_payloads:
+            return super().read(positions, fields)
+        return self._choosing(fields)
+
+    def _choosing(self, fields: Fields) -> Entries:
+        chosen = self._so_far = array("q")
+        for position, item in self._one_pass(self.whole, fields):
+            chosen.append(position)
+            yield len(chosen) - 1, with_only(item, fields)
+        self.chosen = chosen
+
+    def at(self, position: int, fields: Fields = None) -> Item:
+        so_far = self._so_far
+        return self.whole.at(so_far[position] if position < len(so_far) else self.chosen[position], fields)
+
+
+def _positions(one_pass: _Pass, source: Source) -> Sequence[int]:
+    return array("q", (position for position, _ in progress(one_pass(source, ()), unit="items kept")))
+
+
+class _FilteredStream(View):
+    def __init__(self, whole: Source, one_pass: _Pass) -> None:
+        super().__init__(whole)
+        self._one_pass = one_pass
+
+    def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
+        return enumerate(with_only(item, fields) for _, item in self._one_pass(self.whole, fields))
+
+
+class _StreamWhere(_FilteredStream):
+    def __init__(self, whole: Source, conditions: Conditions) -> None:
+        super().__init__(whole, partial(_satisfying, conditions))
+        self._conditions = conditions
+        self._check = NameCheck(whole, conditions.names, conditions.tested)
+
+    def find(self, key: str, fields: Fields = None) -> Item | None:
+        item = self.whole.find(key, None)
+        if item is None:
+            return None
+        with located(item.place):
+            row = Row(item)
+            self._check.see(row)
+            return with_only(item, fields) if self._conditions.hold(row) else None
+
+    def close(self) -> None:
+        """Only warn of a name that no item had: look-ups see just part of a stream, and other items may have it."""
+        super().close()
+        try:
+            self._check.finish()
+        except UsageError as error:
+            log.warn(f"among the keys that were looked up, {error}")
+
+
+def _satisfying(conditions: Conditions, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
+    needed, counts = _both(fields, fields_for(source, conditions.names, conditions.tested)), FilterCounts()
+    check = NameCheck(source, conditions.names, conditions.tested)
+    yield from conditions.select(source, needed, check, counts, attrgetter("item"))
+    conditions.report(counts)
+
+
+def _content(record: Record) -> tuple[object, Any]:
+    """The form and the bytes of a payload. Audio and arrays are decoded, so that their codecs do not matter."""
+    kind = kind_of(record)
+    if kind is WAVE:
+        samples = WAVE.decode(record)
+        return samples.info, samples.normalized().tobytes()
+    if isinstance(kind, Array):
+        values = kind.decode(record)
+        return (values.shape, values.dtype.str), values.tobytes()
+    return None, jsontext.dumps(record.data) if record.encoding == VALUE else load(record.data)
+
+
+def _digest(field: str, row: Row) -> bytes | None:
+    if (value := getter(field)(row)) is not None:
+        form, data = None, ascii(value).encode()
+    elif name := stored_name(row.item, field):
+        form, data = _content(row.item.payload(name))
+    else:
+        return None
+    digest = hashlib.sha256(repr(form).encode())
+    digest.update(data)
+    return digest.digest()[:16]
+
+
+def _by_field(
+    field: str, source: Source, fields: Fields, function: Callable[[Row], Any]
+) -> Iterator[tuple[int, Row, Any]]:
+    """As `evaluated`, for one field that may also be a payload."""
+    needed = _both(fields, fields_for(source, (), [field]))
+    return evaluated(source, needed, NameCheck(source, (), [field]), function)
+
+
+def _having(field: str, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
+    rows = _by_field(field, source, fields, lambda row: has(row, field))
+    return ((position, row.item) for position, row, has_it in rows if has_it)
+
+
+def _first_of_each(field: str, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
+    firsts: dict[bytes, str] = {}
+    examples: list[str] = []
+    dropped = 0
+    for position, row, digest in _by_field(field, source, fields, partial(_digest, field)):
+        if digest not in firsts:
+            if digest is not None:
+                firsts[digest] = row.item.key
+            yield position, row.item
+            continue
+        dropped += 1
+        log.detail(f"Dropped {row.item.key}, which has the {field} of {firsts[digest]}.")
+        if len(examples) < 3:
+            examples.append(f"{row.item.key} (as {firsts[digest]})")
+    listing = f": {log.examples(examples, dropped)}" if dropped else ""
+    advice = " --verbose=1 lists them all." if dropped > len(examples) else ""
+    log.info(f"Dropped {dropped} items that repeat an earlier {field}{listing}.{advice}")

@@ -1,0 +1,1 @@
+"""What waits in a work folder while a set is being written."""

@@ -1,0 +1,1 @@
+"""Objects on web servers and in stores."""
