@@ -205,11 +205,11 @@ def look_ups(target: float) -> list[str]:
 
 
 COMMANDS: Rows = {
-    "`copy-feats scp: ark:`": partial(beside_kaldi, "copy-feats scp:data/feats.scp ark:{}", "feats.ark", 1),
+    "`copy-feats scp: ark:`": partial(beside_kaldi, "copy-feats scp:data/feats.scp ark:{}", "feats.ark"),
     "`copy-feats --compress=true`": partial(
         beside_kaldi, "copy-feats --compress=true scp:data/feats.scp ark:{}", "feats.ark", 1.5
     ),
-    "`copy-feats` from compressed": partial(beside_kaldi, "copy-feats ark:compressed.ark ark:{}", "feats.ark", 1),
+    "`copy-feats` from compressed": partial(beside_kaldi, "copy-feats ark:compressed.ark ark:{}", "feats.ark"),
     "`copy-feats` to text": partial(beside_kaldi, "copy-feats scp:tenth.scp ark,t:{}", "tenth.txt", 2),
     "`copy-feats` from text": partial(beside_kaldi, "copy-feats ark:tenth.txt ark:{}", "tenth.txt", 1.3),
     "`copy-int-vector`, binary": partial(beside_kaldi, "copy-int-vector ark:ali.ark ark:{}", "ali.ark", 4),

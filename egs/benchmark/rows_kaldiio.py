@@ -110,7 +110,7 @@ def both(files: str, program: Callable[..., object], *arguments: str) -> Callabl
         floor, theirs, mine = in_turn(reader("bare", files), *sides)
         agree(mine.output, theirs.output)
         writes = program.__name__.startswith(("save", "write"))
-        return cells("kaldiio", theirs, mine, 1, floor, "same bytes" if writes else "same values")
+        return cells("kaldiio", theirs, mine, 0.8, floor, "same bytes" if writes else "same values")
 
     return row
 

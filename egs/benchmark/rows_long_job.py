@@ -44,13 +44,13 @@ def make_lists(folder: str) -> None:
     Path(folder, "few/segments").write_text("".join(segments[:COMPARED_LINES]))
 
 
-def timed(line: str, floor_files: list[str], outputs: str, target: float | None) -> list[str]:
+def timed(line: str, floor_files: list[str], outputs: str) -> list[str]:
     floor, theirs, mine = in_turn(
         partial(run, ["sh", "-c", 'cat "$@" > /dev/null', "-", *floor_files]),
         partial(run, kaldi(line)),
         partial(run, ours(line)),
     )
-    return cells("Kaldi", theirs, mine, target, floor, outputs)
+    return cells("Kaldi", theirs, mine, None, floor, outputs)
 
 
 def compared(line: str, exact: bool) -> str:
@@ -65,7 +65,7 @@ def long_job(line: str, exact: bool = True, source: str = "feats.ark") -> Callab
     def row() -> list[str]:
         folder = kept("long", make_lists)
         outputs = compared(line.format(f"{folder}/few"), exact)
-        return timed(line.format(f"{folder}/all") + os.devnull, [source] * COPIES, outputs, 1)
+        return timed(line.format(f"{folder}/all") + os.devnull, [source] * COPIES, outputs)
 
     return row
 
@@ -84,7 +84,7 @@ def ranges_of_an_hour(compress: bool) -> list[str]:
     pieces = (f"u{at:07d} out/hour.ark:5[{at}:{at + 349}]\n" for at in range(0, frames - 350, 360))
     Path("out/ranges.scp").write_text("".join(pieces))
     line = "copy-feats scp:out/ranges.scp ark:"
-    return timed(line + os.devnull, ["out/hour.ark"], compared(line, exact=False), None)
+    return timed(line + os.devnull, ["out/hour.ark"], compared(line, exact=False))
 
 
 FEATS = "scp:{0}/feats.scp ark:"

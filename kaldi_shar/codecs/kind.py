@@ -23,6 +23,7 @@ else:
     signatures = lazy_module("kaldi_shar.codecs.audio.signatures")
 
 BINARY = b"\0B"
+BINARY_STARTS = (BINARY, b"RIFF")  # Of the objects that Kaldi writes.
 INT = struct.Struct("<bi")  # Kaldi's integer: its size in bytes, then its value.
 
 # How objects start, what they are, and the command and class that read them.
@@ -64,9 +65,9 @@ class Kind(Generic[_V_co]):
         """Take one object from an archive, as an encoding and a payload. With `whole`, nothing follows it."""
         start = reader.peek(1)
         if start == b"\0":
-            if len(start := reader.peek(3)) < 3:
+            if len(reader.buffer) < reader.position + 3 and len(reader.peek(3)) < 3:
                 raise cut_short()
-            if not start.startswith(BINARY):
+            if not reader.buffer.startswith(BINARY, reader.position):
                 raise self.mismatch(reader.peek(64))
             return "kaldi", self.frame_binary(reader)
         if not start:

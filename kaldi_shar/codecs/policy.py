@@ -6,7 +6,6 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from kaldi_shar.codecs.arrays import Array
-from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import VALUE, Encoded, Form, Record
 from kaldi_shar.errors import UsageError
@@ -46,7 +45,7 @@ class Codecs(NamedTuple):
             check_fits(field, named, kind.codecs)
         elif self.general in kind.codecs and (self.general != "lilcom" or _holds_floats(kind, record)):
             named = self.general
-        if kind is WAVE:
+        if kind.codecs == AUDIO_CODECS:
             default = "original" if self.keep and record.encoding != VALUE else self.audio
         else:
             default = "lilcom" if self.keep and record.encoding == "llc" else kind.codecs[0]

@@ -7,7 +7,7 @@ them, and keeps its true duration as UNCLIPPED. No code inside the border sees e
 from __future__ import annotations
 
 from numbers import Integral, Real
-from typing import NamedTuple, cast
+from typing import cast
 
 from kaldi_shar.codecs.record import Manifest
 from kaldi_shar.errors import DataError
@@ -17,47 +17,49 @@ from kaldi_shar.model.manifests import MAIN_FIELDS, MOST_SECONDS, UNCLIPPED, Cus
 COMPOSITE = ("MixedCut", "PaddingCut")  # Only Lhotse can load these.
 
 
-class _Rule(NamedTuple):
-    """What one key must hold. `bounds` are the least allowed number and the first that is too large."""
+_Rule = tuple[str, tuple[type, ...], bool, tuple[float, float] | None]
 
-    key: str
-    types: tuple[type, ...]
-    is_required: bool = False
-    bounds: tuple[float, float] | None = None
+
+def _rule(
+    key: str, types: tuple[type, ...], is_required: bool = False, bounds: tuple[float, float] | None = None
+) -> _Rule:
+    """What one key must hold. `bounds` are the least allowed number and the first that is too large."""
+    return key, types, is_required, bounds
 
 
 _NUMBER, _WHOLE, _LIST = (float, int, Real), (int, Integral), (list, tuple)
 _TIME, _OFFSET, _COUNT = (0, MOST_SECONDS), (-MOST_SECONDS, MOST_SECONDS), (0, 2**62)
-_RATE = _Rule("sampling_rate", _NUMBER, True, (1, 2**31))
-_SHIFT = _Rule("frame_shift", _NUMBER, True, (1e-9, MOST_SECONDS))
-_START = _Rule("start", _NUMBER, True, _OFFSET)
-_DURATION = _Rule("duration", _NUMBER, True, _TIME)
-_CHANNEL, _CUSTOM = _Rule("channel", (int, list, Integral)), _Rule("custom", (dict,))
-_STORAGE = _Rule("storage_type", (str,), True), _Rule("storage_path", (str,)), _Rule("storage_key", (str, bytes), True)
-_ARRAY = (*_STORAGE, _Rule("shape", _LIST, True))
-_SPAN = _START, _Rule("duration", _NUMBER, True, _OFFSET)
+_SHIFTS = 1e-9, MOST_SECONDS
+_RATE = _rule("sampling_rate", _NUMBER, True, (1, 2**31))
+_SHIFT = _rule("frame_shift", _NUMBER, True, _SHIFTS)
+_START = _rule("start", _NUMBER, True, _OFFSET)
+_DURATION = _rule("duration", _NUMBER, True, _TIME)
+_CHANNEL, _CUSTOM = _rule("channel", (int, list, Integral)), _rule("custom", (dict,))
+_STORAGE = _rule("storage_type", (str,), True), _rule("storage_path", (str,)), _rule("storage_key", (str, bytes), True)
+_ARRAY = (*_STORAGE, _rule("shape", _LIST, True))
+_SPAN = _START, _rule("duration", _NUMBER, True, _OFFSET)
 _RULES = {
-    "cut": (_DURATION, _Rule("start", _NUMBER, False, _TIME), _Rule("supervisions", (list,)), _CHANNEL, _CUSTOM),
-    "supervision": (*_SPAN, _CHANNEL, _CUSTOM, _Rule("alignment", (dict,))),
-    "alignment": (*_SPAN, _Rule("symbol", (object,), True)),
+    "cut": (_DURATION, _rule("start", _NUMBER, False, _TIME), _rule("supervisions", (list,)), _CHANNEL, _CUSTOM),
+    "supervision": (*_SPAN, _CHANNEL, _CUSTOM, _rule("alignment", (dict,))),
+    "alignment": (*_SPAN, _rule("symbol", (object,), True)),
     "recording": (
         _RATE,
         _DURATION,
-        _Rule("id", (str, int), True),
-        _Rule("num_samples", _NUMBER, True, _COUNT),
-        _Rule("sources", _LIST, True),
+        _rule("id", (str, int), True),
+        _rule("num_samples", _NUMBER, True, _COUNT),
+        _rule("sources", _LIST, True),
     ),
-    "source": (_Rule("type", (str,), True), _Rule("channels", _LIST, True), _Rule("source", (str, bytes), True)),
+    "source": (_rule("type", (str,), True), _rule("channels", _LIST, True), _rule("source", (str, bytes), True)),
     "features": (
         *_STORAGE,
         _RATE,
         _START,
         _DURATION,
-        _SHIFT._replace(is_required=False),
-        _Rule("num_frames", _WHOLE, True, _COUNT),
-        _Rule("num_features", _WHOLE, True, _COUNT),
+        _rule("frame_shift", _NUMBER, False, _SHIFTS),
+        _rule("num_frames", _WHOLE, True, _COUNT),
+        _rule("num_features", _WHOLE, True, _COUNT),
     ),
-    "temporal": (_SHIFT, _START, _Rule("temporal_dim", _WHOLE, False, (-32, 32))),
+    "temporal": (_SHIFT, _START, _rule("temporal_dim", _WHOLE, False, (-32, 32))),
     "array": _ARRAY,
     "image": _STORAGE,
 }
@@ -72,14 +74,13 @@ def _check(part: object, noun: str) -> None:
     if not isinstance(part, dict):
         raise _malformed(f"its {noun} is {part!r:.40}")
     for key, types, is_required, bounds in _RULES[noun]:
-        value = part.get(key)
-        if value is None:
-            if is_required:
-                raise _malformed(f"its {noun} lacks {key}")
-            if key in part:
-                del part[key]
-        elif not isinstance(value, types) or (bounds and not bounds[0] <= value < bounds[1]):  # type: ignore[operator]
-            raise _malformed(f"its {noun} has the {key} {value!r:.40}")
+        if key in part and (value := part[key]) is not None:
+            if not isinstance(value, types) or (bounds and not bounds[0] <= value < bounds[1]):  # type: ignore[operator]
+                raise _malformed(f"its {noun} has the {key} {value!r:.40}")
+        elif is_required:
+            raise _malformed(f"its {noun} lacks {key}")
+        elif key in part:
+            del part[key]
 
 
 def _check_counts(numbers: object, what: str) -> None:
@@ -89,7 +90,7 @@ def _check_counts(numbers: object, what: str) -> None:
 
 
 def _check_channels(channels: object) -> None:
-    if channels != 0:
+    if channels not in (0, [0]):
         _check_counts(channels if channels != [] else None, "channels")
 
 
@@ -173,15 +174,24 @@ def _is_clipped_from(cut: CutLine, before: float) -> bool:
     return abs(features["num_frames"] * features["frame_shift"] - cut["duration"]) < timing.SAME_TIME
 
 
+def _take_mark(part: CutLine | Supervision) -> float:
+    """Remove UNCLIPPED, and return its seconds, or 0."""
+    custom = part.get("custom", {})
+    mark = custom.pop(UNCLIPPED, None)
+    if mark is not None and not custom:
+        del part["custom"]
+    return mark if isinstance(mark, float | int) and 0 <= mark < MOST_SECONDS else 0
+
+
 def _unclip(cut: CutLine) -> None:
-    is_clipped = _is_clipped_from(cut, manifests.seconds_in(cut, UNCLIPPED) or 0)
+    before = _take_mark(cut)
+    is_clipped = _is_clipped_from(cut, before)
     if is_clipped:
-        cut["frames_end"] = cut["duration"]
-    parts: list[CutLine | Supervision] = [cut, *cut["supervisions"]]
-    for part in parts:
-        if is_clipped:
-            part["duration"] = max(part["duration"], manifests.seconds_in(part, UNCLIPPED) or 0)
-        manifests.set_entry(part, UNCLIPPED, None)
+        cut["frames_end"], cut["duration"] = cut["duration"], before
+    for supervision in cut["supervisions"]:
+        before = _take_mark(supervision)
+        if is_clipped and before > supervision["duration"]:
+            supervision["duration"] = before
 
 
 def for_lhotse(cut: CutLine) -> CutLine:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import NamedTuple, cast
+from typing import TYPE_CHECKING, NamedTuple, cast
 
 from kaldi_shar.codecs.record import (
     DEFERRED,
@@ -18,9 +18,15 @@ from kaldi_shar.codecs.record import (
     place,
 )
 from kaldi_shar.errors import KaldiSharError, located
-from kaldi_shar.model import manifests, slicing
-from kaldi_shar.model.cut import checked_manifest
+from kaldi_shar.model import manifests
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, CutLine
+from kaldi_shar.support.lazy import lazy_module
+
+if TYPE_CHECKING:
+    from kaldi_shar.model import cut as cuts
+    from kaldi_shar.model import slicing
+else:  # The items of a Kaldi table have no cuts.
+    cuts, slicing = lazy_module("kaldi_shar.model.cut"), lazy_module("kaldi_shar.model.slicing")
 
 
 class Item(NamedTuple):
@@ -95,7 +101,7 @@ class Item(NamedTuple):
             elif record.encoding == VALUE and record.is_json:
                 if field in manifests.MAIN_FIELDS or manifests.type_of(record.data):
                     with located(self.place):
-                        checked_manifest(record.data, field)
+                        cuts.checked_manifest(record.data, field)
                 manifests.set_entry(line, field, record.data)
         return line
 

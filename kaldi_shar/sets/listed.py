@@ -49,12 +49,11 @@ class ListedSource(Source):
     """Call `add` for each item while opening, then `end_listing`, and give `item`."""
 
     decodes = True
-    may_repeat = False  # Whether a key may come twice. Only a look-up then refuses it.
 
     def __init__(self, name: str, skips: Skips) -> None:
         super().__init__(name, skips)
         self._rows = RowStore()
-        self._seen = None if self.may_repeat else Seen()
+        self._seen: Seen | None = None
         self._recordings, self._recording_of = KeyIndex(), array("i")
 
     def item(self, key: str, row: bytes, fields: Fields) -> Item:
@@ -70,7 +69,8 @@ class ListedSource(Source):
 
         A repeated key raises DataError, which the caller puts a place on and gives to `skips.add`.
         """
-        if self._seen and not self._seen.add(key):
+        self._seen = self._seen or Seen()
+        if not self._seen.add(key):
             raise repeated_key()
         self._rows.add(key_bytes(key) + b"\0" + row)
         self._recording_of.append(-1 if recording is None else self._recordings.add(recording))
@@ -103,7 +103,8 @@ class ListedSource(Source):
             self.check_not_replaced(position)
 
     def keys(self) -> Iterator[str]:
-        return (self.row(position)[0] for position in range(self.count()))
+        batches = self._rows.batches() if self.count() else iter(())
+        return (key_text(row[: row.index(0)]) for batch in batches for row in batch)
 
     def _index(self) -> KeyIndex:
         positions = KeyIndex()
@@ -137,7 +138,7 @@ class ListedSource(Source):
     def state(self) -> str:
         import hashlib
 
-        digest, count = hashlib.sha256(), self.count()
-        for first in range(0, count, RUN_SIZE):
-            digest.update(self._rows.joined(first, min(first + RUN_SIZE, count)))
+        digest = hashlib.sha256(b"%d" % self.count())
+        for batch in self._rows.batches():
+            digest.update(b"".join(batch))
         return digest.hexdigest()

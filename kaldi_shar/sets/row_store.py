@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Sequence
-from itertools import accumulate
+from collections.abc import Iterator, Sequence
+from itertools import accumulate, pairwise
 
 from kaldi_shar.streams.spool import Spool
 
@@ -47,13 +47,19 @@ class RowStore:
         self._latest = start + len(latest), bytearray()
 
     def __getitem__(self, number: int) -> bytes:
-        return self.joined(number, number + 1)
-
-    def joined(self, first: int, stop: int) -> bytes:
-        """Neighbouring rows, back to back."""
-        start, end = self._starts[first], self._starts[stop]
+        """No row is partly in the file."""
+        start, end = self._starts[number], self._starts[number + 1]
         spilled, latest = self._latest
         if start >= spilled:
             return bytes(latest[start - spilled : end - spilled])
-        data = self._spool.file.read(start, min(end, spilled) - start)
-        return data + latest[: end - spilled] if end > spilled else data
+        return self._spool.file.read(start, end - start)
+
+    def batches(self, first: int = 0, size: int = 1000) -> Iterator[list[bytes]]:
+        """The rows in order from `first` on, with one read for each `size` of them."""
+        for at in range(first, len(self), size):
+            starts = self._starts[at : at + size + 1]
+            base, end = starts[0], starts[-1]
+            spilled, latest = self._latest
+            data = self._spool.file.read(base, min(end, spilled) - base) if base < spilled else b""
+            data += latest[max(base - spilled, 0) : max(end - spilled, 0)]
+            yield [data[start - base : stop - base] for start, stop in pairwise(starts)]

@@ -6,17 +6,19 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import Literal, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, StreamError, replaced
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.side_tables import SideTables
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.support.skips import Skips
+
+if TYPE_CHECKING:
+    from kaldi_shar.model.side_tables import SideTables
 
 Fault = KaldiSharError  # It takes the place of an item that cannot be read.
 ITEM_FAULTS = (DataError, StreamError, MissingKeyError)  # What may be one item's fault. Any other error stops the work.

@@ -95,19 +95,17 @@ class Table:
         if self.source.only_field:
             self.source.prepare()
 
-    def _item(self, key: str) -> Item | None:
-        self._field.prepare()
-        return self.source.find(key, self._field.fields)
-
     def find(self, key: str) -> Record | None:
-        item = self._item(key)
+        self._field.prepare()
+        item = self.source.find(key, self._field.fields)
         return item and self._field.record(item)
 
     def has(self, key: str) -> bool:
         if self.source.only_field:
             return self.source.position(key) is not None
+        self._field.prepare()
         try:
-            item = self._item(key)
+            item = self.source.find(key, self._field.fields)
         except ITEM_FAULTS:
             if self._spec.permissive and self.source.position(key) is not None:
                 return True  # `find` then meets the fault, and it is counted there.

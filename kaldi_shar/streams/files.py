@@ -124,6 +124,7 @@ class File:
             raise stream_error(error, f"read {path}") from None
         self.size, self.modified = status.st_size, status.st_mtime_ns
         self.identity: object = status.st_ino, self.size, self.modified
+        self.longest_record = settings.limit("RECORD")
         _join_pool(self)
 
     @cached_property
@@ -145,10 +146,6 @@ class File:
         with suppress(OSError):
             if os.stat(self.name).st_ino == cast(Identity, self.pin.identity).inode:
                 self._handle = None
-
-    @cached_property
-    def longest_record(self) -> int:
-        return settings.limit("RECORD")
 
     @cached_property
     def _results(self) -> dict[object, object]:
@@ -191,6 +188,7 @@ class _UrlFile(File):
 
     def __init__(self, url: str, sequential: bool) -> None:
         self.name, self.identity, self._sequential = url, None, sequential
+        self.longest_record = settings.limit("RECORD")
         first = self._connect()
         self.size, self.has_ranges = first.size, first.has_ranges
 

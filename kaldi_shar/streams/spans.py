@@ -44,8 +44,9 @@ class Span:
 
     def read_into(self, target: memoryview, skipped: bytes) -> None:
         """Fill `target` with all but the first bytes, which the caller has already read as `skipped`."""
-        count = self.file.read_into(self.offset + len(skipped), target)
-        self._check(len(skipped) + count, crc32(target, crc32(skipped)) if self.crc is not None else 0)
+        size = len(skipped) + self.file.read_into(self.offset + len(skipped), target)
+        if size != self.size or self.crc is not None:
+            self._check(size, crc32(target, crc32(skipped)))
 
     def _check(self, size: int, crc: int) -> None:
         if size != self.size:

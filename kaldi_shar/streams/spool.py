@@ -8,6 +8,7 @@ from kaldi_shar.errors import stream_error
 from kaldi_shar.streams import disk
 from kaldi_shar.streams.files import File, Handle
 from kaldi_shar.streams.spans import Payload, Span, load
+from kaldi_shar.support import settings
 
 
 class _TemporaryFile(File):
@@ -17,7 +18,7 @@ class _TemporaryFile(File):
         import tempfile
 
         self.name = f"a temporary file in {folder or tempfile.gettempdir()}"
-        self.size = 0
+        self.size, self.longest_record = 0, settings.limit("RECORD")
         with disk.doing(f"create {self.name}"), tempfile.TemporaryFile(dir=folder) as file:
             self._handle = Handle(os.dup(file.fileno()))
 

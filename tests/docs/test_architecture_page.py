@@ -41,3 +41,13 @@ def test_a_format_is_one_module_and_two_lines():
     report = result.stdout.decode()
     assert result.returncode == 0, report
     assert int(re.search(r"(\d+) passed", report)[1]) >= 35
+
+
+def test_the_places_that_the_page_names_exist():
+    page = (ROOT / "docs/architecture.md").read_text().partition("## Adding a format")[0]
+    steps = re.findall(r"^\| \d \| `(\S+)`: (.*?) \|", page, re.M)
+    homes = [(path, text) for text, path in re.findall(r"^\|[^|]+\| ([^|]+) \| `(\S+\.py)` \|$", page, re.M)]
+    assert len(steps) == 9 and len(homes) > 10
+    for path, text in steps + homes:
+        name = re.search(r"`([\w.]+)`", text)[1].rpartition(".")[2]
+        assert re.search(rf"(def|class) {name}\b|^{name} = ", (ROOT / "kaldi_shar" / path).read_text(), re.M), name

@@ -10,7 +10,7 @@ from tools import ROOT, ours, run, snapshot
 
 ELSEWHERE = """
 import fcntl, os, sys
-import multiprocessing.popen_spawn_posix, concurrent.futures.process, ctypes, subprocess, numpy, orjson, soundfile
+import multiprocessing.popen_spawn_posix, concurrent.futures.process, subprocess, numpy, orjson, soundfile
 
 sys.platform = "darwin"
 del os.sched_getaffinity, fcntl.F_SETPIPE_SZ

@@ -14,7 +14,7 @@ from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.names import PathLike, parse_rxfilename
 from kaldi_shar.streams.output import open_output
-from kaldi_shar.streams.reader import open_input
+from kaldi_shar.streams.reader import open_input, open_path
 from kaldi_shar.support.lazy import np
 
 if TYPE_CHECKING:
@@ -28,10 +28,10 @@ _V = TypeVar("_V")
 
 def read_record(rxfilename: str, kind: Kind[object]) -> Record:
     name, selection = ranges.split_range(rxfilename)
-    _, _, offset = parse_rxfilename(name)
+    source, path, offset = parse_rxfilename(name)
     if offset and ".tar:" in name.lower():
         return Loader(kind).record("", rxfilename, rxfilename)
-    with open_input(name) as reader:
+    with open_path(path, offset or 0) if source == "file" else open_input(name) as reader:
         try:
             if offset is None and reader.peek(1) in (b"\xef", b"\xff", b"\xfe") and kind.field != "recording":
                 lines.start_text(reader)

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from kaldi_shar.codecs import npy
-from kaldi_shar.codecs.audio import ogg, riff, signatures
+from kaldi_shar.codecs.audio import riff, signatures
 from kaldi_shar.codecs.audio.samples import Samples, narrowest, not_empty, note_clipping, soxr, truncated_to_int16
 from kaldi_shar.codecs.record import AudioInfo, Encoded
 from kaldi_shar.errors import DataError
 from kaldi_shar.support.lazy import lazy_module, np
 
 if TYPE_CHECKING:
-    from kaldi_shar.codecs.audio import sndfile
-else:
-    sndfile = lazy_module("kaldi_shar.codecs.audio.sndfile")
+    from kaldi_shar.codecs import npy
+    from kaldi_shar.codecs.audio import ogg, sndfile
+else:  # A command that only moves bytes needs none of these.
+    npy = lazy_module("kaldi_shar.codecs.npy")
+    ogg, sndfile = lazy_module("kaldi_shar.codecs.audio.ogg"), lazy_module("kaldi_shar.codecs.audio.sndfile")
 
 _LOSSY = {  # libsndfile's format and subtype, the rates, and the most channels.
     "opus": ("OGG", "OPUS", (8000, 12000, 16000, 24000, 48000), 255),

@@ -63,11 +63,6 @@ def _offset_in(line: bytes) -> int:
     return int(digits) if digits.isdigit() and len(digits) < 19 else -1
 
 
-def _check_unchanged(archive: File) -> None:
-    if not archive.pin.holds_for(archive):
-        raise replaced(archive.name)
-
-
 def _member_at(file: File, offset: int) -> tuple[str, Payload] | None:
     from kaldi_shar.streams.tar import archive
 
@@ -133,7 +128,8 @@ class Loader:
         if not file or not file.is_local or path != os.fsencode(file.name) or not 0 <= base < file.size:
             return None
         data = file.read(base, _RUN_BYTES)
-        _check_unchanged(file)
+        if not file.pin.holds_for(file):
+            raise replaced(file.name)
         taken = quick_run(self._kind, data, 0, settings.limit("KEY"), file.longest_record)
         if not taken or taken[0].data is not data:
             return None
@@ -177,8 +173,8 @@ class Loader:
         else:
             reader.seek(offset)
         file = reader.file
-        if file and file.is_local:
-            _check_unchanged(file)
+        if file and file.is_local and not file.pin.holds_for(file):
+            raise replaced(path)
         member = _member_at(file, offset) if file and not offset % _TAR_BLOCK else None
         framed = self._kind.frame_member(*member) if member else self._kind.frame(reader)
         self._reader = reader

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from itertools import chain, islice
 from typing import cast
 
-from kaldi_shar.codecs.kind import Kind
+from kaldi_shar.codecs.kind import BINARY_STARTS, Kind
 from kaldi_shar.codecs.record import Encoding, Record, StoredRecord, place
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.script.loader import quick_run
@@ -30,11 +30,12 @@ from kaldi_shar.support.skips import Skips
 
 _KEY = re.compile(rb"(?:\s|\xef\xbb\xbf)*([^\x00-\x20]*)")
 _SMALLEST_RUN = 1 << 11
-BINARY_STARTS = (b"\0B", b"RIFF")
 
 
 def _read_key(reader: Reader, most: int) -> str | None:
     """The next key, with the reader left at its object, or None at the end."""
+    if reader.position == len(reader.buffer):
+        reader.fill()
     while True:
         match = _KEY.match(reader.buffer, reader.position)
         start, end = match.span(1)  # type: ignore[union-attr]

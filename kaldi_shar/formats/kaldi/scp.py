@@ -26,9 +26,10 @@ _WORTHWHILE_RUN = 8
 
 
 class ScriptSource(TableSource, ListedSource):
-    """A table that is read in order streams its lines. For any other use they are listed first."""
+    """A table that is read in order streams its lines. For any other use they are listed first.
 
-    may_repeat = True  # As in Kaldi, where a recipe may list an utterance twice to use it twice.
+    Only a look-up refuses a repeated key. As in Kaldi, a recipe may list an utterance twice to use it twice.
+    """
 
     def __init__(self, spec: Specifier, skips: Skips, reading: Reading) -> None:
         super().__init__(spec.source, skips)
@@ -48,14 +49,14 @@ class ScriptSource(TableSource, ListedSource):
     def count(self) -> int:
         if not self._is_listed:
             with self._from_the_start() as reader:
-                for number, key, target in script_lines(reader, self.skips):
-                    self.add(key, lines.key_bytes(f"{number} {target}"))
+                script = script_lines(reader, self.skips)
+                while batch := list(islice(script, _BATCH_LINES)):
+                    self._rows.extend([lines.key_bytes(f"{key}\0{number}\0{target}") for number, key, target in batch])
             self._is_listed = True
         return super().count()
 
     def line(self, position: int) -> ScriptLine:
-        key, row = self.row(position)
-        number, _, target = lines.key_text(row).partition(" ")
+        key, number, target = lines.key_text(self._rows[position]).split("\0")
         return int(number), key, target
 
     @cached_property
@@ -73,7 +74,7 @@ class ScriptSource(TableSource, ListedSource):
     def _load(self, loader: Loader, position: int, line: ScriptLine, fields: Fields) -> Item:
         number, key, target = line
         if self.only_field:
-            return self.item_of(loader.record(key, target, self.origin, number), fields)
+            return Item(key, {self.only_field: loader.record(key, target, self.origin, number)})
         try:
             if not self.wants_value(fields):
                 return Item(key, {})

@@ -7,11 +7,10 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import cast
 
-from kaldi_shar.codecs.kind import Kind
+from kaldi_shar.codecs.kind import BINARY_STARTS, Kind
 from kaldi_shar.codecs.record import VALUE, Form, place
 from kaldi_shar.codecs.runs import Run
 from kaldi_shar.errors import MissingKeyError, UsageError, located
-from kaldi_shar.formats.kaldi.ark import BINARY_STARTS
 from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink, TableValues, Writing, table_record

@@ -112,7 +112,7 @@ class KeyedFile:
                 shared: dict[bytes, bytes] = {}
                 self.refers += [shared.setdefault(word := line.split(None, 2)[1], word) for line in batch]
             self.numbers.extend([number for number, _ in entries])
-            self._lines.extend([line + b"\n" for line in batch])
+            self._lines.extend(batch)
             yield block
 
     def _is_usable(self, number: int, line: bytes, skips: Skips) -> bool:
@@ -164,9 +164,8 @@ class KeyedFile:
         first, page = self._page
         if not first <= row < first + len(page):
             # Lines are read ahead only while they are asked for in order.
-            end = min(row + (_PAGE if row == first + len(page) else 1), len(self.numbers))
-            data = self._lines.joined(row, end)[:-1]
-            first, page = self._page = row, [(*line.split(None, 1), b"")[:2] for line in data.split(b"\n")]
+            read = next(self._lines.batches(row, _PAGE if row == first + len(page) else 1))
+            first, page = self._page = row, [(*line.split(None, 1), b"")[:2] for line in read]
         return page[row - first]
 
     def value(self, position: int) -> bytes | None:

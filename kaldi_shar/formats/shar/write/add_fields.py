@@ -234,12 +234,13 @@ class FieldsSink(SharSink):
 
     def admit(self, encoded: EncodedItem) -> bool:
         fields, key = self._request.fields, encoded.key
-        had_fields = bool(fields or self.writing.function)
-        for field, storage in _storages(encoded).items():
-            self._declare(field, storage)
-        if not had_fields:
-            self._withdraw_earlier_part()
-        target = self._encoder.merges_into(fields)
+        if encoded.notes != fields:
+            had_fields = bool(fields or self.writing.function)
+            for field, storage in _storages(encoded).items():
+                self._declare(field, storage)
+            if not had_fields:
+                self._withdraw_earlier_part()
+        target = self._target and self._encoder.merges_into(fields)
         if target and self._count < _KEYS_CHECKED and target.position(key) is None:
             self._skips.add(merging.unknown_key(target.name, key, self._request).at(place(self.spec.source, key)))
             self.dropped += 1
