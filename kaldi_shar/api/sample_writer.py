@@ -10,7 +10,7 @@ from kaldi_shar.codecs.policy import codecs_of
 from kaldi_shar.errors import UsageError, ValueTypeError
 from kaldi_shar.sets.item_writer import ItemWriter
 from kaldi_shar.sets.samples import KEY, item_of_sample
-from kaldi_shar.sets.sink import Mode, Writing
+from kaldi_shar.sets.sink import Purpose, Writing
 from kaldi_shar.specifier import parse_wspecifier
 from kaldi_shar.support.closing import Writer
 
@@ -27,7 +27,7 @@ class SampleWriter(Writer):
         spec = self._spec = parse_wspecifier(wspecifier)
         if spec.field or spec.codec == "kaldi":
             raise UsageError(f"{wspecifier}: field= and codec=kaldi are for tables; a sample names its own fields")
-        self._items = ItemWriter(formats.open_sink(spec, Writing(codecs_of(spec), Mode.ADD_FIELDS)))
+        self._items = ItemWriter(formats.open_sink(spec, Writing(codecs_of(spec), Purpose.ADD_FIELDS)))
         super().__init__(wspecifier, self._items)
 
     def write(self, sample: Mapping[str, object]) -> None:

@@ -14,7 +14,7 @@ from kaldi_shar.formats.shar.write.add_shards import NumberedShardsSink, ShardNu
 from kaldi_shar.model import manifests
 from kaldi_shar.model.lhotse.storage import Storage
 from kaldi_shar.sets.item_writer import ItemWriter
-from kaldi_shar.sets.sink import Mode, Writing
+from kaldi_shar.sets.sink import Purpose, Writing
 from kaldi_shar.specifier import ARRAY_CODECS, AUDIO_CODECS, Specifier
 from kaldi_shar.support import log
 from kaldi_shar.support.closing import Writer
@@ -52,7 +52,7 @@ class SharWriter(Writer):
         self._storages: dict[bool, Storage] = {}
         _check_fields(fields)
         spec = Specifier(self.output_dir, "shar", self.output_dir, shard_size=max(shard_size or 0, 0))
-        writing = Writing(Codecs(by_field=self.fields), Mode.ADD_SHARDS)
+        writing = Writing(Codecs(by_field=self.fields), Purpose.ADD_SHARDS)
         self._sink = NumberedShardsSink(spec, writing, ShardNumbers(shard_offset, shard_suffix or ""), include_cuts)
         self._items = ItemWriter(self._sink)
         super().__init__(self.output_dir, self._items)

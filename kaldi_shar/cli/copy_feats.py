@@ -19,7 +19,8 @@ from kaldi_shar.errors import UsageError
     "--compression-method",
     1,
     "1: as 2, but as 3 up to 8 rows. 2: a byte per value, fitted to each column. 3: two bytes per value. "
-    "4: integers from -32768 to 32767. 5: a byte per value. 6: integers from 0 to 255. 7: a byte, from 0 to 1.",
+    "4: integers from -32768 to 32767. 5: a byte per value. 6: integers from 0 to 255. 7: a byte, from 0 to 1. "
+    "Shards use lilcom instead.",
 )
 @option("--htk-in", False, "The input is HTK feature files.")
 @option("--sphinx-in", False, "The input is Sphinx feature files.")
@@ -51,4 +52,13 @@ def command(
     summary = "Copied {} feature matrices."
     names = "standard input" if source == "-" else source, "standard output" if target == "-" else target
     single = "Copied features from {} to {}".format(*names)
-    copying.copy(kind, source, target, summary, binary=binary, method=method, lengths=write_num_frames, single=single)
+    copying.copy(
+        kind,
+        source,
+        target,
+        summary,
+        binary=binary,
+        method=method,
+        lengths_target=write_num_frames,
+        object_summary=single,
+    )

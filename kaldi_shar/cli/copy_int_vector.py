@@ -15,5 +15,10 @@ def command(source: str, target: str, binary: bool) -> None:
     SOURCE and TARGET are both tables, or both single files.
     """
     copying.copy(
-        INT_VECTOR, source, target, "Copied {} vectors of int32.", binary=binary, single=f"Copied vector to {target}"
+        INT_VECTOR,
+        source,
+        target,
+        "Copied {} vectors of int32.",
+        binary=binary,
+        object_summary=f"Copied vector to {target}",
     )

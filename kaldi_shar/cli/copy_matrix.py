@@ -75,5 +75,11 @@ def command(
     changes = any(functions) or scale != 1 or apply_power != 1
     change = partial(_change, scale, *functions, apply_power) if changes else None
     copying.copy(
-        MATRIX, source, target, "Copied {} matrices.", change=change, binary=binary, single=f"Copied matrix to {target}"
+        MATRIX,
+        source,
+        target,
+        "Copied {} matrices.",
+        change=change,
+        binary=binary,
+        object_summary=f"Copied matrix to {target}",
     )

@@ -41,5 +41,5 @@ def command(source: str, target: str, binary: bool, change_dim: int, scale: floa
         "Copied {} vectors" + resized,
         change=change,
         binary=binary,
-        single=f"Copied vector to {target}",
+        object_summary=f"Copied vector to {target}",
     )

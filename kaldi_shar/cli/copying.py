@@ -37,27 +37,27 @@ def copy(
     change: Change | None = None,
     binary: bool = True,
     method: int = 0,
-    lengths: str = "",
-    single: str = "",
+    lengths_target: str = "",
+    object_summary: str = "",
 ) -> None:
     """A copy command, for tables or for one object. `summary` is the log line, with {} for the count.
 
-    `single` is the line for one object. `lengths` is a wspecifier for each array's number of rows.
+    `object_summary` is the line for one object. `lengths_target` is a wspecifier for each array's number of rows.
     A table with no items is a failure.
     """
     if not are_tables(source, target):
-        if lengths:
+        if lengths_target:
             raise UsageError("--write-num-frames needs tables; give rspecifiers, or drop it")
         from kaldi_shar.api.tables import objects
 
         record = _changed(kind, change, objects.read_record(source, kind))
         objects.write_object(target, kind, kind.decode(record), binary, method)
-        if single:
-            log.info(single)
+        if object_summary:
+            log.info(object_summary)
         return
     with Loop(summary.format("{done}")) as loop:
         reader = loop.open_main(source, kind)
-        counter = loop.create(lengths, INT32) if lengths else None
+        counter = loop.create(lengths_target, INT32) if lengths_target else None
         writer = loop.create(target, kind, method)
         keeps_form = not writer.spec.text or kind is ints.INT_VECTOR
         if keeps_form and not (change or counter or method) and (write_run := writer.sink.run_writer()):

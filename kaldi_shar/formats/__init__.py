@@ -20,7 +20,7 @@ from kaldi_shar.codecs import tokens
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.errors import UsageError
 from kaldi_shar.registry import FORMATS
-from kaldi_shar.sets.sink import Mode, Sink, Writing
+from kaldi_shar.sets.sink import Purpose, Sink, Writing
 from kaldi_shar.sets.source import Reading, Source
 from kaldi_shar.sets.table import Table, Wanted
 from kaldi_shar.specifier import Location, Specifier, escape, is_specifier, split_locations
@@ -134,10 +134,10 @@ def open_table(spec: Specifier, kind: Kind[object], skips: Skips, wanted: Wanted
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    """The set that a wspecifier names. Open it before any source, so that it notices what others publish meanwhile."""
+    """The set that a wspecifier names. Open a whole set before its source, to notice what others publish meanwhile."""
     if spec.format.is_table and not writing.table:
         able = " or ".join(f"{name}:" for name, about in FORMATS.items() if about.writes and not about.is_table)
-        what = "a whole set" if writing.mode is Mode.CREATE else "samples"
+        what = "a whole set" if writing.purpose is Purpose.CREATE else "samples"
         raise UsageError(
             f"{spec.source}: {what} can go to {able}; write {spec.container}: as one table, as with copy-feats"
         )

@@ -99,12 +99,12 @@ def convert(
     workers = workers or Workers()
     try:
         encode = sink.encoder(source, fields)
-        job = _Job(source, sink.fields_to_read(source, fields), encode, sink.work or "", Tally(), expected_fields)
+        job = _Job(source, sink.fields_to_read(source, fields), encode, sink.work_path or "", Tally(), expected_fields)
         if not source.seekable:
             if workers.scheduler:
                 raise UsageError(f"{source.name} is a stream, which cannot be shared out; name the files")
             receipts = _write_here(sink, progress(job.encoded(None), source.estimate))
-        elif sink.work:
+        elif sink.work_path:
             receipts = _write_parts(job, sink, workers, plan)
         else:
             receipts = _write_here(sink, _encoded_in_order(job, sink, workers))
@@ -120,7 +120,7 @@ def convert(
         committed = sink.commit(receipts)
         return count if committed is None else committed
     except BaseException:
-        sink.abort(keep_work=resuming.has_receipts(sink.work))
+        sink.abort(keep_work=resuming.has_receipts(sink.work_path))
         raise
 
 

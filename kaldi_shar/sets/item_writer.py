@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import TypeVar
 
 from kaldi_shar.codecs.audio.remarks import Tally
 from kaldi_shar.codecs.record import place
 from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.model.item import EncodedItem, Item
-from kaldi_shar.sets.sink import PartWriter, Receipt, Sink
+from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink
 from kaldi_shar.sets.source import Source
 from kaldi_shar.support.closing import Kept, Publishing
 
@@ -55,6 +56,13 @@ class PartFiller:
             self._part.abort()
 
 
+def _encode(encode: Encoder, target: str, item: Item) -> EncodedItem:
+    try:
+        return encode(item)
+    except KaldiSharError as error:
+        raise error.at(place(target, item.key)) from None
+
+
 class ItemWriter(Publishing):
     """Items that a program hands over one by one. It takes over the sink, and ends it."""
 
@@ -64,17 +72,14 @@ class ItemWriter(Publishing):
         self._tally = Tally()
         self._has_ended = False
         try:
-            self.encode = sink.encoder(Source.unlisted(sink.spec.source), None)
+            self.encode = partial(_encode, sink.encoder(Source.unlisted(sink.spec.source), None), sink.spec.source)
         except BaseException:
             sink.abort()
             raise
 
     def prepare(self, item: Item) -> EncodedItem | None:
         """Encode and check an item for `put`. None if `p` drops it. An error here leaves the writer as it was."""
-        try:
-            encoded = self.encode(item)
-        except KaldiSharError as error:
-            raise error.at(place(self.sink.spec.source, item.key)) from None
+        encoded = self.encode(item)
         return encoded if self.parts.admit(encoded) else None
 
     def put(self, encoded: EncodedItem | None) -> None:

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 Encoder = Callable[[Item], EncodedItem]
 
 
-class Mode(Enum):
+class Purpose(Enum):
     """What a write does to the set that is there. Where there is none, each makes a new one."""
 
     CREATE = "a whole set"  # The items are all of the new set.
@@ -59,7 +59,7 @@ class Writing(NamedTuple):
     """
 
     codecs: Codecs = Codecs()
-    mode: Mode = Mode.CREATE
+    purpose: Purpose = Purpose.CREATE
     table: TableValues | None = None
     function: str = ""
     keep_outside: bool = True
@@ -99,11 +99,11 @@ class Sink:
     """A format gives `begin`, `part`, `commit` and `abort`. Exactly one of `commit`, `keep` and `abort` ends it.
 
     Attributes:
-        adds_fields: Whether the format has a mode ADD_FIELDS of its own. If not, values by key make a new set.
+        adds_fields: Whether the format has a purpose ADD_FIELDS of its own. If not, values by key make a new set.
         form: How a table's values are stored, in a format that `adds_fields`.
-        work: A folder that other processes can write parts into. With None, there is one part, written here.
+        work_path: A folder that other processes can write parts into. With None, there is one part, written here.
         part_size: The items in each part, or 0 for all in one.
-        encodes_in_parallel: Without `work`, whether to spread encoding over the cores. Its results must then pickle.
+        encodes_in_parallel: Without `work_path`, whether to spread encoding over the cores. Its results must pickle.
         may_be_empty: Whether having no items is no mistake, as for one job of an array.
         finished: The count of items, if resuming found that nothing is left to do.
         keeps_side_tables: Whether it stores the source's side tables.
@@ -112,7 +112,7 @@ class Sink:
 
     adds_fields = False
     form: Form | None = None
-    work: str | None = None
+    work_path: str | None = None
     part_size = 0
     encodes_in_parallel = False
     may_be_empty = False
@@ -126,10 +126,10 @@ class Sink:
     def check_may_replace(self, folder: str, owned: Collection[str], is_rerun: bool = False, noun: str = "") -> None:
         """The one rule for replacing the files that the format owns in the target: only if the user said so.
 
-        No one need say so where fields are written again and nothing else would go, which `is_rerun` tells.
+        Writing the same fields again, with nothing else lost, needs no permission. `is_rerun` says that this is so.
         `noun` describes the files, where their names would not.
         """
-        is_by_key = self.writing.mode is Mode.ADD_FIELDS
+        is_by_key = self.writing.purpose is Purpose.ADD_FIELDS
         if not owned or (is_by_key and is_rerun):
             return
         held = f"{folder} already holds {noun or log.examples(sorted(owned), len(owned))}"
@@ -153,7 +153,7 @@ class Sink:
     def encoder(self, source: Source, fields: Fields) -> Encoder:
         """What `begin` gives. For a format that only makes whole sets, it first checks the values that come by key."""
         encode, table = self.begin(source, fields), self.writing.table
-        if self.writing.mode is not Mode.ADD_FIELDS or self.adds_fields:
+        if self.writing.purpose is not Purpose.ADD_FIELDS or self.adds_fields:
             return encode
         if table and table.method:
             raise UsageError(f"{self.spec.source} has no compression for a table; write it to ark:, shar: or tar:")
@@ -211,7 +211,7 @@ class StagedSink(Sink):
     """A sink whose parts wait in the work folder of a transaction. Call `stage_in` while opening it."""
 
     def stage_in(self, transaction: Transaction) -> None:
-        self._transaction, self.work = transaction, transaction.path
+        self._transaction, self.work_path = transaction, transaction.path
 
     def abort(self, keep_work: bool = False) -> None:
         if keep_work:

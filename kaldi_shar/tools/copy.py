@@ -114,6 +114,6 @@ def copy_set(
     )
     expected = {*writing.codecs.by_field}
     # Tars list no fields ahead, and when they are read in parts, no one reader sees that a field is in none of them.
-    if source.schema is None and source.seekable and sink.work:
+    if source.schema is None and source.seekable and sink.work_path:
         expected.update(fields or ())
     return convert(source, sink, fields, workers, plan, () if writing.resume else expected - _COMMON_NAMES)

@@ -9,7 +9,7 @@ from kaldi_shar.codecs.policy import codecs_of
 from kaldi_shar.errors import UsageError
 from kaldi_shar.sets.convert import convert
 from kaldi_shar.sets.samples import Sampler, check_fields, field_list
-from kaldi_shar.sets.sink import Mode, Sink, Writing
+from kaldi_shar.sets.sink import Purpose, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.views import selections
 from kaldi_shar.sets.views.computed import Computed
@@ -64,7 +64,7 @@ def map_samples(
 def _open_sink(target: Specifier, label: str, resume: bool) -> Sink:
     if target.field or target.scp or target.codec in ("kaldi", "jsonl"):
         raise UsageError(f"{target.source}: field=, scp and that codec are for tables; the function names its fields")
-    writing = Writing(codecs_of(target), Mode.ADD_FIELDS, function=label, resumable=True, resume=resume)
+    writing = Writing(codecs_of(target), Purpose.ADD_FIELDS, function=label, resumable=True, resume=resume)
     return formats.open_sink(target, writing)
 
 
@@ -94,23 +94,23 @@ def map_set(
         member_names = spec.format.has_members and {"recording", "text"}.isdisjoint(fields or ())
         sampler = Sampler(fields, member_names=member_names)
         source = Computed(_open_source(spec, fields, target.job), function, sampler, batch_size)
-        if sink.work:
+        if sink.work_path:
             version = function.version
-            if resuming.has_other_version(sink.work, version) and not keep_finished:
+            if resuming.has_other_version(sink.work_path, version) and not keep_finished:
                 raise UsageError(
                     f"{function.name} has changed since the work began, and the finished shards hold its earlier "
                     "results; compute all again without --resume, or keep them with --keep-finished "
                     "(keep_finished=True)"
                 )
-            resuming.note_version(sink.work, version)
+            resuming.note_version(sink.work_path, version)
     except BaseException:
-        sink.abort(keep_work=resuming.has_receipts(sink.work))
+        sink.abort(keep_work=resuming.has_receipts(sink.work_path))
         raise
     # A run that was refused for lack of a mode can be resumed with one.
     plan = [fields, batch_size, spec.given, spec.where, {k: v for k, v in target.given.items() if k != "mode"}]
     try:
         return convert(source, sink, None, workers, plan)
     except BaseException:
-        if resuming.has_receipts(sink.work):
+        if resuming.has_receipts(sink.work_path):
             log.info("The finished shards are kept for a run with --resume.")
         raise

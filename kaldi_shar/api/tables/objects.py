@@ -28,10 +28,10 @@ _V = TypeVar("_V")
 
 def read_record(rxfilename: str, kind: Kind[object]) -> Record:
     name, selection = ranges.split_range(rxfilename)
-    source, path, offset = parse_rxfilename(name)
+    name_type, path, offset = parse_rxfilename(name)
     if offset and ".tar:" in name.lower():
         return Loader(kind).record("", rxfilename, rxfilename)
-    with open_path(path, offset or 0) if source == "file" else open_input(name) as reader:
+    with open_path(path, offset or 0) if name_type == "file" else open_input(name) as reader:
         try:
             if offset is None and reader.peek(1) in (b"\xef", b"\xff", b"\xfe") and kind.field != "recording":
                 lines.start_text(reader)

@@ -16,7 +16,7 @@ from kaldi_shar.errors import DataError, KaldiSharError, located
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.sets.item_writer import ItemWriter
 from kaldi_shar.sets.key_rules import check_key
-from kaldi_shar.sets.sink import Encoder, Mode, TableValues, Writing, table_record
+from kaldi_shar.sets.sink import Encoder, Purpose, TableValues, Writing, table_record
 from kaldi_shar.sets.table import Table, Wanted
 from kaldi_shar.specifier import Specifier, parse_rspecifier, parse_wspecifier
 from kaldi_shar.streams.spans import load
@@ -32,7 +32,7 @@ class RecordReader(Closing):
     """A table that is read either in order, with `records`, or by key. Under `p`, only intact records come out."""
 
     def __init__(self, rspecifier: str, kind: Kind[object], wanted: Wanted = None, table: Table | None = None) -> None:
-        """Records whose key is not `wanted` are loaded as little as possible. `table` is one to go on with."""
+        """Records whose key is not `wanted` are loaded as little as possible. `table` is an open one to reuse."""
         self.spec = parse_rspecifier(rspecifier)
         self.kind = kind
         self.skips = Skips(self.spec.permissive, rspecifier)
@@ -99,7 +99,9 @@ class RecordWriter(ItemWriter):
         spec = self.spec = parse_wspecifier(wspecifier) if not isinstance(wspecifier, Specifier) else wspecifier
         self.kind, self.field = kind, spec.field or kind.field or "value"
         self._longest_key = settings.limit("KEY")
-        super().__init__(formats.open_sink(spec, Writing(codecs_of(spec), Mode.ADD_FIELDS, TableValues(kind, method))))
+        super().__init__(
+            formats.open_sink(spec, Writing(codecs_of(spec), Purpose.ADD_FIELDS, TableValues(kind, method)))
+        )
 
     def item(self, record: Record) -> Item:
         """A key must be one that Kaldi allows, unless the set has it already: Lhotse allows spaces in ids."""
@@ -131,7 +133,7 @@ class RecordWriter(ItemWriter):
         if form.codec == "lilcom":  # It holds the GIL, so it needs processes.
             encoded = batched_map(partial(_encode_apart, self.encode), map(_read_now, items), _size, threads=False)
         else:
-            encoded = batched_map(partial(_encode, self.encode), items, _size)
+            encoded = batched_map(self.encode, items, _size)
         with closing(encoded):
             for one in encoded:
                 self.put(one if self.parts.admit(one) else None)
@@ -149,12 +151,5 @@ def _read_now(item: Item) -> Item:
     return item
 
 
-def _encode(encode: Encoder, item: Item) -> EncodedItem:
-    try:
-        return encode(item)
-    except KaldiSharError as error:
-        raise error.at(item.place) from None
-
-
 def _encode_apart(encode: Encoder, item: Item) -> EncodedItem:
-    return _encode(encode, item).portable()
+    return encode(item).portable()

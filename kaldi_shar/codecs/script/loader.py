@@ -151,12 +151,12 @@ class Loader:
             from kaldi_shar.codecs.script import links
 
             name = links.target_of(name)
-        kind, target, offset = parse_rxfilename(name)
+        name_type, target, offset = parse_rxfilename(name)
         if offset is not None and is_seekable(target):
             return self._at_offset(target, offset)
-        if kind == "command":
+        if name_type == "command":
             check_allowed(target)
-        with open_path(target, offset or 0) if kind == "file" else open_input(name) as reader:
+        with open_path(target, offset or 0) if name_type == "file" else open_input(name) as reader:
             if self.script and reader.file and reader.file.modified > self.script.written:
                 self._check_listed(reader.file)
             start = lines.key_bytes(key) + b" "

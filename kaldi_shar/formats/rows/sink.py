@@ -81,7 +81,7 @@ def other_values(
 class RowsSink(StagedSink):
     """A format gives `begin`, `old_files` and `stage`. This class refuses repeated keys and unasked replacing."""
 
-    work: str
+    work_path: str
     loose = False  # Whether each payload is staged as a file of its own, in place of the part's tar.
     lists: Collection[str] = ()  # Files that point at the others. The old ones go first, so none ever points wrongly.
 
@@ -96,7 +96,7 @@ class RowsSink(StagedSink):
         try:
             self.replaceable_files()
         except BaseException:
-            self.abort(keep_work=has_receipts(self.work))
+            self.abort(keep_work=has_receipts(self.work_path))
             raise
 
     def old_files(self) -> list[str]:
@@ -136,7 +136,7 @@ class RowsSink(StagedSink):
         return super().part_sizes(source)
 
     def part(self, number: int) -> PartWriter:
-        return StagedPart(self.work, number, self.loose)
+        return StagedPart(self.work_path, number, self.loose)
 
     def commit(self, receipts: Sequence[Receipt]) -> None:
         parts, seen = [receipt for receipt in receipts if receipt.items], Seen()

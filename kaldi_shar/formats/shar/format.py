@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.shar import layout
-from kaldi_shar.sets.sink import Mode
+from kaldi_shar.sets.sink import Purpose
 from kaldi_shar.specifier import Location, Specifier
 from kaldi_shar.streams.names import is_url
 
@@ -49,7 +49,7 @@ def open_sink(spec: Specifier, writing: Writing) -> Sink:
     from kaldi_shar.formats.shar.write.add_fields import FieldsSink
     from kaldi_shar.formats.shar.write.sink import NewSetSink
 
-    return (FieldsSink if writing.mode is Mode.ADD_FIELDS else NewSetSink)(spec, writing)
+    return (FieldsSink if writing.purpose is Purpose.ADD_FIELDS else NewSetSink)(spec, writing)
 
 
 def index(spec: Specifier) -> Iterator[tuple[str, int]]:

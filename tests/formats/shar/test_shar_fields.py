@@ -52,7 +52,7 @@ def test_a_partial_rewrite_is_refused_and_kept(base, mode):
     write("IntVector", "shar:out/", ALI)
     write("IntVector", "shar:out/", {key: [9] for key in KEYS})
     before = shard_bytes("out")
-    with pytest.raises(ValueError, match=r"6 keys would lose.*mode=.*field=.*job=.*shar-commit"):
+    with pytest.raises(ValueError, match=r"6 key\(s\) would lose.*mode=.*field=.*job=.*shar-commit"):
         write("IntVector", "shar:out/", {"u4": [7]})
     assert shard_bytes("out") == before
     call("shar-commit", f"--mode={mode}", "out/")

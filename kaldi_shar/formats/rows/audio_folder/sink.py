@@ -98,12 +98,12 @@ class AudioFolderSink(RowsSink):
     def stage(self, parts: Sequence[Receipt]) -> list[str]:
         names: list[str] = []
         left_out: set[str] = set()
-        with create_staged(self.work, _METADATA) as metadata:
+        with create_staged(self.work_path, _METADATA) as metadata:
             for described in (row for part in parts for row in staged_rows(part)):
                 metadata.write(jsontext.dumps(described["row"]) + b"\n")
                 names.append(described["row"]["file_name"])
                 left_out.update(described["left_out"])
-        _check_distinct(self.work, names)
+        _check_distinct(self.work_path, names)
         self.warn_of_left_out(left_out)
         return [*names, _METADATA]
 

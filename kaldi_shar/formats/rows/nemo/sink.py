@@ -86,10 +86,10 @@ class NemoSink(RowsSink):
     def stage(self, parts: Sequence[Receipt]) -> list[str]:
         names, longest = [], 0.0
         left_out: set[str] = set()
-        with create_staged(self.work, _MANIFEST) as whole:
+        with create_staged(self.work_path, _MANIFEST) as whole:
             for number, part in enumerate(parts):
                 tar, manifest = f"audio_{number}.tar", f"{layout.SHARDED}/manifest_{number}.json"
-                with create_staged(self.work, manifest) as sharded:
+                with create_staged(self.work_path, manifest) as sharded:
                     for described in staged_rows(part):
                         row = described["row"]
                         left_out.update(described["left_out"])
@@ -98,9 +98,9 @@ class NemoSink(RowsSink):
                         sharded.write(line)
                         longest = max(longest, row["duration"])
                 with disk.doing(f"write into {self.home}"):
-                    os.replace(staged_tar(part), staged_path(self.work, tar))
+                    os.replace(staged_tar(part), staged_path(self.work_path, tar))
                 names += [tar, manifest]
-        with create_staged(self.work, "metadata.yaml") as metadata:
+        with create_staged(self.work_path, "metadata.yaml") as metadata:
             size = max(part.items for part in parts)
             metadata.write(_METADATA.format(size=size, shards=len(parts), longest=longest).encode())
         self.warn_of_left_out(left_out)

@@ -268,6 +268,6 @@ class ParquetSink(RowsSink):
         files = {f"{self._split}-{at:05d}-of-{len(parts):05d}.parquet": [part] for at, part in enumerate(parts)}
         files = {self._only_file: list(parts)} if self._only_file else files
         for name, its_parts in progress(files.items(), len(files), "files"):
-            with create_staged(self.work, name) as output:
+            with create_staged(self.work_path, name) as output:
                 _write_file(output, its_parts, columns)
         return list(files)

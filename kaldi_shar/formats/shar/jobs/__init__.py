@@ -1,1 +1,1 @@
-"""Staged work, from one writer or from the jobs of an array, and how it is committed."""
+"""Work that waits for shar-commit: the parts of array jobs, and what a writer could not publish."""

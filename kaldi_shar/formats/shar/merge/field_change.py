@@ -189,7 +189,7 @@ class FieldChange:
             return
         if self.lost_count:
             keys = log.examples(self.lost, self.lost_count)
-            raise Refusal(f"{name}: {self.lost_count} keys would lose their {self.field} ({keys}); {_REMEDY}")
+            raise Refusal(f"{name}: {self.lost_count} key(s) would lose their {self.field} ({keys}); {_REMEDY}")
         if self.field != "features" and self._old.count and self._old.in_words() != self._new.in_words():
             raise _other_kind(name, self.field, self._old.in_words(), self._new.in_words())
 

@@ -1,1 +1,1 @@
-"""The sinks of Shar sets, one for each mode, and the publishing that they share."""
+"""The sinks of Shar sets, one for each purpose, and the publishing that they share."""

@@ -25,11 +25,11 @@ from kaldi_shar.codecs.typed import kind_of, record_of
 from kaldi_shar.errors import UsageError, located
 from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.shar import layout
-from kaldi_shar.formats.shar.jobs import commit, parts, scripts
+from kaldi_shar.formats.shar.jobs import parts, scripts
 from kaldi_shar.formats.shar.merge import merging
 from kaldi_shar.formats.shar.merge.field_change import Refusal, Request, check_same_type, type_in_words
 from kaldi_shar.formats.shar.read.source import SharSource
-from kaldi_shar.formats.shar.write import shards
+from kaldi_shar.formats.shar.write import publish_fields, shards
 from kaldi_shar.formats.shar.write.sink import SharSink
 from kaldi_shar.model import manifests
 from kaldi_shar.model.edits.attach import CutEditor, in_attaching_order
@@ -107,18 +107,18 @@ def staged_item(key: str, values: Mapping[str, Encoded], given: Timing) -> Encod
 
 def try_first(target: SharSource, request: Request, staged: EncodedItem) -> None:
     """Try the first item against the set. Most mistakes show here, hours before the merge would find them."""
-    for field, item in staged.fields.items():
-        check_same_type(target, field, type_in_words(_record(item)), request.mode)
+    for field, value in staged.fields.items():
+        check_same_type(target, field, type_in_words(_record(value)), request.mode)
         others = set(MAIN_FIELDS) - ({field} if request.mode == "replace" else set())
         replaces_audio = field == "recording" and field in target.layout.fields  # The cut then follows the audio.
         if (
-            item.manifest
+            value.manifest
             and len(staged.fields) == 1
             and not replaces_audio
             and (old := target.find(staged.key, others))
             and old.cut
         ):
-            CutEditor(old.cut, old.manifests, request.timing).describe(field, _info(item), item.timing)
+            CutEditor(old.cut, old.manifests, request.timing).describe(field, _info(value), value.timing)
 
 
 class _FieldEncoder:
@@ -132,7 +132,7 @@ class _FieldEncoder:
     def merges_into(self, fields: Mapping[str, str]) -> SharSource | None:
         """The set that the items are to be merged into. The `fields` of the first item decide whether there is one."""
         if self._target and self._starts_anew is None:
-            self._starts_anew = commit.starts_anew(self._target, self._request._replace(fields=dict(fields)))
+            self._starts_anew = publish_fields.starts_anew(self._target, self._request._replace(fields=dict(fields)))
         return None if self._starts_anew else self._target
 
     def _value(self, item: Item, field: str) -> Encoded:
@@ -156,7 +156,7 @@ def _storages(staged: EncodedItem) -> dict[str, str]:
 
 
 class FieldsSink(SharSink):
-    """The mode ADD_FIELDS. A field may first appear at any key."""
+    """The purpose ADD_FIELDS. A field may first appear at any key."""
 
     def __init__(self, spec: Specifier, writing: Writing) -> None:
         folder, request = request_for(spec)
@@ -207,7 +207,7 @@ class FieldsSink(SharSink):
 
     def begin(self, source: Source, fields: Fields) -> Encoder:
         spec, request = self.spec, self._request
-        target = self._target = commit.open_target(request.base, self._folder)
+        target = self._target = publish_fields.open_target(request.base, self._folder)
         if target is None:
             layout.warn_of_strays(self._folder)
         elif source.seekable and not (request.permissive or request.mode == "replace"):
@@ -262,7 +262,7 @@ class FieldsSink(SharSink):
         receipts, self._target = self._at_least_one(receipts), None
         if self.writing.resumable:
             self._remove_leftovers(receipts)
-        fields = commit.all_fields([self._request.fields, *(receipt.fields for receipt in receipts)])
+        fields = publish_fields.all_fields([self._request.fields, *(receipt.fields for receipt in receipts)])
         merging.note_snipped_frames(self._work.path, self._snipped_frames)
         shards.fill_gaps(self._work.path, fields)
         return self._request._replace(fields=fields)
@@ -293,14 +293,14 @@ class FieldsSink(SharSink):
         """Returns the number of items that `p` left out."""
         try:
             with self._work.locked():
-                dropped = commit.publish_items(self._work, request, [self._work.path])
+                dropped = publish_fields.publish_items(self._work, request, [self._work.path])
                 if self._script:
                     self._write_script(self._script, request)
                 return dropped
         except Refusal as refusal:
             if is_url(self._folder) or self.writing.resumable:  # Resumable work stays where it is.
                 raise
-            state = commit.state_of(request)
+            state = publish_fields.state_of(request)
             self._work.set_aside(layout.KEPT, state["field"], state)
             raise Refusal(
                 f"{refusal}. The work is kept: publish it with shar-commit --mode=update {self._folder} "
@@ -315,7 +315,7 @@ class FieldsSink(SharSink):
         script.publish()
 
     def _leave_part(self, job: tuple[int, int], request: Request) -> None:
-        state = commit.state_of(request)
+        state = publish_fields.state_of(request)
         if self._script:
             state = scripts.point_into_work(self._work, job, state, self._script)
             self._script.finish()
@@ -332,11 +332,11 @@ class FieldsSink(SharSink):
                 "publish that with shar-commit --force, or drop it with --discard"
             ).at(self._folder)
         name = self._label.removeprefix(layout.COMPUTED).rpartition("-")[0]
-        self._work.leave_part(job, {**commit.state_of(request), "field": self._label, "function": name})
+        self._work.leave_part(job, {**publish_fields.state_of(request), "field": self._label, "function": name})
 
     def keep(self, receipts: Sequence[Receipt]) -> Kept | None:
         try:
-            state = commit.state_of(self._finish_staging(receipts))
+            state = publish_fields.state_of(self._finish_staging(receipts))
             if not state["field"] or is_url(self._folder):
                 return None
             script, job = self._script, self.spec.job
@@ -358,11 +358,11 @@ def _info(value: Encoded) -> AudioInfo | tuple[int, ...]:
     return value.info if isinstance(value.info, AudioInfo) else value.array.shape
 
 
-def _record(item: Encoded) -> Record:
-    """The item as a reader of the set would find it."""
-    data = item.joined()
-    if item.extension == "json":
-        return ValueRecord(item.key, jsontext.loads(data), "")
+def _record(value: Encoded) -> Record:
+    """The value as a reader of the set would find it."""
+    data = value.joined()
+    if value.extension == "json":
+        return ValueRecord(value.key, jsontext.loads(data), "")
     return StoredRecord(
-        item.key, "audio" if isinstance(item.info, AudioInfo) else encoding_of(item.extension), data, ""
+        value.key, "audio" if isinstance(value.info, AudioInfo) else encoding_of(value.extension), data, ""
     )

@@ -52,7 +52,7 @@ class _AlignedShard(ShardPart):
 
 
 class NumberedShardsSink(SharSink):
-    """The mode ADD_SHARDS. The shards take the place of those with the same names, and the rest of the set stays.
+    """The purpose ADD_SHARDS. The shards take the place of those with the same names, and the rest of the set stays.
 
     Its fields are those that the codecs name. Without `has_cuts`, they are added to cuts that are there.
     """

@@ -71,10 +71,10 @@ class Work(transaction.Transaction):
         self.before_change()
         self.switch(moves, [*deletes, *(f"{name}.idx" for name in sorted(touched))], spent)
 
-    def set_aside(self, place: str, name: str, state: Mapping[str, Any]) -> None:
+    def set_aside(self, subfolder: str, name: str, state: Mapping[str, Any]) -> None:
         """Leave the work for shar-commit, among the PARTS or the KEPT, in place of any of the same name."""
         self._check_local()
-        target = os.path.join(self.home, place, name)
+        target = os.path.join(self.home, subfolder, name)
         write_state(os.path.join(self.path, STATE), state)
         with self.locked():
             self.check_owner()
@@ -93,9 +93,9 @@ class Work(transaction.Transaction):
         if is_url(self.home):
             return None
         parts.note_unclosed(self.path)
-        place, folder = parts.waiting_place(name, job)
-        self.set_aside(place, folder, {**state, "job": job} if job else state)
-        path = os.path.join(self.home, place, folder)
+        subfolder, folder = parts.waiting_place(name, job)
+        self.set_aside(subfolder, folder, {**state, "job": job} if job else state)
+        path = os.path.join(self.home, subfolder, folder)
         steps = ["rm", "-f", os.path.join(path, parts.UNCLOSED)], ["shar-commit", f"--only={name}", self.home]
         return Kept(path, " && ".join(map(shlex.join, steps)))
 

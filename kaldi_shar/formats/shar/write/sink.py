@@ -1,4 +1,4 @@
-"""Items into a Shar set. Every mode stages one shard for each part, and they differ in how those are published."""
+"""Items into a Shar set. Every sink stages one shard for each part, and they differ in how those are published."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ def _check_agrees(given: Timing, features: Manifest) -> None:
 
 
 class ShardPart(PartWriter):
-    """`fields` has the storage of those known ahead. An item's notes may have that of its own."""
+    """One shard. `fields` maps each field that is known ahead to its storage, and an item's `notes` map its own."""
 
     def __init__(self, create: shards.Create, work: str, tag: str, fields: Mapping[str, str], cuts: str | None) -> None:
         self._open = partial(shards.ShardWriter, create, tag, dict(fields), cuts)
@@ -68,7 +68,7 @@ class ShardPart(PartWriter):
 
 
 class SharSink(StagedSink):
-    """What the modes share. `_fields` has the storage of each field that every shard is to have."""
+    """What the sinks of Shar sets share. `_fields` has the storage of each field that every shard is to have."""
 
     adds_fields = True
 
@@ -102,7 +102,7 @@ class SharSink(StagedSink):
 
 
 class NewSetSink(SharSink):
-    """The mode CREATE."""
+    """The purpose CREATE."""
 
     keeps_side_tables = True
 

@@ -30,7 +30,7 @@ from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.members import members_in
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.row_store import RowStore
-from kaldi_shar.sets.sink import Encoder, Mode, PartWriter, Receipt
+from kaldi_shar.sets.sink import Encoder, PartWriter, Purpose, Receipt
 from kaldi_shar.sets.source import Fields, Source, good_items
 from kaldi_shar.sets.work.staged_part import StagedPart, staged_keys, staged_rows, staged_tar
 from kaldi_shar.specifier import escape, split_locations, unescape
@@ -101,7 +101,7 @@ class FolderSink(TarSink):
         check_ending(self._pattern)
         if NUMBER.search(self.folder) and not is_url(path) and not os.path.isdir(self.folder):
             raise UsageError(f"{spec.source}: the number goes in the shard's name, as in out/shard-%06d.tar")
-        if spec.mode == "update" and self.writing.mode is Mode.CREATE:
+        if spec.mode == "update" and self.writing.purpose is Purpose.CREATE:
             raise UsageError(f"{spec.source}: a copy makes whole tars, which cannot be updated; drop mode=update")
         self._label = f"{crc32(os.fsencode(self._pattern)):08x}"  # Writers of different patterns can share a folder.
         self._open_transaction(f"map-{function}" if function else None)
@@ -121,7 +121,7 @@ class FolderSink(TarSink):
         self._unclosed = os.path.join(self._change.home, PRIVATE, f"unclosed-{self._label}")
         self.may_be_empty = self.spec.mode == "update"  # An update may find nothing left to do.
         if name or self.may_be_empty:
-            self.work, self.part_size = self._change.path, _STAGED_PART_SIZE
+            self.work_path, self.part_size = self._change.path, _STAGED_PART_SIZE
 
     def _survey(self, has_pattern: bool) -> None:
         """Learn what would be replaced. Shards of ours with the same fields are an earlier run of this write."""
@@ -131,7 +131,7 @@ class FolderSink(TarSink):
         self._old_fields: set[str] = set()
         if self.spec.mode == "replace":
             return
-        if self.writing.mode is Mode.CREATE:
+        if self.writing.purpose is Purpose.CREATE:
             self.check_may_replace(self.folder or ".", self._old)
         for name in self._old:
             fields = _own_fields(entries[name], self.spec.split)
@@ -159,10 +159,10 @@ class FolderSink(TarSink):
                 raise UsageError(
                     f"tars cannot gain fields where they lie; write a column, as in tar:{self.folder},NEW/"
                 )
-            if source.seekable and self.writing.mode is Mode.CREATE and "shard-size" not in self.spec.given:
+            if source.seekable and self.writing.purpose is Purpose.CREATE and "shard-size" not in self.spec.given:
                 self._keep_shards(source.shard_sizes())
         encode = super().begin(source, fields)
-        return partial(_with_suffixes, encode) if self.work else encode
+        return partial(_with_suffixes, encode) if self.work_path else encode
 
     def _keep_shards(self, sizes: Sequence[int]) -> None:
         """Give the new shards the names of the old ones, and these sizes."""
@@ -172,13 +172,13 @@ class FolderSink(TarSink):
         self._kept = [(old[at] if keeps_names else None, size) for at, size in enumerate(sizes) if size]
 
     def admit(self, encoded: EncodedItem) -> bool:
-        return bool(self.work) or super().admit(encoded)  # A staged item is checked when its turn comes.
+        return bool(self.work_path) or super().admit(encoded)  # A staged item is checked when its turn comes.
 
     def part_sizes(self, source: Source) -> list[int]:
         return source.shard_sizes() or [0]
 
     def part(self, number: int) -> PartWriter:
-        return StagedPart(self.work, number) if self.work else self
+        return StagedPart(self.work_path, number) if self.work_path else self
 
     def _next_shard(self, name: str | None = None) -> None:
         self._end_shard()
@@ -239,7 +239,7 @@ class FolderSink(TarSink):
         return bool(written)
 
     def commit(self, receipts: Sequence[Receipt]) -> int | None:
-        if self.work and not self._write_staged(receipts):
+        if self.work_path and not self._write_staged(receipts):
             log.warn(f"No field was computed, so {self.folder} is unchanged.")
             self.abort()
             return None
@@ -248,7 +248,7 @@ class FolderSink(TarSink):
             raise UsageError(f"{self.folder}: no sample was written, so the old shards were left; check the input")
         self._finish_shards()
         self._publish()
-        return sum(receipt.items for receipt in receipts) - self.dropped if self.work else None
+        return sum(receipt.items for receipt in receipts) - self.dropped if self.work_path else None
 
     def _publish(self) -> None:
         change, gone = self._change, sorted(set(self._old) - self._shards.keys())
@@ -272,7 +272,7 @@ class FolderSink(TarSink):
 
     def keep(self, receipts: Sequence[Receipt]) -> Kept | None:
         """The finished shards wait in a hidden folder."""
-        if is_url(self.folder) or (self.work and not self._write_staged(receipts)):
+        if is_url(self.folder) or (self.work_path and not self._write_staged(receipts)):
             return super().keep(receipts)
         self._finish_shards()
         with self._change.locked():

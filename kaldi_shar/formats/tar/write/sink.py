@@ -16,7 +16,7 @@ from kaldi_shar.formats.tar.write.energon_index import drop_energon_index
 from kaldi_shar.model.item import EncodedItem
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.key_rules import repeated_key
-from kaldi_shar.sets.sink import Encoder, Mode, PartWriter, Receipt, Sink, Writing
+from kaldi_shar.sets.sink import Encoder, PartWriter, Purpose, Receipt, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.specifier import Specifier, unescape
 from kaldi_shar.streams import output, transaction
@@ -91,7 +91,7 @@ class TarSink(Sink, PartWriter):
         codecs, table = self.writing.codecs, self.writing.table
         if table and self.form:
             return partial(encoding.encode_table_value, table.kind, self.form, self.spec.field)
-        if self.writing.mode is Mode.ADD_FIELDS:
+        if self.writing.purpose is Purpose.ADD_FIELDS:
             return partial(
                 encoding.encode_values, codecs._replace(audio="wav"), self.spec.split, encoding.Base(self.spec)
             )
@@ -161,7 +161,7 @@ class OneTarSink(TarSink):
             raise UsageError(f"'{name}' is a pipe to read from; to write to a command, write '| COMMAND'")
         path = self._file = "" if name in ("", "-") or name.startswith("|") else unescape(name)
         check_ending(path)
-        if self.writing.mode is Mode.CREATE:  # Otherwise the file is one table or run of samples, as an ark is.
+        if self.writing.purpose is Purpose.CREATE:  # Otherwise the file is one table or run of samples, as an ark is.
             self.check_may_replace(os.path.dirname(path) or ".", self._old_file())
         target = output.create(path, in_place=self.spec.flush, sync=True) if path else output.open_output(name)
         self._start_tar(path, target)
