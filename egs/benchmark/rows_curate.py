@@ -26,7 +26,6 @@ WHERE = "2 < duration < 10 and language == 'en'"
 
 def make(folder: str, count: str) -> None:
     """Only the cuts, as shar-pack writes them for audio and features. Neither side reads any other file."""
-    pass
     from kaldi_shar.model import manifests
 
     rng = random.Random(0)

@@ -32,6 +32,9 @@ def _cell_dtype() -> np.dtype[np.void]:
     return np.dtype([("size", "u1"), ("value", "<i4")])
 
 
+_TEXT_AT_ONCE = 1 << 15  # Parsing needs many temporary arrays of this length, and large ones cost page faults.
+
+
 def cells(numbers: NDArray[np.generic]) -> bytes:
     """Each int32 with the size byte before it."""
     packed = np.empty(len(numbers), _cell_dtype())
@@ -56,8 +59,8 @@ def _plain_size(header: bytes) -> int:
 
 def _run_from_text(data: bytes, at: int) -> tuple[runs.Run, int] | None:
     """Whole lines of text as the binary records that they stand for, and where the lines end."""
-    keys, rows = [], []
-    while (end := data.find(b"\n", at)) >= 0:  # Several times as fast as split(), for long lines.
+    keys, rows, stop = [], [], at + _TEXT_AT_ONCE
+    while at < stop and (end := data.find(b"\n", at)) >= 0:  # Several times as fast as split(), for long lines.
         key, _, row = data[at:end].partition(b" ")
         keys.append(key)
         rows.append(row)

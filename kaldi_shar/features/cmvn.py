@@ -9,6 +9,7 @@ from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.features.checks import as_matrix
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import np
+from kaldi_shar.support.scratch import scratch_array
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -41,7 +42,7 @@ def compute_cmvn_stats(feats: ArrayLike, weights: ArrayLike | None = None) -> ND
 def _add_sums(matrix: NDArray[np.number], sums: NDArray[np.number]) -> None:
     """Add the frames to one row of `sums` and their squares to the other, one frame after another as Kaldi does."""
     step = max(1, _BLOCK_VALUES // max(1, matrix.shape[1]))
-    terms = np.empty((min(step, len(matrix)) + 1, *sums.shape))
+    terms = scratch_array("terms", (min(step, len(matrix)) + 1, *sums.shape))
     for first in range(0, len(matrix), step):
         block = matrix[first : first + step]
         used = terms[: len(block) + 1]
@@ -109,25 +110,26 @@ def sliding_cmvn(
     starts, ends = _windows(len(matrix), window, min_window, center)
     sizes = (ends - starts)[:, None]
 
-    def means(terms: NDArray[np.floating]) -> NDArray[np.floating]:
-        totals = np.zeros((len(terms) + 1, terms.shape[1]))
+    def means(terms: NDArray[np.floating], purpose: str) -> NDArray[np.floating]:
+        totals = scratch_array("totals", (len(terms) + 1, terms.shape[1]))
+        totals[0] = 0
         np.cumsum(terms, axis=0, out=totals[1:])
-        result = totals.take(ends, axis=0)
-        result -= totals.take(starts, axis=0)
+        result = totals.take(ends, 0, scratch_array(purpose, terms.shape), "clip")
+        result -= totals.take(starts, 0, scratch_array("terms", terms.shape), "clip")
         result /= sizes
         return result
 
     # Without their offset, the running totals keep their precision over hours of frames.
-    shifted = np.subtract(matrix, matrix[:1], dtype=np.float64)
-    mean = means(shifted)
-    result, floored = shifted - mean, []
-    if norm_vars:
-        variance = means(shifted * shifted) - mean * mean
+    shifted = np.subtract(matrix, matrix[:1], out=scratch_array("shifted", matrix.shape), dtype=np.float64)
+    mean = means(shifted, "means")
+    variance = means(shifted * shifted, "squares") - mean * mean if norm_vars else None
+    result, floored = np.subtract(shifted, mean, out=shifted), []
+    if variance is not None:
         alone = sizes[:, 0] == 1
         floored = np.flatnonzero((variance < _SLIDING_FLOOR).any(axis=1) & ~alone).tolist()
         result /= np.sqrt(np.maximum(variance, _SLIDING_FLOOR))
         result[alone] = 0
-    return result.astype(matrix.dtype, copy=False), floored
+    return result.astype(matrix.dtype), floored
 
 
 def _windows(

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from kaldi_shar.errors import UsageError
 from kaldi_shar.features.checks import as_matrix
 from kaldi_shar.support.lazy import np
+from kaldi_shar.support.scratch import scratch_array
 
 if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
@@ -22,7 +23,8 @@ def add_deltas(feats: ArrayLike, order: int = 2, window: int = 2) -> NDArray[np.
     frames, dim = matrix.shape
     if not frames:
         return np.zeros((0, dim * (order + 1)), matrix.dtype)
-    padded = _padded(matrix, order * window, order * window)
+    padded = scratch_array("padded", (frames + 2 * order * window, dim), matrix.dtype)
+    _pad(matrix, order * window, padded)
     finite = bool(np.isfinite(padded).all())
     result = np.empty((frames, order + 1, dim), matrix.dtype)
     result[:, 0] = matrix
@@ -41,12 +43,14 @@ def _delta_filters(order: int, window: int) -> list[list[float]]:
 
 
 def _filtered(padded: NDArray[np.floating], taps: list[float], finite: bool) -> NDArray[np.floating]:
-    """The sum of `tap * frame` over a sliding window. The terms are added in the order of the taps."""
+    """The sum of `tap * frame` over a sliding window, in the order of the taps. The next call overwrites it."""
     frames, dim = len(padded) - len(taps) + 1, padded.shape[1]
     if finite and dim > 1:
         # One call makes the same additions as the loop below, but it would turn inf times a tap of 0 into NaN.
         shifted = np.ndarray((len(taps), frames * dim), padded.dtype, padded, 0, padded.strides)
-        return np.asarray(np.einsum("k,kn->n", np.array(taps, padded.dtype), shifted)).reshape(frames, dim)
+        total = scratch_array("filtered", (frames * dim,), padded.dtype)
+        np.einsum("k,kn->n", np.array(taps, padded.dtype), shifted, out=total)
+        return total.reshape(frames, dim)
     total = np.zeros((frames, dim), padded.dtype)
     for start, tap in enumerate(taps):
         if tap:
@@ -54,12 +58,11 @@ def _filtered(padded: NDArray[np.floating], taps: list[float], finite: bool) -> 
     return total
 
 
-def _padded(matrix: NDArray[np.floating], before: int, after: int) -> NDArray[np.floating]:
-    padded = np.empty((before + len(matrix) + after, matrix.shape[1]), matrix.dtype)
+def _pad(matrix: NDArray[np.floating], before: int, padded: NDArray[np.floating]) -> None:
+    """Put the matrix into `padded` from the row `before` on, with its first and last frames repeated around it."""
     padded[:before] = matrix[0]
     padded[before : before + len(matrix)] = matrix
     padded[before + len(matrix) :] = matrix[-1]
-    return padded
 
 
 def splice_feats(feats: ArrayLike, left: int = 4, right: int = 4) -> NDArray[np.floating]:
@@ -75,5 +78,7 @@ def spliced_view(matrix: NDArray[np.floating], left: int, right: int) -> NDArray
     width = dim * (left + right + 1)
     if not matrix.size:
         return np.zeros((frames, width), matrix.dtype)
-    padded = _padded(matrix, max(left, 0), max(right, 0))[max(-left, 0) :]
+    padded = np.empty((max(left, 0) + frames + max(right, 0), dim), matrix.dtype)
+    _pad(matrix, max(left, 0), padded)
+    padded = padded[max(-left, 0) :]
     return np.ndarray((frames, width), matrix.dtype, padded, 0, (dim * matrix.itemsize, matrix.itemsize))

@@ -2,7 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import threading
+from typing import TYPE_CHECKING
+
+from kaldi_shar.support.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike, NDArray
 
 _LARGEST_KEPT = 1 << 23
 _of_thread = threading.local()
@@ -17,3 +24,8 @@ def scratch(purpose: str, size: int) -> memoryview:
         kept = memoryview(bytearray(size))
         setattr(_of_thread, purpose, kept)
     return kept[:size]
+
+
+def scratch_array(purpose: str, shape: tuple[int, ...], dtype: DTypeLike = "float64") -> NDArray[np.floating]:
+    """As `scratch`, for an array of floats."""
+    return np.ndarray(shape, dtype, scratch(purpose, math.prod(shape) * np.dtype(dtype).itemsize))

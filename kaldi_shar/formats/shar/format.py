@@ -16,8 +16,6 @@ if TYPE_CHECKING:
     from kaldi_shar.sets.checking import Report, RunTasks
     from kaldi_shar.sets.sink import Sink, Writing
     from kaldi_shar.sets.source import Reading, Source
-
-    pass
     from kaldi_shar.support.skips import Skips
 
 

@@ -18,7 +18,6 @@ if TYPE_CHECKING:
     from kaldi_shar.sets.checking import Report, RunTasks
     from kaldi_shar.sets.sink import Sink, Writing
 
-    pass
 
 open_source = join.open_source
 
