@@ -171,7 +171,7 @@ class Cut:
         """float32, channels by samples, with full scale at 1. None if the cut has no recording."""
         return self._load("recording") if self.has_recording else None
 
-    def load_features(self) -> NDArray[np.generic] | None:
+    def load_features(self) -> NDArray[np.floating] | None:
         """Frames by bins. None if the cut has no features."""
         return self._load("features") if self.has_features else None
 

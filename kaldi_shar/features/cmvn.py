@@ -93,7 +93,7 @@ def _deviation(variance: NDArray[np.floating], skipped: list[int]) -> NDArray[np
 
 def apply_cmvn_sliding(
     feats: ArrayLike, window: int = 600, min_window: int = 100, *, center: bool = False, norm_vars: bool = False
-) -> NDArray[np.number]:
+) -> NDArray[np.floating]:
     """Normalise each frame by itself and the `window` frames before it, but by at least the first `min_window`.
 
     With `center`, the window has `window` frames around the frame, and is moved inwards at the ends.
