@@ -175,12 +175,10 @@ def _is_clipped_from(cut: CutLine, before: float) -> bool:
 
 
 def _take_mark(part: CutLine | Supervision) -> float:
-    """Remove UNCLIPPED, and return its seconds, or 0. `custom` is replaced, since another line may share it."""
-    others = dict(part.pop("custom", {}))
-    mark = others.pop(UNCLIPPED, None)
-    if others:
-        part["custom"] = others
-    return mark if isinstance(mark, float | int) and 0 <= mark < MOST_SECONDS else 0
+    """Remove UNCLIPPED, and return its seconds, or 0."""
+    seconds = manifests.seconds_in(part, UNCLIPPED) or 0
+    manifests.set_entry(part, UNCLIPPED, None)
+    return seconds
 
 
 def _unclip(cut: CutLine) -> None:

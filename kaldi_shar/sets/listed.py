@@ -136,6 +136,10 @@ class ListedSource(Source):
         return array("q", (number if costly.get(number) else -1 for number in self._recording_of))
 
     def state(self) -> str:
+        return self._digest
+
+    @cached_property
+    def _digest(self) -> str:
         import hashlib
 
         digest = hashlib.sha256(b"%d" % self.count())

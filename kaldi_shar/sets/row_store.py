@@ -47,7 +47,7 @@ class RowStore:
         self._latest = start + len(latest), bytearray()
 
     def __getitem__(self, number: int) -> bytes:
-        """No row is partly in the file."""
+        """A row lies wholly in the file or wholly in memory."""
         start, end = self._starts[number], self._starts[number + 1]
         spilled, latest = self._latest
         if start >= spilled:

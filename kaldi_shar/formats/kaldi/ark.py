@@ -131,8 +131,7 @@ class ArchiveSource(TableSource):
     """
 
     def __init__(self, spec: Specifier, skips: Skips, reading: Reading) -> None:
-        super().__init__(spec.source, skips)
-        self.set_up(spec, reading)
+        super().__init__(spec, skips, reading)
         self._rxfilename = spec.name
         self._open()
         self.seekable = self._file is not None

@@ -32,8 +32,7 @@ class ScriptSource(TableSource, ListedSource):
     """
 
     def __init__(self, spec: Specifier, skips: Skips, reading: Reading) -> None:
-        super().__init__(spec.source, skips)
-        self.set_up(spec, reading)
+        super().__init__(spec, skips, reading)
         self._reader = open_input(spec.name)
         self._file, self._start, self.origin = self._reader.file, self._reader.tell(), self._reader.name
         self._wanted = reading.wanted
@@ -74,7 +73,7 @@ class ScriptSource(TableSource, ListedSource):
     def _load(self, loader: Loader, position: int, line: ScriptLine, fields: Fields) -> Item:
         number, key, target = line
         if self.only_field:
-            return Item(key, {self.only_field: loader.record(key, target, self.origin, number)})
+            return self.item_of(loader.record(key, target, self.origin, number), fields)
         try:
             if not self.wants_value(fields):
                 return Item(key, {})

@@ -11,6 +11,7 @@ from kaldi_shar.sets.source import Fields, Reading, Source
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.support.lazy import lazy_module
+from kaldi_shar.support.skips import Skips
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs import guess, typed
@@ -23,13 +24,14 @@ else:
 class TableSource(Source):
     """A set with one field. A subclass calls `declare_field` while it opens."""
 
-    def set_up(self, spec: Specifier, reading: Reading) -> None:
+    def __init__(self, spec: Specifier, skips: Skips, reading: Reading) -> None:
+        super().__init__(spec.source, skips)
         self.list_pins = [ListPin(spec.name)]
         self.is_sorted = reading.as_table and spec.sorted
         self.kind = reading.kind or guess.UNKNOWN
 
     def declare_field(self, spec: Specifier, reading: Reading, first: Callable[[int], Iterable[Record]]) -> None:
-        """Where the caller names no type, the values tell it. `first` gives as many of them as it is asked for."""
+        """Where the caller names no type, the values tell it. `first(n)` gives at least n, if there are so many."""
         is_known = reading.kind or reading.field_name
         self._values = self.kind if is_known else value_type.surveyed_kind(first(value_type.SURVEYED))
         self._field = reading.field_name or spec.field or self._values.field or "value"

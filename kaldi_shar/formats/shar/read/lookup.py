@@ -126,7 +126,8 @@ class Lookup:
         return sum(self._index.sizes()) > _SMALL_SET
 
     def _stores(self) -> _Stores:
-        return self._stores_by_process.setdefault(os.getpid(), _Stores(threading.Lock(), RowStore(), Spool()))
+        known, process = self._stores_by_process, os.getpid()
+        return known.get(process) or known.setdefault(process, _Stores(threading.Lock(), RowStore(), Spool()))
 
     def _spill(self, payload: Payload) -> Span:
         stores = self._stores()
