@@ -14,7 +14,7 @@ import click
 
 from kaldi_shar import __version__
 from kaldi_shar.errors import ClosedPipeError, KaldiSharError, UsageError, stream_error, without_secrets
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 
 NOTHING_DONE, FAILED, CONSUMER_GONE = 1, 255, 128 + signal.SIGPIPE
 _BOOLEANS = {"true": True, "t": True, "1": True, "false": False, "f": False, "0": False}
@@ -174,6 +174,7 @@ class Command(click.Command):
     def run(self, arguments: Sequence[str]) -> int:
         """Run as a program, and return the exit status."""
         log.speak_as(self.name)
+        advice.offer(self._options)
         try:
             self._dispatch(arguments)
             return 0
@@ -199,6 +200,8 @@ class Command(click.Command):
             log.emit("ERROR", str(stream_error(error, f"use {error.filename or 'a file'}")))
         except MemoryError:
             log.emit("ERROR", "out of memory; if the input is not damaged, allow more memory or use fewer jobs")
+        finally:
+            advice.offer(())
         return FAILED
 
 

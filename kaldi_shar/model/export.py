@@ -14,7 +14,7 @@ from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.lhotse.storage import lies_outside
 from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.streams.spans import load
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 
 _ADDED_BY_READING = ("shard_origin", "shar_epoch")
 
@@ -81,7 +81,7 @@ def _encoded(item: Item, field: str, line: CutLine, codecs: Codecs) -> Encoded |
     record = item.payload(field)
     kind = kind_of(record)
     if kind is None or (kind is WAVE) != (manifests.type_of(described) == "recording"):
-        raise DataError(f"{field} is not the audio or array that its cut lists; leave it out with --fields")
+        raise DataError(f"{field} is not the audio or array that its cut lists; {advice.leave_out(field)}")
     encoded = codecs.encode(field, kind, record)
     manifest = _describe(line, field, described, encoded)
     manifests.set_entry(line, field, manifest)

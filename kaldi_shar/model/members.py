@@ -23,6 +23,7 @@ from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, CutLine
 from kaldi_shar.model.usual_names import USUAL_NAMES
 from kaldi_shar.streams.spans import Payload
+from kaldi_shar.support import advice
 
 CUT_MEMBER = "cut.json"
 _ARRAY_NAMES = {(2, True): "features", (1, True): "vector", (1, False): "ali"}  # By axes, and whether they are floats.
@@ -152,7 +153,8 @@ def check_members(item: Item, only: Callable[[Field], bool] | None = None) -> No
         elif record.member and "." in field:
             name = field.partition(".")[0]
             if name in item.fields and (only is None or (only(record) and only(item.fields[name]))):
-                remedy = "choose one with --fields, or read with split=last if the keys have dots in them"
+                chooser = advice.flag_or("--fields", "shar-copy --fields first")
+                remedy = f"choose one with {chooser}, or read with split=last if the keys have dots in them"
                 raise DataError(f"two members would become the field {name}; {remedy}").at(record.place)
 
 
@@ -184,7 +186,7 @@ def json_value(name: str, record: Record) -> object:
     value = decode_field(name, record) if readable else b""
     if not isinstance(value, str | int | float | list | dict | None):
         member = file_ending(record) or name
-        raise DataError(f"a Shar set holds audio, arrays, text and JSON, not {member}; leave it out with --fields")
+        raise DataError(f"a Shar set holds audio, arrays, text and JSON, not {member}; {advice.leave_out(name)}")
     return value.strip(" \t\r\n") if isinstance(value, str) and record.encoding not in ("json", VALUE) else value
 
 

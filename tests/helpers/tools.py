@@ -148,7 +148,19 @@ def error_of(name, *arguments, runner=ours, **options):
     result = runner(name, *arguments, check=False, **options)
     errors = [line for line in result.stderr.splitlines() if line.startswith("ERROR")]
     assert result.returncode != 0 and len(errors) == 1 and "Traceback" not in result.stderr, result.stderr
+    assert not foreign_flags(name, errors[0]), errors[0]
     return errors[0]
+
+
+def foreign_flags(name, text):
+    """The flags in a command's message that neither it nor another program that the message names has."""
+    from kaldi_shar.cli.main import NAMES, load
+
+    if name not in NAMES or "not an option of" in text or "make the tar with" in text:
+        return set()
+    commands = [name, *(other for other in NAMES if other in text.partition("]) ")[2])]
+    known = {flag for command in commands for param in load(command).params for flag in param.opts}
+    return set(re.findall(r"(?<![\w'-])--[a-z][-a-z0-9]*", text)) - known - {"--help"}
 
 
 def snapshot(folder):

@@ -7,17 +7,17 @@ from collections.abc import Iterable
 from kaldi_shar.codecs.audio.signatures import MOST_FLAC_CHANNELS
 from kaldi_shar.codecs.record import Encoded, Form
 from kaldi_shar.errors import UsageError
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 
 
 def with_remarks(encoded: Encoded, form: Form) -> Encoded:
     """The audio with its remarks, each of which completes a sentence that starts "N recording(s) ..."."""
     remarks = []
     if form.named and form.codec == "flac" and encoded.extension != "flac":
-        advice = "FLAC holds up to 24 bits; bits=24 or bits=16 (--bits) rounds them to fit"
+        reason = f"FLAC holds up to 24 bits; {advice.flag_or('--bits', 'bits')}=24 rounds them to fit"
         if encoded.audio.channels > MOST_FLAC_CHANNELS or form.bits:
-            advice = f"FLAC cannot hold their rate, or over {MOST_FLAC_CHANNELS} channels; name wav for all"
-        remarks.append(f"are stored as {encoded.extension}, which loaders that expect flac may drop, since {advice}")
+            reason = f"FLAC cannot hold their rate, or over {MOST_FLAC_CHANNELS} channels; name wav for all"
+        remarks.append(f"are stored as {encoded.extension}, which loaders that expect flac may drop, since {reason}")
     if form.sampling_rate not in (None, encoded.audio.rate):
         raise UsageError(
             f"the audio is at {encoded.audio.rate} Hz, and sampling-rate= only declares the rate of features; "

@@ -10,6 +10,7 @@ from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.cut import checked_supervision
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISIONS, CutLine, Supervision
 from kaldi_shar.model.timing import FRAME_SLACK, TIME_SLACK
+from kaldi_shar.support import advice
 
 Shape = tuple[int, ...]
 _UNKNOWN = Timing()
@@ -156,11 +157,11 @@ class CutEditor:
         return manifest
 
     def _wrong_length(self, frames: int, expected: int, shift: float) -> DataError:
+        option = advice.flag_or("--frame-shift", "frame-shift= or frame_shift=")
         return DataError(
-            f"there are {frames} frames, but a cut of {self.cut['duration']:g} s has {expected} of "
-            f"{shift:g} s; give their true shift (frame-shift=, --frame-shift or frame_shift=), or store other values, "
-            "such as statistics, under another field= (mode=replace starts a set of one field anew, and job= writes "
-            "a part)"
+            f"there are {frames} frames, but a cut of {self.cut['duration']:g} s has {expected} of {shift:g} s; "
+            f"give their true shift with {option}, or store other values, such as statistics, under another field= "
+            "(mode=replace starts a set of one field anew, and job= writes a part)"
         )
 
     def supervise(self, field: str, value: object) -> None:

@@ -13,6 +13,7 @@ from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.model.members import check_members, json_value
 from kaldi_shar.streams.spans import load
+from kaldi_shar.support import advice
 
 
 def with_cut(item: Item, given: Timing) -> Item:
@@ -79,7 +80,7 @@ def attach_payload(editor: CutEditor, name: str, record: Field, given: Timing) -
     )
     is_audio = isinstance(info, AudioInfo)
     if (name == "recording" and not is_audio) or (name == "features" and (is_audio or len(info) < 2)):
-        raise DataError(f"this member cannot be the field {name}; rename it, or leave it out with --fields")
+        raise DataError(f"this member cannot be the field {name}; rename it, or {advice.leave_out(name)}")
     listed = manifests.manifest_in(editor.cut, name)
     if not listed or manifests.extent_of(listed) != info:
         try:

@@ -13,7 +13,7 @@ from kaldi_shar.model.side_tables import is_side_table
 from kaldi_shar.streams import disk, lines, transaction
 from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import open_path
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 from kaldi_shar.support.skips import Skips
 
 LENGTHS = ("utt2dur", "utt2num_frames", "reco2dur")  # The payloads tell these, so they are read only in their place.
@@ -129,7 +129,7 @@ class DataDir:
         if found := "; ".join(sentence for name in self.columns for sentence in self.disagreements.get(name, ())):
             message = f"the files of {self.folder} disagree: {found}"
             if not self._skips.permissive:
-                raise DataError(f"{message}; mend them, or take what there is with --permissive or the p option")
+                raise DataError(f"{message}; mend them, or take what there is with {advice.permissive()}")
             log.warn(f"{message}; the utterances of {self._main.name} are read with what they have")
 
     def recording(self, position: int) -> bytes:

@@ -13,6 +13,7 @@ from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support.lazy import np
 
 _BLOCK = 1 << 20  # Samples that are assembled at a time.
+_REMEDY = "run shar-unpack --segments=false"
 _MOST_BYTES = (1 << 32) - 64  # What a wave's header can declare.
 
 
@@ -48,9 +49,9 @@ class Recordings:
         """`wave` is in Kaldi's form, and starts at the recording's sample `first`."""
         info, pieces = wave.audio, self._pieces.setdefault(recording, [])
         if pieces and pieces[0].info.rate != info.rate:
-            raise DataError(f"the segments of {recording} have different sampling rates; give --segments=false")
+            raise DataError(f"the segments of {recording} have different sampling rates; {_REMEDY}")
         if first < 0 or 2 * (first + info.samples) * (channel + info.channels) > _MOST_BYTES:
-            raise DataError(f"it starts at a time that a wave of {recording} cannot hold; give --segments=false")
+            raise DataError(f"it starts at a time that a wave of {recording} cannot hold; {_REMEDY}")
         data = wave.joined()
         samples = self._spool.add(data[len(data) - 2 * info.samples * info.channels :])
         pieces.append(_Piece(first, info, channel, samples.offset))

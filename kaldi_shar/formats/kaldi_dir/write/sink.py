@@ -146,7 +146,7 @@ class KaldiSink(Sink, PartWriter):
         if not has_features:
             tables = side_tables.without(tables, [CMVN], "the features are not copied")
         if self._recordings_changed:
-            reason = "the recordings have other ids or times than in the source; --segments restores those of segments"
+            reason = "the recordings have other ids or times than in the source, which shar-unpack --segments restores"
             tables = side_tables.without(tables, by_recording(tables), reason)
         return side_tables.cut_down(tables, speakers, self._payloads.recordings)
 

@@ -39,7 +39,7 @@ from kaldi_shar.streams.reader import from_file
 from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar import archive
 from kaldi_shar.streams.transaction import create_staged, entries
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.progress import progress
 
@@ -68,13 +68,13 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
         if not encoded.manifest:
             continue
         if field not in manifests.MAIN_FIELDS and not _is_column_name(field):
-            raise UsageError(f"{field} cannot name a Parquet column here; rename it, or leave it out with --fields")
+            raise UsageError(f"{field} cannot name a Parquet column here; rename it, or {advice.leave_out(field)}")
         column = layout.AUDIO if field == "recording" else field
         members[column] = encoded
         if manifests.type_of(encoded.manifest) == "recording":
             payloads[column] = {"extension": encoded.extension, "rate": encoded.audio.rate}
         elif not encoded.array.shape or np.dtype(encoded.array.dtype).kind not in "iuf":
-            raise UsageError(f"{field} is no array of numbers, which a list column needs; leave it out with --fields")
+            raise UsageError(f"{field} is no array of numbers, which a list column needs; {advice.leave_out(field)}")
         else:
             axes, dtype = len(encoded.array.shape), np.dtype(encoded.array.dtype).name
             payloads[column] = {"extension": encoded.extension, "axes": axes, "dtype": dtype}
@@ -113,7 +113,7 @@ def _payload_column(name: str, seen: set[tuple[object, ...]]) -> _Column:
     """`seen` has the rate, the number of axes and the dtype of each kind of value in the column."""
     rates, axes, dtypes = map(set, zip(*seen, strict=True))
     if len(axes) > 1:
-        raise DataError(f"the values of {name} differ in kind or in their axes; leave it out with --fields")
+        raise DataError(f"the values of {name} differ in kind or in their axes; {advice.leave_out(name)}")
     if axes == {None}:  # `datasets` resamples to a declared rate, so mixed rates declare none.
         return _Column("audio", _FILE, {"sampling_rate": rates.pop() if len(rates) == 1 else None, "_type": "Audio"})
     dtype = np.result_type(*dtypes)
@@ -133,7 +133,7 @@ def _columns(parts: Sequence[Receipt]) -> dict[str, _Column]:
         for name, about in row["payloads"].items():
             payloads[name].add((about.get("rate"), about.get("axes"), about.get("dtype")))
     for name in values.keys() & payloads.keys():
-        raise DataError(f"{name} holds both payloads and plain values; leave it out with --fields")
+        raise DataError(f"{name} holds both payloads and plain values; {advice.leave_out(name)}")
     columns = {name: _scalar_column(types) for name, types in values.items()}
     key, cut = columns.pop(layout.KEY), columns.pop(layout.CUT)
     large = {name: _payload_column(name, seen) for name, seen in payloads.items()}
