@@ -42,7 +42,7 @@ test-pythons: $(OTHER_PYTHONS:%=$(PEERS)/pythons/%/bin/python)
 test-lowest: $(PEERS)/pythons/3.10/bin/python
 	$< -m venv $(PEERS)/lowest
 	$(PEERS)/lowest/bin/python -m pip install --quiet --constraint tests/lowest.txt \
-	  --editable '.[test,remote,dask,plot,parquet,ffmpeg]'
+	  --editable '.[test,remote,dask,plot,parquet,xlsx,ffmpeg]'
 	KALDI_SHAR_REQUIRE_PEERS= $(PEERS)/lowest/bin/python -m pytest $(PYTEST_ARGS) \
 	  tests/streams tests/support tests/codecs tests/formats
 

@@ -27,6 +27,7 @@ class Format(NamedTuple):
 
 
 _COLUMNS = "key audio text speaker language"
+_SHEETS = f"{_COLUMNS} start end duration encoding"
 
 # A bare path is of the first format that recognises it.
 FORMATS = {
@@ -37,7 +38,7 @@ FORMATS = {
         writes_script=True,
         needs_name=True,
     ),
-    "nemo": Format("rows.nemo.format", _COLUMNS, "codec mode shard-size bits"),
+    "nemo": Format("rows.nemo.format", f"{_COLUMNS} duration", "codec mode shard-size bits"),
     "tar": Format(
         "tar.format",
         f"missing split {_COLUMNS}",
@@ -46,10 +47,10 @@ FORMATS = {
         writes_script=True,
     ),
     "kaldi": Format("kaldi_dir.format", "frame-shift", "mode"),
-    "parquet": Format("rows.parquet.format", _COLUMNS, "codec mode shard-size bits"),
+    "parquet": Format("rows.parquet.format", f"{_COLUMNS} duration", "codec mode shard-size bits"),
     "cuts": Format("cuts.format", "root trim-to-supervisions"),
-    "manifest": Format("rows.manifest.format", f"root {_COLUMNS}"),
-    "audio": Format("rows.audio_folder.format", _COLUMNS, "codec mode bits"),
+    "manifest": Format("rows.manifest.format", f"root {_SHEETS}"),
+    "audio": Format("rows.audio_folder.format", _SHEETS, "codec mode bits"),
     "scp": Format("kaldi.format", writes="digits", is_table=True),
     "ark": Format("kaldi.format", writes="digits", is_table=True, writes_script=True),
 }

@@ -37,6 +37,7 @@ class Specifier(NamedTuple):
     digits: int | None = None
     missing: str = "none"
     split: str = "first"
+    encoding: str | None = None
     job: tuple[int, int] | None = None
     keys: str | None = None
     where: tuple[str, ...] = ()
@@ -91,6 +92,14 @@ def parse_job(text: str) -> tuple[int, int] | None:
     return (int(match[1]), int(match[2])) if match and 1 <= int(match[1]) <= int(match[2]) else None
 
 
+def _encoding(name: str) -> str | None:
+    try:
+        "a".encode(name)
+    except LookupError:
+        return None
+    return name
+
+
 # Each option's parser, which gives None for a bad value, and what it wants.
 _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     "field": (lambda text: text or None, "a field name"),
@@ -109,6 +118,7 @@ _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     "digits": (_between(int, 1, 17), "a number of significant digits from 1 to 17"),
     "missing": _choice(*MISSING_POLICIES),
     "split": _choice("first", "last"),
+    "encoding": (_encoding, "the name of an encoding of text, such as cp1252 or utf-16"),
     "job": (parse_job, "I/N with I from 1 to N, such as 3/8"),
 }
 

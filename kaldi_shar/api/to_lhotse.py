@@ -13,7 +13,7 @@ from kaldi_shar.model.edits.with_cut import with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.lhotse.through_lhotse import lhotse_cut
-from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, good_items
+from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source, check_splits_apart, good_items
 from kaldi_shar.support.lazy import import_extra
 
 if TYPE_CHECKING:
@@ -33,6 +33,7 @@ def to_lhotse(rspecifier: str, fields: Collection[str] | None = None) -> CutSet:
     """
     lhotse = import_extra("lhotse", "lhotse", "to_lhotse")
     source, sampler = open_samples(rspecifier, fields, None, common_names=True)
+    check_splits_apart(source)
     return lhotse.CutSet(_Cuts(source, sampler.fields))
 
 

@@ -15,6 +15,7 @@ from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record, ValueRecord
 from kaldi_shar.codecs.tokens import TOKEN
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
+from kaldi_shar.sets.source import check_splits_apart
 from kaldi_shar.sets.table import Wanted
 from kaldi_shar.specifier import is_specifier
 from kaldi_shar.streams.lines import key_text, numbered_lines
@@ -107,6 +108,7 @@ class Loop:
 
     def open_main(self, rspecifier: str, kind: Kind[object], wanted: Wanted = None) -> RecordReader:
         reader = self.open(rspecifier, kind, wanted)
+        check_splits_apart(reader.table.source)
         if reader.spec.name in ("", "-") or reader.spec.name.endswith("|"):
             # Only the last command of a pipeline has an exit status that we can see.
             self._why_empty = f"no item came from {rspecifier}; a command that feeds it may have failed, so see above"

@@ -23,9 +23,16 @@ _SOURCE_FLAGS = {
     "--speed": ("F,F,...", "Make a copy at each of these speeds. Keys and speakers get Kaldi's prefix, as in sp0.9-."),
     "--root": ("DIR", "Where a manifest's relative audio paths start."),
     "--key": ("COLUMN", "The column that holds the key, where the usual names do not."),
-    "--text": ("COLUMN", "The column that holds the transcript."),
+    "--text": (
+        "COLUMN",
+        "The column that holds the transcript, or none. In a folder of audio, also a list or folder of them.",
+    ),
     "--speaker": ("COLUMN", "The column that holds the speaker."),
     "--language": ("COLUMN", "The column that holds the language."),
+    "--start": ("COLUMN", "The column that says where in its file a row's piece starts, or none."),
+    "--end": ("COLUMN", "The column that says where it ends, or none."),
+    "--duration": ("COLUMN", "The column that says how long it lasts, or none."),
+    "--encoding": ("NAME", "The encoding of sheets and transcripts that are not UTF-8, such as cp1252."),
 }
 
 

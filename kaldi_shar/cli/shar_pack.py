@@ -1,3 +1,5 @@
+import os
+
 import click
 
 from kaldi_shar import formats
@@ -5,6 +7,7 @@ from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.set_options import bits_option, codecs_by_field, source_flags, with_flags, worker_options
 from kaldi_shar.codecs.policy import FIELD_CODECS, Codecs
 from kaldi_shar.errors import UsageError
+from kaldi_shar.formats.rows.json_rows import first_row
 from kaldi_shar.sets.sink import Writing
 from kaldi_shar.sets.source import Reading
 from kaldi_shar.specifier import AUDIO_CODECS, Specifier, escape, is_specifier, parse_job, parse_rspecifier
@@ -83,8 +86,8 @@ def command(
 ) -> None:
     """Pack a corpus into the Shar set DIR.
 
-    SOURCE is a folder of audio, a CSV, TSV or JSON Lines manifest, Parquet files, tars, a Kaldi data directory, Lhotse
-    cuts, or any rspecifier of a set. Several are packed one after another. By default, nothing is lost.
+    SOURCE is a folder of audio, a CSV, TSV, xlsx or JSON Lines manifest, Parquet files, tars, a Kaldi data directory,
+    Lhotse cuts, or any rspecifier of a set. Several are packed one after another. By default, nothing is lost.
     """
     if is_specifier(folder) and not folder.startswith("shar:"):
         raise UsageError(
@@ -140,7 +143,7 @@ def command(
 
 
 def _specifier(source: str) -> Specifier:
-    """A file or a stream of no other format is taken for a cut manifest."""
+    """A file of no other format is taken for a sheet, unless it holds JSON. That, and a stream, is taken for cuts."""
     spec = parse_rspecifier(formats.rspecifier_for(source))
     if not spec.format.is_table:
         if not is_specifier(source):
@@ -151,4 +154,7 @@ def _specifier(source: str) -> Specifier:
             f"'{source}' is one table, but SOURCE is a corpus; name the data directory that holds it, or copy the "
             "table with shar-copy, wav-copy or copy-feats"
         )
-    return parse_rspecifier(f"cuts:{source if source.endswith('|') else escape(source)}")
+    is_sheet = os.path.isfile(source) and not first_row(source)
+    return parse_rspecifier(
+        f"{'manifest' if is_sheet else 'cuts'}:{source if source.endswith('|') else escape(source)}"
+    )

@@ -22,6 +22,8 @@ class Codecs(NamedTuple):
         by_field: Codecs that win over `general`, and that must be able to hold their field.
         audio: The codec of audio for which none is named.
         keep: Whether payloads for which no codec is named stay as they are.
+        readable: The extensions of audio files that the target's readers take, unless they take all. A file with
+            another is stored as FLAC, unless the user asks for the original.
     """
 
     general: str | None = None
@@ -31,6 +33,7 @@ class Codecs(NamedTuple):
     tick_power: int = -5
     bits: int | None = None
     sampling_rate: int | None = None
+    readable: tuple[str, ...] | None = None
 
     def named_for(self, field: str, member: str = "") -> str | None:
         """A field from a tar may also be named as its member, with or without the extension."""
@@ -50,6 +53,8 @@ class Codecs(NamedTuple):
         else:
             default = "lilcom" if self.keep and record.encoding == "llc" else kind.codecs[0]
         form = Form(named or default, tick_power=self.tick_power, bits=self.bits, named=bool(named))
+        if self.readable and not named:
+            form = form._replace(readable=self.readable)
         return form._replace(sampling_rate=self.sampling_rate) if self.sampling_rate else form
 
     def encode(self, field: str, kind: Kind[object], record: Record) -> Encoded:

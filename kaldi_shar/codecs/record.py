@@ -188,6 +188,7 @@ class Form(NamedTuple):
     digits: int | None = None  # The significant digits of text.
     named: bool = True  # False if `codec` is only the default, so that a lossy file may be kept as it is.
     sampling_rate: int | None = None  # What sampling-rate= says, which changes no audio.
+    readable: tuple[str, ...] | None = None  # The only extensions of audio files that may be kept as they are.
 
 
 KALDI_BINARY = Form("kaldi")

@@ -63,7 +63,8 @@ def _move_start(line: CutLine, stored: Collection[str], keep_outside: bool, star
     line["start"] = start
     for field, manifest in unsaved.items():
         if field not in kept:
-            manifests.set_entry(line, field, None)
+            for name in (field, *manifests.companions(field)):
+                manifests.set_entry(line, name, None)
         elif "start" in manifest and before != line["start"]:
             manifests.set_entry(line, field, manifest | {"start": manifest["start"] - before + line["start"]})
 

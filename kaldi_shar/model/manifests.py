@@ -232,6 +232,11 @@ def set_entry(holder: CutLine | Supervision, field: str, value: object) -> None:
         set_key(holder, "custom", {name: other for name, other in holder["custom"].items() if name != field} or None)
 
 
+def companions(field: str) -> tuple[str, str]:
+    """The entries that Lhotse keeps beside a field of other audio."""
+    return f"{field}_unaligned", f"{field}_channel_selector"
+
+
 def data_fields(cut: CutLine) -> dict[str, Manifest]:
     """The manifests of a cut's audio, arrays and images."""
     found = {field: cut.get(field) for field in MAIN_FIELDS if field in cut}

@@ -107,6 +107,9 @@ class MemberNames:
                 fields[f"{field}.{record.member}" if field in fields else field] = record
         if cut:
             _unlist_later_arrays(cut, fields)
+            # A field of this name has no member, as CUT_MEMBER stands in its place.
+            if (value := manifests.own_value(cut, "cut")) is not None and (wanted is None or "cut" in wanted):
+                fields["cut"] = ValueRecord(key, value, members[CUT_MEMBER].origin)
         elif "json" in members and "recording" in names:
             absent = [name for name in SUPERVISION_FIELDS if name not in names and (wanted is None or name in wanted)]
             fields |= _labels_in(members["json"], absent) if absent else {}
@@ -180,14 +183,26 @@ def label_member(field: str) -> str:
     return "txt" if field == "text" else f"{field}.txt"
 
 
-def json_value(name: str, record: Record) -> object:
-    """The value of a field that is neither audio nor an array. Text has no whitespace at its ends."""
+def json_value(name: str, record: Record, cut: CutLine | None) -> object:
+    """The value of a field that is neither audio nor an array."""
     readable = record.encoding in (VALUE, "json", "text", "kaldi") or record.suffix.endswith(("txt.gz", "json.gz"))
     value = decode_field(name, record) if readable else b""
     if not isinstance(value, str | int | float | list | dict | None):
         member = file_ending(record) or name
         raise DataError(f"a Shar set holds audio, arrays, text and JSON, not {member}; {advice.leave_out(name)}")
-    return value.strip(" \t\r\n") if isinstance(value, str) and record.encoding not in ("json", VALUE) else value
+    is_text_file = isinstance(value, str) and record.encoding not in ("json", VALUE)
+    return text_of_file(str(value), name, cut) if is_text_file else value
+
+
+def text_of_file(text: str, field: str, cut: CutLine | None) -> str:
+    """A member's text. One that ends in a line break was saved as a text file, and loses the whitespace at its ends.
+
+    What we wrote from a cut stays exactly as that has it.
+    """
+    own = manifests.own_value(cut, field) if cut else None
+    if isinstance(own, str) and own.removeprefix("\ufeff") == text:
+        return own
+    return text.strip(" \t\r\n") if text.endswith(("\n", "\r")) else text
 
 
 def exported_members(item: EncodedItem, wanted: Collection[str] | None = None) -> dict[str, Encoded]:

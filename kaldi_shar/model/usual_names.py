@@ -9,6 +9,7 @@ _USUAL = {
     "speaker": "speaker speaker_id spk_id spk client_id speaker_name",
     "language": "language lang locale",
     "gender": "gender sex",
+    "channel": "channel channel_id chan channel_selector",
     "duration": "duration",
     "start": "offset start start_time begin",
     "end": "end end_time stop",

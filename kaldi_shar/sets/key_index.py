@@ -31,6 +31,13 @@ class Seen:
         self._room = (size - len(self._tags)) * 3 // 4
         self._tags, self._checks, self._mask = tags, checks, mask
 
+    def __contains__(self, key: str) -> bool:
+        tag, check = hash(key) or 1, hash(key + "\0") & 0xFFFFFFFF
+        at = tag & self._mask
+        while self._tags[at] and (self._tags[at], self._checks[at]) != (tag, check):
+            at = (at + 1) & self._mask
+        return bool(self._tags[at])
+
     def add(self, key: str) -> bool:
         """False if the key was there already."""
         tag, check = hash(key) or 1, hash(key + "\0") & 0xFFFFFFFF

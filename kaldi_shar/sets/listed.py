@@ -19,6 +19,7 @@ from kaldi_shar.streams.names import is_url
 from kaldi_shar.support.skips import Skips
 
 RUN_SIZE = 1000  # Such a format has no shards, so runs of this many items stand in for them.
+_MEASURED = 16
 _RXFILENAME = re.compile(r"(.*?)(?::([0-9]+))?(?:\[[0-9:, ]*\])?", re.S)
 
 
@@ -32,17 +33,29 @@ class RequiredFile(str):
     """Marks a path among a source's `input_files` as one that `check_files` looks for before a long copy."""
 
 
+class MeasuredFile(RequiredFile):
+    """Marks one of which the listing claims something, such as its length, that only opening it can confirm."""
+
+
 def check_files(source: Source, fields: Fields) -> None:
-    """Before long work, raise the fault of the first item whose recording is missing. This opens no sound file."""
+    """Before long work, raise the fault of the first item whose recording is missing.
+
+    The only sound files that this opens are a few MeasuredFiles, from all over the set.
+    """
     wants_audio = fields is None or "recording" in fields
     if not (source.decodes and source.seekable and wants_audio) or source.skips.permissive:
         return
-    last = None
-    for position in range(source.count()):
+    last, count = None, source.count()
+    measured: list[int] = []
+    for position in range(count):
         for path in source.input_files(position):
             if isinstance(path, RequiredFile) and path != last and not is_url(path) and not os.path.isfile(path):
                 source.at(position, ["recording"])
+            if isinstance(path, MeasuredFile) and position * _MEASURED >= len(measured) * count:
+                measured.append(position)
             last = path
+    for position in measured:
+        source.at(position, ["recording"])
 
 
 class ListedSource(Source):
@@ -74,6 +87,10 @@ class ListedSource(Source):
             raise repeated_key()
         self._rows.add(key_bytes(key) + b"\0" + row)
         self._recording_of.append(-1 if recording is None else self._recordings.add(recording))
+
+    def has_listed(self, key: str) -> bool:
+        """Whether an item has this key. It can be asked only before `end_listing`."""
+        return self._seen is not None and key in self._seen
 
     def end_listing(self) -> None:
         """Call this after the last `add`."""

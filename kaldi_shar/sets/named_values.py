@@ -16,7 +16,7 @@ from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISION_FIELDS, CutLine
-from kaldi_shar.model.members import check_members, stored_name
+from kaldi_shar.model.members import check_members, stored_name, text_of_file
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source
 from kaldi_shar.sets.views.base import below_selections
 from kaldi_shar.sets.views.expression import number_in
@@ -74,7 +74,7 @@ class Row:
         if name not in self._decoded:
             value = small_value(name, record)
             if isinstance(value, str) and (record.encoding == "text" or record.suffix.endswith("txt.gz")):
-                value = value.strip(" \t\r\n")
+                value = text_of_file(value, name, self.item.cut)
             self._decoded[name] = value
         return self._decoded[name]
 

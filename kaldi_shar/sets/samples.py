@@ -37,7 +37,7 @@ class Sampler(NamedTuple):
             for field in item.names() if self.fields is None else self.fields:
                 if found := item.value(field):
                     is_label = found.encoding == "text" and field in SUPERVISION_FIELDS
-                    sample[field] = json_value(field, found) if is_label else self.decoder(field, found)
+                    sample[field] = json_value(field, found, item.cut) if is_label else self.decoder(field, found)
         sample[KEY] = item.key
         return sample
 

@@ -11,10 +11,11 @@ from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.codecs.runs import Run
-from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, StreamError, replaced
+from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, StreamError, UsageError, replaced
 from kaldi_shar.model.item import Item
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.streams.list_pin import ListPin
+from kaldi_shar.support import advice
 from kaldi_shar.support.skips import Skips
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ FieldType = Literal["payload", "json"]  # Audio or an array, or a small value.
 Fields = Collection[str] | None  # None is all of them.
 Positions = Sequence[int] | None  # None is all of them, in order.
 LINES = ".lines"  # A field that only `has_lines` sources give, and only when asked: each Kaldi table's line, by file.
+SPLIT = "split"  # The field that tells which of a folder's several splits an item is in.
 Entries = Iterator[tuple[int, Item | Fault]]
 MemberFn = Callable[[str], "tuple[str, str] | None"]
 
@@ -71,6 +73,7 @@ class Source:
         folders: The folders that it lists its items from.
         left_out: What the source holds that is no part of any item.
         withheld: The fields that a view has taken out because they have become false.
+        mixed_splits: The splits that it holds, if there are several and no `where=` has spoken of them.
         shard_count: The number of shards, where the format counts them.
         has_lines: Whether the field LINES describes each item whole, so that a copy need not open its payloads.
         list_pins: The files that say where the payloads lie, if those are in other files. See `check_not_replaced`.
@@ -85,6 +88,7 @@ class Source:
     folders: Sequence[str] = ()
     left_out: Sequence[str] = ()
     withheld: Collection[str] = ()
+    mixed_splits: Sequence[str] = ()
     shard_count: int | None = None
     list_pins: Sequence[ListPin] = ()
     reopen: Callable[[], Source] | None = None  # `formats.open_source` sets this for pickling.
@@ -159,6 +163,10 @@ class Source:
         """The files, other than its own listing, that an item is read from. Resumed work checks them for changes."""
         return ()
 
+    def recording_files(self) -> Iterable[tuple[str, str]]:
+        """The id and the path of each recording that the source itself has named after its file."""
+        return ()
+
     def check_not_replaced(self, position: int) -> None:
         """Raise if an item's `input_files` belong to a set that has replaced this one. Call it after opening them."""
         for pin in self.list_pins:
@@ -203,6 +211,16 @@ def _reopened(reopen: Callable[[], Source], state: str, list_pins: Sequence[List
     if source.state() != state:
         raise replaced(source.name)
     return source
+
+
+def check_splits_apart(source: Source) -> None:
+    """Call this before a source is copied or trained from, so that a test split never joins the training unasked."""
+    if splits := source.mixed_splits:
+        one = advice.options(where=f"{SPLIT} == {'train' if 'train' in splits else splits[0]!r}")
+        raise UsageError(
+            f"{source.name} has the splits {', '.join(splits)}, which would be mixed; choose one with {one}, "
+            f"or name all that you want in such an expression"
+        )
 
 
 def good_items(entries: Entries, skips: Skips) -> Iterator[Item]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import re
 from collections.abc import Iterator
 from operator import itemgetter
@@ -15,6 +16,29 @@ _UTF16_BOMS = (b"\xff\xfe", b"\xfe\xff")
 _UTF32_BOMS = (b"\xff\xfe\0\0", b"\0\0\xfe\xff")
 _PARQUET = b"PAR1\x15"  # The magic number, and the first byte of a page header.
 _BINARY = re.compile(rb"[\x00-\x08\x0e-\x19]")  # Control codes that text in an 8-bit encoding never has.
+
+
+class NotUtf8(DataError):
+    """Text is in another encoding, of which `likeliest` is a guess."""
+
+    likeliest = "latin1"
+
+
+def recoded(reader: Reader, encoding: str) -> Reader:
+    """Text in any of Python's encodings, as UTF-8."""
+    decoder = codecs.getincrementaldecoder(encoding)()
+
+    def receive(size: int) -> bytes:
+        while True:
+            data = reader.read(size)
+            try:
+                text = decoder.decode(data, final=not data).encode()
+            except UnicodeError as error:
+                raise DataError(f"the text is not {encoding} ({error}); check encoding=").at(reader.name) from None
+            if text or not data:
+                return text
+
+    return Reader(reader.name, receive=receive)
 
 
 def start_text(reader: Reader) -> None:
@@ -34,7 +58,9 @@ def start_text(reader: Reader) -> None:
 
 
 def _wide_text(encoding: str) -> DataError:
-    return DataError(f"the file is {encoding}; convert it with: iconv -f {encoding} -t UTF-8")
+    error = NotUtf8(f"the file is {encoding}; convert it with: iconv -f {encoding} -t UTF-8")
+    error.likeliest = encoding.lower()
+    return error
 
 
 def numbered_lines(reader: Reader) -> Iterator[tuple[int, bytes]]:
@@ -84,7 +110,7 @@ def utf8(data: bytes) -> str:
             raise _wide_text("UTF-32" if data.startswith(_UTF32_BOMS) else "UTF-16") from None
         if _BINARY.search(data):
             raise DataError("this is binary data, but text is needed here; check what kind of file it is") from None
-        raise DataError(
+        raise NotUtf8(
             f"the text is not UTF-8 (byte 0x{data[error.start]:02X}); "
             "convert it from its encoding, as in: iconv -f LATIN1 -t UTF-8"
         ) from None

@@ -7,7 +7,7 @@ import os
 from kaldi_shar.errors import DataError, UsageError
 
 _LIMITS = {"RECORD": 1 << 32, "KEY": 1 << 12, "LINE": 1 << 28, "UNZIPPED": 1 << 30}
-_NOUNS = {"RECORD": "a record", "KEY": "a key", "LINE": "a line", "UNZIPPED": "an unzipped member"}
+_NOUNS = {"RECORD": "a record", "KEY": "a key", "LINE": "a line", "UNZIPPED": "unzipped data"}
 
 
 def _number(variable: str, default: int) -> int:

@@ -13,7 +13,7 @@ from kaldi_shar.sets.convert import convert
 from kaldi_shar.sets.listed import check_files
 from kaldi_shar.sets.samples import check_fields, is_in_cuts
 from kaldi_shar.sets.sink import Writing
-from kaldi_shar.sets.source import Reading, Source
+from kaldi_shar.sets.source import Reading, Source, check_splits_apart
 from kaldi_shar.sets.views import selections
 from kaldi_shar.sets.views.chain import chained, check_unique
 from kaldi_shar.sets.views.filtering import deduplicated
@@ -93,6 +93,7 @@ def copy_set(
         parts = [_open(spec, target, reading, skips) for spec in sources]
         # Key lists and --dedupe may yet drop a repeated key, so the keys are compared after those.
         source = chained(name, parts, unique=not all(part.seekable for part in parts))
+        check_splits_apart(source)
         fields = choice.fields or tuple(spec.field for spec in sources if spec.field) or None
         if reading.exclude and source.schema is not None and source.schema.keys() & reading.exclude:
             fields = tuple(field for field in fields or source.schema if field not in reading.exclude)

@@ -10,7 +10,7 @@ from kaldi_shar.errors import UsageError
 from kaldi_shar.sets.convert import convert
 from kaldi_shar.sets.samples import Sampler, check_fields, field_list
 from kaldi_shar.sets.sink import Purpose, Sink, Writing
-from kaldi_shar.sets.source import Fields, Source
+from kaldi_shar.sets.source import Fields, Source, check_splits_apart
 from kaldi_shar.sets.views import selections
 from kaldi_shar.sets.views.computed import Computed
 from kaldi_shar.sets.views.user_function import UserFunction
@@ -70,6 +70,7 @@ def _open_sink(target: Specifier, label: str, resume: bool) -> Sink:
 
 def _open_source(spec: Specifier, fields: Fields, job: tuple[int, int] | None) -> Source:
     source = formats.open_source(spec)
+    check_splits_apart(source)
     check_fields(source, fields)
     return selections.share(source, job) if job and not spec.job else source
 

@@ -12,7 +12,7 @@ from kaldi_shar.codecs.decoding import Decoder, decode_field
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.samples import Sample, Sampler
-from kaldi_shar.sets.source import Entries, Fault, MemberFn, Source, locate, starts_of
+from kaldi_shar.sets.source import Entries, Fault, MemberFn, Source, check_splits_apart, locate, starts_of
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training import order
 from kaldi_shar.training.blend import Blend, shares_of
@@ -29,6 +29,7 @@ class Component:
     """One source. A spawned worker opens it when it first reads, so that an error there reaches the training loop."""
 
     def __init__(self, rspecifier: str, source: Source, sampler: Sampler) -> None:
+        check_splits_apart(source)
         self.rspecifier, self.sampler, self.fields = rspecifier, sampler, sampler.fields
         self.sizes = source.shard_sizes()
         self.total = sum(self.sizes)

@@ -11,7 +11,7 @@ from tools import call, error_of, peer, python, snapshot
 
 import kaldi_shar as ks
 
-ODD_KEYS = ["plain", "dev-1", "my_test", "a/b", "a_b", "a b", ".hidden", "-rf", "é" * 200]
+ODD_KEYS = ["plain", "dev-1", "my_test", "a/b", "a_b", "a,b", ".hidden", "-rf", "é" * 200]
 
 
 def test_transcripts_beside_the_audio():
@@ -49,7 +49,17 @@ def test_an_audiofolder_with_splits_and_a_repeated_stem():
     save("hub/train/metadata.csv", "file_name,transcription,start\n1.wav,one,7\n")
     save_lines("hub/test/metadata.jsonl", {"audio_file_name": "1.wav", "transcription": "two"})
     assert "key=path" in error_of("shar-pack", "hub", "out", runner=call)
-    assert labels("audio,key=path:hub") == {"test/1": {"text": "two"}, "train/1": {"text": "one", "start_column": 7}}
+    assert labels("audio,key=path:hub") == {
+        "test/1": {"text": "two", "split": "test"},
+        "train/1": {"text": "one", "start_column": 7, "split": "train"},
+    }
+
+
+def test_metadata_lists_pieces_only_when_its_times_are_named():
+    data = sound("hub/a.wav", 2)
+    save("hub/metadata.csv", "file_name,text,start,end\na.wav,one,0,1\na.wav,two,1,2\n")
+    assert "--start=start --end=end" in error_of("shar-pack", "hub", "out", runner=call)
+    assert np.array_equal(np.vstack(list(waves("audio,start=start,end=end:hub").values())), data)
 
 
 def test_metadata_in_parquet():
@@ -65,8 +75,8 @@ def test_folders_that_are_not_what_they_seem():
     sound("cv/clips/a.wav")
     save("cv/train.tsv", "path\tsentence\na.wav\tx\n"), save("cv/metadata.csv", "speaker,age\nann,3\n")
     assert "metadata.csv cannot be used" in error_of("shar-pack", "cv", "out", runner=call)
-    log = call("shar-pack", "--permissive", "cv", "out").stderr
-    assert "metadata.csv cannot be used" in log and "name that in place of the folder" in log
+    assert "as manifest:cv/train.tsv" in error_of("shar-pack", "--permissive", "cv", "out", runner=call)
+    assert "metadata.csv cannot be used" in call("shar-pack", "--permissive", "--text=none", "cv", "out").stderr
     os.mkdir("none")
     assert "no audio files below" in error_of("shar-pack", "audio:none", "other", runner=call)
 
@@ -76,7 +86,7 @@ def write_odd_set():
     rows = (
         {"key": key, "wav": ["a.mp3", "b.wav"][at % 2], "txt": f"t{at}", "n": at} for at, key in enumerate(ODD_KEYS)
     )
-    save_lines("m.jsonl", *(row | {"old_file_name": "x"} for row in rows))
+    save_lines("m.jsonl", *(row | {"old_file_name": "x", "start": None} for row in rows))
     call("shar-copy", "m.jsonl", "audio:folder")
 
 
@@ -85,7 +95,7 @@ def test_any_key_is_written_inside_the_folder_and_comes_back():
     assert len(os.listdir("folder")) == len(ODD_KEYS) + 1 and all(path.is_file() for path in Path("folder").iterdir())
     assert Path("folder/plain.mp3").read_bytes() == Path("a.mp3").read_bytes()
     assert labels("audio:folder") == {
-        key: {"text": f"t{at}", "n": at, "old_file_name_column": "x"} for at, key in enumerate(ODD_KEYS)
+        key: {"text": f"t{at}", "n": at, "old_file_name": "x"} for at, key in enumerate(ODD_KEYS)
     }
 
 

@@ -83,7 +83,7 @@ def test_other_layouts_and_stray_quotes(text):
 def test_pieces_in_nemo_wenet_and_speechbrain():
     data = sound("long.wav", 3)
     nemo = {"audio_filepath": "long.wav", "offset": 0.5, "duration": 1.25, "text": "x"}
-    save_lines("nemo.json", nemo, nemo | {"_skipme": True}, {"audio_filepath": "long.wav", "duration": 1, "late": [1]})
+    save_lines("nemo.json", nemo, nemo | {"_skipme": True}, {"audio_filepath": "long.wav", "duration": 3, "late": [1]})
     save_lines("data.list", {"key": "u", "wav": "long.wav", "txt": "x", "start": 0.5, "end": 1.75})
     save("brain.csv", "ID,duration,wav,start,stop,spk_id\nu,3.0,$data_root/long.wav,4000,14000,s\n")
     save("clock.csv", "id,file,start,end\nu,long.wav,0:00.5,0:00:01.75\n")
@@ -122,7 +122,7 @@ def test_options_name_columns_and_other_columns_get_safe_names():
     }
     assert "its columns are Clip, meta, Up votes, channel" in pack_error("--text=words", "m.jsonl")
     save("other.csv", "name,age\nann,3\n")
-    assert "its columns are name, age. Name it with audio=COLUMN" in pack_error("other.csv")
+    assert "its columns are name, age. Name it with --audio=COLUMN" in pack_error("other.csv")
 
 
 @pytest.mark.parametrize(
@@ -171,7 +171,7 @@ def test_a_file_that_cannot_be_read_says_why(content, fault):
 
 def test_a_missing_file_stops_a_copy_before_any_audio_is_read_and_only_if_it_is_chosen():
     save("broken.wav", "not audio"), sound("a.wav")
-    save("m.csv", "path,duration\nbroken.wav,30\na.wav,9\ngone.wav,40\n")
+    save("m.csv", "path,duration\nbroken.wav,30\na.wav,0.4\ngone.wav,40\n")
     assert "line 4" in pack_error("m.csv")
     assert call("shar-list", "--fields=duration", "manifest,where=duration>20:m.csv").stdout.split()[::2] == [
         b"broken",

@@ -153,7 +153,7 @@ def test_keys_values_and_supervisions_come_back():
     call("shar-copy", "shar:awkward/::timed/", "nemo:out/")
     *samples, last = ks.SampleReader("nemo:out/")
     assert [sample["__key__"] for sample in samples] == keys and last["text"] == "a b"
-    assert (samples[0]["offset_column"], samples[0]["tags"], samples[0]["language"]) == (0.3, [1, "a"], "de")
+    assert (samples[0]["offset"], samples[0]["tags"], samples[0]["language"]) == (0.3, [1, "a"], "de")
     supervisions = ks.SampleReader("nemo:out/", ["supervisions"])["t"]["supervisions"]
     assert [{name: one[name] for name in timed[0]} for one in supervisions] == timed
 

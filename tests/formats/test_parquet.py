@@ -265,7 +265,7 @@ def test_overwriting_replaces_only_that_split():
     assert "--overwrite" in error_of("shar-copy", "shar:set/", "parquet:hf/", runner=call)
     call("shar-copy", "--overwrite", "parquet,job=3/3:hf/train-*", "parquet,shard-size=9:hf/")
     assert {name: data for name, data in snapshot("hf").items() if name != "train-00000-of-00001.parquet"} == others
-    assert "the splits test, train, which would be mixed" in error_of("shar-list", "parquet:hf/", runner=call)
+    assert "the splits test, train, which would be mixed" in error_of("shar-pack", "parquet:hf/*", "all", runner=call)
     assert ks.SampleReader("parquet:hf/*").keys() == KEYS[:2] + KEYS[4:]
     FORMATS["parquet"].make()
     assert "write to hub/data/" in error_of("shar-copy", "--overwrite", "shar:set/", "parquet:hub/", runner=call)
@@ -304,3 +304,57 @@ def test_the_page_on_exporting(datasets, capsys):
     exec("\n".join(examples("docs/exporting.md", "python")), {})
     assert TEXT[KEYS[0]] in capsys.readouterr().out
     assert dict(ks.SequentialWaveReader("shar:from_hub/")) == dict(ks.SequentialWaveReader("shar:from_nemo/")) == AUDIO
+
+
+@pytest.mark.parametrize("channels", [1, 2])
+def test_decoded_audio_is_read_whichever_axis_its_channels_are(channels):
+    peer("pyarrow")
+    wave = ks.Wave(np.random.default_rng(0).integers(-9000, 9000, (channels, 900)), 8000)
+    for array in wave.normalized(), wave.normalized().T:
+        write_parquet("a.parquet", [{"id": "a", "audio": {"array": array.tolist(), "sampling_rate": 8000}}])
+        assert dict(ks.SequentialWaveReader("parquet:a.parquet")) == {"a": wave}
+    write_parquet("a.parquet", [{"audio": {"array": np.zeros((80, 100)).tolist(), "sampling_rate": 8000}}])
+    assert "shape (80, 100)" in error_of("shar-pack", "a.parquet", "out", runner=call)
+
+
+def test_guesses_are_checked_as_in_a_sheet():
+    peer("pyarrow")
+    stereo = ks.Wave(np.vstack([WAVE.data, -WAVE.data]), 8000)
+    write_parquet("a.parquet", [row("a.wav", sentence="s_1", said="It is on.")])
+    assert "--text=said" in error_of("shar-pack", "a.parquet", "out", runner=call)
+    write_parquet("a.parquet", [row("a.wav", duration=500)])
+    assert "says 500 s" in error_of("shar-pack", "a.parquet", "out", runner=call)
+    assert ks.SampleReader("parquet,duration=none:a.parquet")["a"]["duration_column"] == 500
+    write_parquet("a.parquet", [row("a.wav", stereo, channel="B")])
+    assert ks.SampleReader("parquet:a.parquet")["a"]["recording"] == ks.Wave(-WAVE.data, 8000)
+
+
+def test_the_advice_on_ragged_lists_works_in_each_command():
+    peer("pyarrow")
+    write_parquet("a.parquet", [row("a.wav", **{"Audio codes": [[1, 2], [3]]})])
+    assert "--field=audio_codes:none" in error_of("shar-pack", "a.parquet", "out", runner=call)
+    call("shar-pack", "--field=audio_codes:none", "a.parquet", "out")
+    assert "with --fields" in error_of("shar-copy", "a.parquet", "shar:copy/", runner=call)
+    assert "shar-copy --fields first" in error_of("shar-unpack", "parquet:a.parquet", "data", runner=call)
+
+
+def test_times_in_nanoseconds_read_as_those_in_microseconds():
+    pa = peer("pyarrow")
+    found = []
+    for unit, count in ("us", 1_500_000), ("ns", 1_500_000_000):
+        when = pa.array([count], pa.timestamp(unit))
+        nested = pa.StructArray.from_arrays([pa.ListArray.from_arrays([0, 1], when)], ["at"])
+        table = pa.table({"audio": [row("a.wav")["audio"]], "when": when, "log": nested})
+        peer("pyarrow.parquet").write_table(table, "a.parquet", version="2.6")
+        found.append(ks.SampleReader("parquet:a.parquet", ["when", "log"])["a"])
+    time = "1970-01-01T00:00:01.500000"
+    assert found == [{"__key__": "a", "when": time, "log": {"at": [time]}}] * 2
+
+
+def test_the_log_names_the_fields_that_the_result_has():
+    peer("pyarrow")
+    make_rich_set()
+    call("shar-copy", "shar:set/", "parquet:hf/")
+    logged = call("shar-pack", "hf", "back").stderr.partition("other fields: ")[2].partition(".\n")[0]
+    names = {name for sample in ks.SampleReader("shar:back") for name in sample}
+    assert set(logged.split(", ")) == names - {"__key__", "recording", "text"}

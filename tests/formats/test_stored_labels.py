@@ -36,10 +36,12 @@ def test_beside_several_supervisions_it_gets_a_column(container):
     assert listed == b"a\tone two\tcorrected\n"
 
 
-def test_a_folder_of_audio_tells_of_the_times_that_it_cannot_hold():
-    write_set([{"start": 0.25, "duration": 0.5, "alignment": {"word": [["one", 0.25, 0.5]]}}])
-    warnings = call("shar-copy", "--num-jobs=1", "shar:in", "audio:out/").stderr
-    assert "do not span their cuts" in warnings and "alignments" in warnings
+def test_a_folder_of_audio_keeps_times_and_alignments():
+    timed = {"start": 0.25, "duration": 0.5, "alignment": {"word": [["one", 0.25, 0.5]]}}
+    write_set([timed])
+    call("shar-copy", "--num-jobs=1", "shar:in", "audio:out/")
+    (found,) = ks.SampleReader("audio:out/", ["supervisions"])["a"]["supervisions"]
+    assert timed.items() <= found.items()
 
 
 def test_a_value_in_the_cut_becomes_a_tar_member_when_it_is_asked_for(tmp_path):

@@ -3,6 +3,7 @@
 So do the stored files of release 0.2.0.
 """
 
+import itertools
 import json
 import re
 import shlex
@@ -60,11 +61,17 @@ def assert_agrees(found, expected, where):
 
 
 def with_ages_as_a_field(folder):
-    """The one result that has changed on purpose: utt2age is packed as a field, and holds numbers."""
+    """A result that has changed on purpose: utt2age is packed as a field, and holds numbers."""
     names = folder["files"].split()
     names += [name.replace("cuts", "age") for name in names if name.startswith("cuts.")]
     cuts = [cut | {"age": int(cut["age"])} for cut in folder["cuts"]]
     return folder | {"files": " ".join(sorted(set(names))), "cuts": cuts}
+
+
+def with_audio_beside_text(names):
+    """Another: within a sample of a tar, the members with one dot come first, as WeNet needs."""
+    samples = itertools.groupby(names.split(), lambda name: name.partition(".")[0])
+    return " ".join(name for _, members in samples for name in sorted(members, key=lambda name: name.count(".") > 1))
 
 
 def assert_as_released(found, title):
@@ -72,6 +79,8 @@ def assert_as_released(found, title):
     assert expected
     if title == "packing and unpacking":
         expected |= {name: with_ages_as_a_field(expected[name]) for name in ("again/", "jobs/", "packed/", "plain/")}
+    if title == "copying and inspecting sets":
+        expected["web/"] = {name: with_audio_beside_text(names) for name, names in expected["web/"].items()}
     assert_agrees(found, expected, title)
 
 

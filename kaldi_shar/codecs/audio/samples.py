@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from kaldi_shar.codecs.record import AudioInfo
@@ -54,6 +54,14 @@ class FloatSamples(Samples):
     """To be stored in 24 bits or more, for a reader that gives 16-bit audio as integers and all other as floats."""
 
     __slots__ = ()
+
+
+def side_by_side(files: Sequence[Samples]) -> Samples:
+    """The channels of several files as one recording. Shorter ones end in silence, as in Lhotse."""
+    same = len({samples.data.dtype for samples in files}) == 1
+    columns = [samples.data if same else samples.normalized() for samples in files]
+    length = max(map(len, columns))
+    return files[0]._replace(data=np.hstack([np.pad(one, ((0, length - len(one)), (0, 0))) for one in columns]))
 
 
 def concatenate(pieces: Iterable[Samples]) -> Samples | None:

@@ -219,6 +219,8 @@ def _plain_wave(record: StoredRecord, form: Form) -> Encoded | None:
 
 def _may_keep(file: Payload, extension: str, form: Form) -> bool:
     """Whether the file as it is would be what `form` asks for."""
+    if form.readable and extension not in form.readable:
+        return False
     if form.bits and form.codec not in ("opus", "mp3"):
         depth = _depth(file)
         if depth is None or depth > form.bits:

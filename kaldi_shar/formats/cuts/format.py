@@ -22,6 +22,8 @@ from kaldi_shar.model.excerpts import is_plain_wave
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.lhotse import storage, through_lhotse
 from kaldi_shar.model.manifests import CutLine
+from kaldi_shar.model.side_tables import SEGMENT_START
+from kaldi_shar.model.timing import TIME_SLACK
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.listed import ListedSource
@@ -122,6 +124,8 @@ class CutsSource(ListedSource):
         cut, lhotse_cut = through_lhotse.plain_cut(jsontext.loads(row))
         for field in self._dropped:
             manifests.set_entry(cut, field, None)
+        if not lhotse_cut and _is_piece(cut) and manifests.entry(cut, SEGMENT_START) is None:
+            manifests.set_entry(cut, SEGMENT_START, cut["start"])
         wanted = [field for field in manifests.data_fields(cut) if fields is None or field in fields]
         records: dict[str, Field] = {
             field: self._storage.deferred(cut, field, self.name, lhotse_cut) for field in wanted
@@ -137,6 +141,11 @@ class CutsSource(ListedSource):
 
     def input_files(self, position: int) -> Iterable[str]:
         return storage.paths_in(jsontext.loads(self.row(position)[1]))
+
+
+def _is_piece(cut: CutLine) -> bool:
+    recording = manifests.manifest_in(cut, "recording")
+    return bool(recording and (cut["start"] or cut["duration"] < manifests.audio_info(recording).seconds - TIME_SLACK))
 
 
 def _objects(path: str, skips: Skips, noun: str = "cut") -> PlacedObjects:

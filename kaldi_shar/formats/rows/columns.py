@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
-from typing import Any
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import Field, Timing, ValueRecord
 from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.formats.names import IsTaken, unescaped
+from kaldi_shar.formats.rows.looks import plain_name
 from kaldi_shar.model import manifests
-from kaldi_shar.model.edits.attach import CutEditor
-from kaldi_shar.model.edits.with_cut import attach_payload
-from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 from kaldi_shar.model.usual_names import USUAL_NAMES
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 
 Cells = Mapping[str, object]
 
 ROLES = ("key", "audio", *SUPERVISION_FIELDS, "duration")
 TIME_ROLES = ("start", "end")  # Only where a row may name a piece of its audio. Elsewhere they are ordinary columns.
+NONE = "none"  # As an option's value: no column has that role.
+SURVEYED = 200  # The rows from which guesses are made, and against which they are checked.
 
 
-def plain_name(column: str) -> str:
-    """A heading as it is compared: `Speaker ID` is `speaker_id`."""
-    return re.sub(r"[\s-]+", "_", column.strip()).lower()
+class OwnColumns(NamedTuple):
+    """The columns of a format as we write it: that of each role, and the names that a field cannot have there."""
+
+    roles: Mapping[str, str]
+    is_taken: IsTaken
 
 
 def is_usual(column: str, role: str) -> bool:
@@ -37,10 +39,11 @@ class Columns:
 
     Args:
         names: The columns that were found.
-        given: The user's options, of which `key=`, `audio=`, `text=`, `speaker=` and `language=` count here.
+        given: The user's options, of which those that are named after a role count here.
         origin: The file, for messages.
         roles: The roles to look for.
         known: Columns whose role the format knows, as by their type. They win over the usual names.
+        own: The format's columns, if we wrote the table. Nothing is then guessed, and nothing tidied.
 
     Attributes:
         roles: The column of each role that has one. `a.b` stands for the entry b of the JSON in column a.
@@ -54,12 +57,13 @@ class Columns:
         origin: str,
         roles: Collection[str] = ROLES,
         known: Mapping[str, str] | None = None,
+        own: OwnColumns | None = None,
     ) -> None:
-        self.origin = origin
-        self._wanted = roles
+        self.origin, self.given, self.own = origin, given, own
+        self._wanted = [role for role in roles if given.get(role) != NONE]
         self._names = dict.fromkeys(names)
-        self.roles = dict(known or {})
-        self.roles |= {role: self._find(role, given[role]) for role in roles if role in given}
+        self.roles = {role: column for role, column in (known or {}).items() if role in self._wanted}
+        self.roles |= {role: self._find(role, given[role]) for role in self._wanted if role in given}
         self.fields: dict[str, str] = {}
         self._assign(list(self._names))
 
@@ -73,20 +77,33 @@ class Columns:
             return spelling[plain_name(asked)]
         if dot and plain_name(outer) in spelling:
             return f"{spelling[plain_name(outer)]}.{inner}"
-        raise UsageError(f"{self.origin} has no column {asked} for {role}=; {self._listing()}")
+        raise UsageError(f"{self.origin} has no column {asked} for the {role}; {self._listing()}")
 
     def _listing(self) -> str:
         return f"its columns are {log.examples(self._names, len(self._names), 40) or 'none'}"
 
     def _assign(self, names: list[str]) -> None:
-        spelling = {plain_name(name): name for name in reversed(names) if name not in self.roles.values()}
+        free = [name for name in names if name not in self.roles.values()]
+        spelling = {name if self.own else plain_name(name): name for name in reversed(free)}
         for role in self._wanted:
-            usual = [spelling[name] for name in USUAL_NAMES[role] if name in spelling]
+            choices = [self.own.roles.get(role)] if self.own else USUAL_NAMES[role]
+            usual = [spelling[name] for name in choices if name in spelling]
             if usual and role not in self.roles:
                 self.roles[role] = usual[0]
         for name in names:
             if name not in self.roles.values():
-                self.fields[name] = _field_name(name, self.fields.values())
+                self.fields[name] = self._field_name(name)
+
+    def _field_name(self, column: str) -> str:
+        """A name that every format can store and `where=` can spell. One with another meaning ends in `_column`."""
+        taken = self.fields.values()
+        if self.own and manifests.is_free_name(name := unescaped(column, self.own.is_taken)) and name not in taken:
+            return name
+        name = column if column.isidentifier() else re.sub(r"\W+", "_", plain_name(column)).strip("_")
+        name = name[:50] or "unnamed"
+        while not manifests.is_free_name(name) or name in ("key", "cut") or name in taken:
+            name += "_column"
+        return name
 
     def add(self, names: Iterable[str]) -> None:
         """Take in the columns of a later row, in a format whose rows need not all have the same."""
@@ -95,21 +112,27 @@ class Columns:
             self._names |= dict.fromkeys(new)
             self._assign(new)
 
+    def is_settled(self, role: str) -> bool:
+        """Whether the user or the format has said which column has the role, or that none has."""
+        return bool(self.own) or role in self.given
+
+    def refusal(self, doubt: str, remedy: str) -> UsageError:
+        return UsageError(f"{self.origin}: {doubt}; {self._listing()}. {remedy}")
+
     def require(self, role: str) -> None:
         if role not in self.roles:
-            raise UsageError(
-                f"cannot tell which column of {self.origin} holds the {role}; {self._listing()}. "
-                f"Name it with {role}=COLUMN, or with the flag --{role}=COLUMN"
-            )
+            remedy = f"Name it with {advice.options(**{role: 'COLUMN'})}"
+            raise self.refusal(f"cannot tell which column holds the {role}", remedy)
 
     def report(self) -> None:
         """Log what was matched, and the option to give if no transcript was."""
         matched = ", ".join(f"{role}={self.roles[role]}" for role in self._wanted if role in self.roles)
-        others = log.examples(self.fields.values(), len(self.fields), 40)
-        hint = " If one is the transcript, name it with text=COLUMN." if others and "text" not in self.roles else ""
+        others, hint = log.examples(self.fields.values(), len(self.fields), 40), ""
+        if others and "text" not in self.roles and not self.is_settled("text"):
+            hint = f" If one is the transcript, name it with {advice.options(text='COLUMN')}."
         log.info(f"Columns of {self.origin}: {matched}" + (f"; other fields: {others}." if others else ".") + hint)
 
-    def get(self, row: Cells, role: str) -> Any:
+    def get(self, row: Cells, role: str) -> object:
         """A row's value for a role, or None."""
         column = self.roles.get(role)
         if column is None or column in self._names:
@@ -121,58 +144,30 @@ class Columns:
         return manifests.nested(value, steps)
 
     def text(self, row: Cells, role: str) -> str | None:
-        """As `get`, as text with no whitespace at its ends. Of the blank values, only a transcript is kept."""
+        """As `get`, as text. Others' text loses the whitespace at its ends, and only a transcript may then be blank."""
         value = self.get(row, role)
         if isinstance(value, dict | list | bytes):
-            found = type(value).__name__
-            raise DataError(f"the column {self.roles[role]} holds a {found}, not text; name another with {role}=")
-        text = None if value is None else str(value).strip(" \t\r\n")
+            remedy = f"name another with {advice.options(**{role: 'COLUMN'})}" if role != "gender" else "rename it"
+            raise DataError(f"the column {self.roles[role]} holds a {type(value).__name__}, not text; {remedy}")
+        if value is None or self.own:
+            return None if value is None else str(value)
+        text = str(value).strip(" \t\r\n")
         return text if text or role == "text" else None
+
+    def key(self, row: Cells) -> str | None:
+        """Whitespace in others' keys becomes `_`, since a key in a Kaldi table or a list of keys has none."""
+        key = self.text(row, "key")
+        return key if self.own or not key else "_".join(key.split())
 
     def labels(self, row: Cells) -> dict[str, str]:
         """What belongs in the supervision: text, speaker, language and gender."""
         found = {role: self.text(row, role) for role in SUPERVISION_FIELDS if role in self.roles}
         return {role: text for role, text in found.items() if text is not None}
 
-    def values(self, row: Cells) -> dict[str, Any]:
+    def values(self, row: Cells) -> dict[str, object]:
         """The other columns that have a value, by their fields' names."""
         return {field: row[name] for name, field in self.fields.items() if row.get(name) is not None}
 
-
-def _field_name(column: str, taken: Collection[str]) -> str:
-    """A name that every format can store and `where=` can spell. One that means something else ends in `_column`."""
-    name = re.sub(r"\W+", "_", plain_name(column)).strip("_")[:50] if not column.isidentifier() else column[:50]
-    name = name or "unnamed"
-    while not manifests.is_free_name(name) or name in ("key", "cut") or name in taken:
-        name += "_column"
-    return name
-
-
-def row_item(
-    key: str,
-    audio: Field | None,
-    labels: Mapping[str, str],
-    values: Mapping[str, object],
-    fields: Collection[str] | None,
-    origin: str,
-    duration: float | None = None,
-    recording_id: str | None = None,
-) -> Item:
-    """The item of one row, from its `Columns.labels` and `Columns.values`.
-
-    `audio` is an audio file's record, or a DEFERRED one with its `info`. Give None where `fields` leaves the recording
-    out; the cut then has the `duration` that the row states. Otherwise its length comes from the audio.
-    """
-    cut, records = manifests.new_cut(key), dict[str, Field]()
-    editor = CutEditor(cut, recording_id=recording_id)
-    if audio is None:
-        cut["duration"] = duration or 0
-    else:
-        attach_payload(editor, "recording", audio, Timing())
-        records["recording"] = audio
-    for field, text in labels.items():
-        editor.supervise(field, text)
-    for field, value in values.items():
-        if fields is None or field in fields:
-            records[field] = ValueRecord(key, value, origin)
-    return Item(key, records, cut, origin=origin)
+    def other_columns(self, rows: Sequence[Cells]) -> dict[str, list[object]]:
+        """What these rows have in each column that has no role."""
+        return {name: [row.get(name) for row in rows] for name in self.fields}

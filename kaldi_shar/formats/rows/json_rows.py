@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator
-from contextlib import closing
+from contextlib import closing, contextmanager
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.errors import KaldiSharError
+from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader, open_path
 from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.zipped import unzipped
+from kaldi_shar.support import advice
 from kaldi_shar.support.skips import Skips
 
 
@@ -24,6 +25,15 @@ def as_text(raw: Reader, name: str) -> Reader:
     except KaldiSharError as error:
         raise error.at(name) from None
     return reader
+
+
+@contextmanager
+def encoding_as_remedy() -> Iterator[None]:
+    """For the formats that have the option `encoding=`."""
+    try:
+        yield
+    except lines.NotUtf8 as error:
+        raise DataError(f"{error}, or name the encoding, as in {advice.options(encoding=error.likeliest)}") from None
 
 
 def json_rows(reader: Reader, name: str, skips: Skips, noun: str = "row") -> Generator[tuple[str, object], None, None]:

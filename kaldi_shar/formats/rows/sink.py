@@ -7,16 +7,23 @@ from __future__ import annotations
 
 import os
 from collections import Counter
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import Timing, place
 from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.formats.names import escaped
+from kaldi_shar.formats.rows.columns import OwnColumns
+from kaldi_shar.formats.rows.items import CutNotes
 from kaldi_shar.formats.tar.shards import natural
 from kaldi_shar.model import manifests
+from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.edits.with_cut import with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
+from kaldi_shar.model.manifests import SUPERVISIONS, CutLine
+from kaldi_shar.model.side_tables import SEGMENT_START
+from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.sink import PartWriter, Receipt, StagedSink, Writing
@@ -26,6 +33,8 @@ from kaldi_shar.sets.work.staged_part import StagedPart, staged_keys
 from kaldi_shar.specifier import Specifier, split_locations, unescape
 from kaldi_shar.streams.transaction import Transaction
 from kaldi_shar.support import log
+
+_PLAIN_SUPERVISION = {"id", "recording_id", "start", "duration", "channel", *manifests.SUPERVISION_FIELDS}
 
 
 def target_path(spec: Specifier) -> str:
@@ -61,21 +70,30 @@ def labels_of(item: EncodedItem) -> dict[str, object]:
     return {field: value for field, value in labels.items() if value is not None}
 
 
-def other_values(
-    custom: Mapping[str, object], labels: Mapping[str, object], is_taken: Callable[[str], object]
-) -> dict[str, object]:
-    """The small values in `custom` that `labels` do not repeat, under names that `labels` and `is_taken` leave free.
-
-    A name that is taken gets the ending _column, as often as it takes for no two values to share one.
-    """
+def other_values(custom: Mapping[str, object], labels: Mapping[str, object], own: OwnColumns) -> dict[str, object]:
+    """The small values in `custom` that `labels` and the CutNotes do not repeat, by their columns."""
     values = {}
     for name, value in custom.items():
-        if value != labels.get(name) and not manifests.type_of(value):
-            column = name
-            while column in labels or is_taken(column) or column in values or (column != name and column in custom):
+        if value != labels.get(name) and not manifests.type_of(value) and name != SEGMENT_START:
+            column = escaped(name, own.is_taken)
+            while column in values or (column != name and column in custom and not manifests.is_free_name(name)):
                 column += "_column"
             values[column] = value
     return values
+
+
+def notes_of(cut: CutLine) -> CutNotes:
+    """What a row's audio and labels leave out of an exported cut."""
+    supervisions, recording_id = cut[SUPERVISIONS], CutEditor(cut).recording_id
+    are_plain = len(supervisions) < 2 and not any(
+        has_own_times(one, cut) or one.keys() - _PLAIN_SUPERVISION for one in supervisions
+    )
+    return CutNotes(
+        None if recording_id == cut["id"] else recording_id,
+        manifests.seconds_in(cut, SEGMENT_START),
+        cut["channel"] if isinstance(cut["channel"], int) and cut["channel"] else None,
+        None if are_plain else supervisions,
+    )
 
 
 class RowsSink(StagedSink):
@@ -106,6 +124,9 @@ class RowsSink(StagedSink):
     def stage(self, parts: Sequence[Receipt]) -> list[str]:
         """Make the format's files in the folder `work` from the parts, none of which is empty. Returns their names."""
         raise NotImplementedError
+
+    def before_publishing(self, names: Sequence[str]) -> None:
+        """A last step, under the folder's lock. `names` are the files that are about to come or go."""
 
     def replaceable_files(self) -> list[str]:
         """The `old_files`, or an error if there are any and the user did not ask to replace them."""
@@ -150,5 +171,6 @@ class RowsSink(StagedSink):
         names = self.stage(parts)
         with self._transaction.locked():
             gone = set(self.replaceable_files()) - set(names)
+            self.before_publishing([*names, *gone])
             self._transaction.publish(names, [*self.lists, *sorted(gone)])
         self._transaction.close()

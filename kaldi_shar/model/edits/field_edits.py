@@ -12,8 +12,6 @@ from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.item import Item, cut_in, shard_record
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS, CutLine, Supervision
 
-_COMPANIONS = ("_unaligned", "_channel_selector")  # Lhotse keeps these beside other audio, after its name.
-
 
 def _in_supervision(supervision: Supervision, field: str) -> object:
     return (supervision if field in SUPERVISION_FIELDS else supervision.get("custom") or {}).get(field)
@@ -46,8 +44,8 @@ def without(cut: CutLine, field: str) -> CutLine:
     if field == SUPERVISIONS:
         cut[SUPERVISIONS] = []
     manifests.set_entry(cut, field, None)
-    for ending in _COMPANIONS:
-        manifests.set_entry(cut, field + ending, None)
+    for name in manifests.companions(field):
+        manifests.set_entry(cut, name, None)
     for supervision in cut[SUPERVISIONS]:
         _set_in_supervision(supervision, field, None)
     return cut
@@ -89,8 +87,8 @@ def _renamed_payload(item: Item, cut: CutLine, old: str, new: str) -> Encoded | 
     if new in SUPERVISION_FIELDS:
         raise _cannot_hold(new, old)
     if old not in MAIN_FIELDS and new not in MAIN_FIELDS:
-        for ending in _COMPANIONS:
-            manifests.set_entry(cut, new + ending, manifests.entry(before, old + ending))
+        for new_name, old_name in zip(manifests.companions(new), manifests.companions(old), strict=True):
+            manifests.set_entry(cut, new_name, manifests.entry(before, old_name))
     elif record is None:
         raise UsageError(f"the data of {old} lies outside the set; pack it with shar-pack first")
     else:

@@ -57,7 +57,7 @@ def _described(editor: CutEditor, item: Item, name: str, given: Timing) -> Field
     if record.encoding == DEFERRED or kind is WAVE or isinstance(kind, Array):
         attach_payload(editor, name, record, given)
         return record
-    value = json_value(name, record)
+    value = json_value(name, record, item.cut)
     if value is None:
         return None
     if name not in (*SUPERVISION_FIELDS, SUPERVISIONS):

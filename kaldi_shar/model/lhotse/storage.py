@@ -11,7 +11,7 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs import arrays, llc, npy, ranges
-from kaldi_shar.codecs.audio.samples import Samples, soxr
+from kaldi_shar.codecs.audio.samples import side_by_side, soxr
 from kaldi_shar.codecs.audio.signatures import format_of
 from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.record import (
@@ -170,7 +170,9 @@ class Storage:
                     opened[at] = self._open(key, source["type"], source["source"], rate)
                 _check_source(key, opened[at], source, rate, span)
                 pieces.append(opened[at].take(key, span.start, span.stop, columns))
-        return pieces[0] if len(pieces) == 1 else _stacked(pieces)
+        if len(pieces) == 1:
+            return pieces[0]
+        return ValueRecord(key, side_by_side([WAVE.decode(piece) for piece in pieces]), pieces[0].origin)
 
     def _open(self, key: str, kind: str, source: str | bytes, rate: int) -> Excerpts:
         payload: Payload
@@ -285,13 +287,3 @@ def _check_source(key: str, excerpts: Excerpts, source: AudioSource, rate: int, 
         raise DataError(f"{short}; restore the file, or correct the manifest")
     if span.stop - found.samples > rate // 1000:
         log.warn(f"key {key}: {short}; those that exist are used")
-
-
-def _stacked(pieces: list[Record]) -> Record:
-    """Channels from several files. Shorter ones end in silence, as in Lhotse."""
-    decoded: list[Samples] = [WAVE.decode(piece) for piece in pieces]
-    same = len({samples.data.dtype for samples in decoded}) == 1
-    columns = [samples.data if same else samples.normalized() for samples in decoded]
-    length = max(map(len, columns))
-    data = np.hstack([np.pad(column, ((0, length - len(column)), (0, 0))) for column in columns])
-    return ValueRecord(pieces[0].key, decoded[0]._replace(data=data), pieces[0].origin)

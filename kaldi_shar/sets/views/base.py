@@ -23,7 +23,7 @@ class View(Source):
         self.whole = whole
         self.seekable, self.schema, self.folders = whole.seekable, whole.schema, whole.folders
         self.left_out, self.shard_count, self.decodes = whole.left_out, whole.shard_count, whole.decodes
-        self.withheld = whole.withheld
+        self.withheld, self.mixed_splits = whole.withheld, whole.mixed_splits
 
     def shard_sizes(self) -> list[int]:
         return self.whole.shard_sizes()
@@ -42,6 +42,9 @@ class View(Source):
 
     def input_files(self, position: int) -> Iterable[str]:
         return self.whole.input_files(position)
+
+    def recording_files(self) -> Iterable[tuple[str, str]]:
+        return self.whole.recording_files()
 
     def state(self) -> str:
         return self.whole.state()

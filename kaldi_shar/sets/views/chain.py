@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from array import array
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -15,6 +16,8 @@ from kaldi_shar.model.side_tables import SideTables, merged
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.source import Entries, Fields, Positions, Source, locate, starts_of
+
+_APART = "keep the sources apart with prefix=, as in: shar-copy shar:A shar,prefix=b-:B shar:BOTH"
 
 
 class Chain(Source):
@@ -33,6 +36,7 @@ class Chain(Source):
             self.shard_count = sum(source.shard_count or 0 for source in sources)
         self.folders = [folder for source in sources for folder in source.folders]
         self.left_out = [name for source in sources for name in source.left_out]
+        self.mixed_splits = list(dict.fromkeys(split for source in sources for split in source.mixed_splits))
 
     @cached_property
     def _starts(self) -> list[int]:
@@ -106,6 +110,9 @@ class Chain(Source):
         number, position = locate(self._starts, position)
         return self.sources[number].input_files(position)
 
+    def recording_files(self) -> Iterable[tuple[str, str]]:
+        return chain.from_iterable(source.recording_files() for source in self.sources)
+
     def state(self) -> str:
         return " ".join(source.state() for source in self.sources)
 
@@ -119,12 +126,18 @@ class Chain(Source):
 
 def chained(name: str, sources: Sequence[Source], unique: bool = True) -> Source:
     """Sources one after the other. Without `unique`, the caller must see to it that no key comes twice."""
-    return sources[0] if len(sources) == 1 else Chain(name, sources, unique)
+    if len(sources) == 1:
+        return sources[0]
+    whole = Chain(name, sources, unique)
+    files: dict[str, str] = {}
+    for recording, path in whole.recording_files():
+        if (other := files.setdefault(recording, path)) != path and os.path.realpath(other) != os.path.realpath(path):
+            raise DataError(f"{name}: {other} and {path} would both be the recording {recording}; {_APART}")
+    return whole
 
 
 def _repeated(name: str, key: str) -> KaldiSharError:
-    remedy = "or keep the sources apart with prefix=, as in: shar-copy shar:A shar,prefix=b-:B shar:BOTH"
-    return DataError(f"{repeated_key()}, {remedy}").at(place(name, key))
+    return DataError(f"{repeated_key()}, or {_APART}").at(place(name, key))
 
 
 def _distinct(name: str, keys: Iterable[str | None]) -> Iterator[str | None]:

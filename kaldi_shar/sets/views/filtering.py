@@ -18,7 +18,7 @@ from kaldi_shar.errors import UsageError, located
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.members import stored_name, with_only
 from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter, has
-from kaldi_shar.sets.source import Entries, Fields, Positions, Source
+from kaldi_shar.sets.source import SPLIT, Entries, Fields, Positions, Source
 from kaldi_shar.sets.views.base import Selection, View
 from kaldi_shar.sets.views.expression import Expression
 from kaldi_shar.streams.spans import load
@@ -84,7 +84,10 @@ def where(source: Source, expressions: Sequence[str]) -> Source:
     """The items for which all the expressions hold."""
     conditions = Conditions(expressions)
     one_pass = partial(_satisfying, conditions)
-    return _Filtered(source, one_pass) if source.seekable else _StreamWhere(source, conditions)
+    view = _Filtered(source, one_pass) if source.seekable else _StreamWhere(source, conditions)
+    if SPLIT in (*conditions.names, *conditions.tested):
+        view.mixed_splits = ()
+    return view
 
 
 def deduplicated(source: Source, field: str) -> Source:

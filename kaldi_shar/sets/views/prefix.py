@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import TypeVar, cast
 
@@ -31,6 +31,9 @@ class _Prefixed(Mapped):
 
     def side_tables(self) -> SideTables:
         return with_prefixed_recordings(self.whole.side_tables(), self._prefix)
+
+    def recording_files(self) -> Iterable[tuple[str, str]]:
+        return ((self._prefix + name, path) for name, path in self.whole.recording_files())
 
     def position(self, key: str) -> int | None:
         return self.whole.position(key.removeprefix(self._prefix)) if key.startswith(self._prefix) else None

@@ -4,7 +4,7 @@ import sys
 from importlib.machinery import PathFinder
 
 PEERS = {"datasets", "kaldi_native_io", "kaldiio", "megatron", "mypy", "pandas", "torchdata", "webdataset"}
-EXTRAS = {"av", "dask", "distributed", "gcsfs", "lhotse", "pyarrow", "s3fs", "torch"}
+EXTRAS = {"av", "dask", "distributed", "gcsfs", "lhotse", "pyarrow", "s3fs", "torch", "yaml"}
 
 
 class FinderWithoutPeers(PathFinder):

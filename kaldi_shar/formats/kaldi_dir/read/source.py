@@ -23,7 +23,7 @@ from kaldi_shar.features.segments import TO_THE_END, Segment, parse_segment, sam
 from kaldi_shar.formats.kaldi_dir.read.frames import audio_header, shift_from
 from kaldi_shar.formats.kaldi_dir.read.keyed_file import KeyedFile
 from kaldi_shar.formats.kaldi_dir.read.labels import Label, type_of_labels
-from kaldi_shar.formats.kaldi_dir.read.tables import LENGTHS, DataDir, is_label_file
+from kaldi_shar.formats.kaldi_dir.read.tables import LENGTHS, DataDir, is_label_file, label_field
 from kaldi_shar.formats.kaldi_dir.side_files import read_side_tables
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.edits.attach import CutEditor
@@ -93,7 +93,8 @@ class KaldiSource(Source):
 
     def _choose_labels(self) -> None:
         for name in [name for name in self._dir.columns if is_label_file(name) and name not in _IN_SUPERVISION]:
-            field = name[4:] if manifests.is_free_name(name[4:]) and name[4:] not in self._scripts else name
+            field = label_field(name)
+            field = field if manifests.is_free_name(field) and field not in self._scripts else name
             if field in self._reading.exclude:
                 del self._dir.columns[name]
             else:

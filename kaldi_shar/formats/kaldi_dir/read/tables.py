@@ -9,6 +9,8 @@ from collections.abc import Iterable
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.formats.kaldi_dir.read.keyed_file import KeyedFile
+from kaldi_shar.formats.names import escaped, unescaped
+from kaldi_shar.model import manifests
 from kaldi_shar.model.side_tables import is_side_table
 from kaldi_shar.streams import disk, lines, transaction
 from kaldi_shar.streams.list_pin import ListPin
@@ -31,6 +33,21 @@ def files_in(folder: str) -> list[str]:
 def is_label_file(name: str) -> bool:
     """Whether a file gives each utterance a value of its own, as utt2lang does."""
     return name.startswith("utt2") and name not in _DERIVED and "." not in name and not name.endswith(_BACKUPS)
+
+
+def _is_taken(field: str) -> bool:
+    return f"utt2{field}" in ("utt2spk", *LENGTHS)
+
+
+def label_file(field: str) -> str:
+    """The file for a field of small values. One that would mean something else to Kaldi ends in _column."""
+    if field.startswith("utt2") and not manifests.is_free_name(field[4:]) and not _is_taken(field[4:]):
+        return field  # It was read from that file, whose own name no field can have.
+    return f"utt2{escaped(field, _is_taken)}"
+
+
+def label_field(file: str) -> str:
+    return unescaped(file.removeprefix("utt2"), _is_taken)
 
 
 def _lack(name: str, other: str, entries: Iterable[tuple[bytes, int]]) -> str | None:

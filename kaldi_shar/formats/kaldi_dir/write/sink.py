@@ -15,7 +15,7 @@ from kaldi_shar.formats.kaldi_dir.side_files import by_recording, write_side_tab
 from kaldi_shar.formats.kaldi_dir.write import listing
 from kaldi_shar.formats.kaldi_dir.write.files import KaldiFiles
 from kaldi_shar.formats.kaldi_dir.write.payloads import Payloads
-from kaldi_shar.formats.kaldi_dir.write.utterances import OWN_NAMES, Remarks, add_labels, add_utterances
+from kaldi_shar.formats.kaldi_dir.write.utterances import Remarks, add_labels, add_utterances
 from kaldi_shar.model import manifests, side_tables
 from kaldi_shar.model.edits.with_cut import with_cut
 from kaldi_shar.model.item import EncodedItem, Item
@@ -191,6 +191,8 @@ class KaldiSink(Sink, PartWriter):
         if not speakers:
             raise DataError(f"{self._source_name} has no utterances to unpack; check it with shar-info")
         payloads.finish({row.key: positive_or_zero(row.text) for row in self._tables.get("reco2dur", ())})
+        if self.writing.segments and not payloads.segmented:
+            log.warn(f"No item of {self._source_name} is a piece of a longer recording, so there is no segments file.")
         if self._keeps_lines and self._fields and "wav.scp" not in counts and not self._restores_segments:
             files.drop("segments")  # The audio was left out, and Kaldi's scripts refuse segments without it.
             files.drop("reco2dur")
@@ -223,4 +225,4 @@ class KaldiSink(Sink, PartWriter):
 
 
 def _can_name_file(field: str) -> bool:
-    return field not in OWN_NAMES and field.replace("-", "_").isidentifier()
+    return field not in ("wav", "feats", "cmvn") and field.replace("-", "_").isidentifier()

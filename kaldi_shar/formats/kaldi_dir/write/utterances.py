@@ -7,6 +7,7 @@ from collections import Counter
 from itertools import islice
 from typing import NamedTuple
 
+from kaldi_shar.formats.kaldi_dir.read.tables import label_file
 from kaldi_shar.formats.kaldi_dir.rules import text_faults
 from kaldi_shar.formats.kaldi_dir.write.files import KaldiFiles
 from kaldi_shar.formats.names import TidiedNames
@@ -16,9 +17,7 @@ from kaldi_shar.model.manifests import SUPERVISION_FIELDS, Custom, CutLine, Supe
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START
 from kaldi_shar.support import log
 
-# Fields of these names get no file: the file means something else to Kaldi, or the value is only bookkeeping.
-OWN_NAMES: tuple[str, ...] = ("spk", "dur", "num_frames", "wav", "feats", "cmvn", "shard_origin", "shar_epoch")
-OWN_NAMES += (SEGMENT_START, SEGMENT_END)
+_BOOKKEEPING = (SEGMENT_START, SEGMENT_END, "shard_origin", "shar_epoch")  # Values in a cut that get no file.
 _SPACE = re.compile(r"\s+", re.ASCII)
 _MOST_FAULTS = 5
 _GENDERS = {"m": "m", "male": "m", "f": "f", "female": "f"}
@@ -100,13 +99,13 @@ def add_utterances(files: KaldiFiles, item: Item, cut: CutLine, prefixed: bool, 
 
 def _custom_values(cut: CutLine, supervision: Supervision) -> Custom:
     """The values in `custom` that no other file of the directory holds."""
-    described = manifests.data_fields(cut)
+    unwanted = {*_BOOKKEEPING}
+    for field in manifests.data_fields(cut):
+        unwanted.update((field, *manifests.companions(field)))
     return {
         name: value
         for name, value in ((supervision.get("custom") or {}) | (cut.get("custom") or {})).items()
-        if name not in OWN_NAMES
-        and name.removesuffix("_unaligned").removesuffix("_channel_selector") not in described
-        and not (name in supervision and name in SUPERVISION_FIELDS)
+        if name not in unwanted and not (name in supervision and name in SUPERVISION_FIELDS)
     }
 
 
@@ -115,8 +114,8 @@ def add_labels(files: KaldiFiles, cut: CutLine, utterance: Utterance, remarks: R
     language = supervision.get("language")
     labels = {"text": supervision.get("text"), "utt2lang": language and remarks.token("language", language)}
     for name, value in _custom_values(cut, supervision).items():
-        file = name if name.startswith("utt2") else f"utt2{name}"
-        is_free = name.isidentifier() and labels.get(file) is None and file[4:] not in OWN_NAMES
+        file = label_file(name)
+        is_free = name.isidentifier() and labels.get(file) is None
         if is_free and isinstance(value, str | int | float):
             labels[file] = value
         elif value != labels.get(file):

@@ -12,11 +12,13 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.errors import ExistsError, UsageError
+from kaldi_shar.formats.rows.items import OWN_COLUMN
 from kaldi_shar.formats.rows.json_rows import json_rows
-from kaldi_shar.formats.rows.sink import RowsSink, export_recording, labels_of, other_values, target_path
+from kaldi_shar.formats.rows.own_columns import AUDIO_FOLDER
+from kaldi_shar.formats.rows.sink import RowsSink, export_recording, labels_of, notes_of, other_values, target_path
+from kaldi_shar.formats.rows.split_names import SPLIT_WORD
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
-from kaldi_shar.model.timing import has_own_times
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.sink import Encoder, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
@@ -29,15 +31,13 @@ from kaldi_shar.support.skips import Skips
 
 _METADATA = "metadata.jsonl"
 _PART_SIZE = 250
-# `datasets` takes a file with such a word in its name for part of a split, and then drops all the other files.
-_SPLIT_WORD = re.compile(r"(?<![^-._0-9])(train(ing)?|valid(ation)?|dev|val|test(ing)?|eval(uation)?)(?![^-._0-9])")
-_TAKEN_COLUMN = re.compile(r"key|audio|(.*_)?file_names?")
 
 
 def _file_stem(key: str) -> str:
     """The key itself if it is a harmless name. Otherwise it is tidied, and a hash keeps it apart from the others."""
     stem = re.sub(r"[^\w.+=-]", "_", key).lstrip("._-").encode()[:180].decode(errors="ignore")
-    stem = _SPLIT_WORD.sub(lambda word: word[0].upper(), stem)
+    # `datasets` takes a file with such a word in its name for part of a split, and then drops all the other files.
+    stem = SPLIT_WORD.sub(lambda word: word[0].upper(), stem)
     return key if stem == key else f"{stem or 'key'}-{hashlib.sha256(key.encode()).hexdigest()[:12]}"
 
 
@@ -48,24 +48,17 @@ def _small_values(item: EncodedItem, fields: Fields) -> dict[str, object]:
     if fields is not None:
         labels = {name: value for name, value in labels.items() if name in fields}
         custom = {name: value for name, value in custom.items() if name in fields}
-    return labels | other_values(custom, labels, _TAKEN_COLUMN.fullmatch)
+    return labels | other_values(custom, labels, AUDIO_FOLDER)
 
 
 def _encode(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
     """The result's notes have the row of the metadata and the names of what a row cannot hold."""
     check_member_key(item.key)
     exported, left_out = export_recording(item, codecs)
-    audio, cut = exported.fields["recording"], cut_in(exported)
-    supervisions = cut["supervisions"]
-    if len(supervisions) > 1:
-        left_out.append("the times of the supervisions in cuts that have several")
-    elif any(has_own_times(one, cut) for one in supervisions):
-        left_out.append("the times of supervisions that do not span their cuts")
-    if any(one.get("alignment") for one in supervisions):
-        left_out.append("the alignments of supervisions")
+    audio = exported.fields["recording"]
     name = f"{_file_stem(item.key)}.{audio.extension}"
     row = {"file_name": name, "key": item.key, **_small_values(exported, fields)}
-    row["duration"] = audio.audio.seconds
+    row |= {"duration": audio.audio.seconds, OWN_COLUMN: notes_of(cut_in(exported)).as_text()}
     return EncodedItem(item.key, {name: audio}, notes={"row": row, "left_out": left_out})
 
 

@@ -3,67 +3,43 @@
 from __future__ import annotations
 
 import os
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from itertools import chain, islice, product
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import chain, islice
 
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.features.segments import TO_THE_END
 from kaldi_shar.formats.names import TidiedNames
 from kaldi_shar.formats.paths import key_from_stem, key_of_piece
-from kaldi_shar.formats.rows.columns import ROLES, TIME_ROLES, Cells, Columns, is_usual, plain_name
-from kaldi_shar.formats.rows.json_rows import as_text, json_rows
-from kaldi_shar.formats.rows.manifest.cells import NumberColumns, seconds
-from kaldi_shar.formats.rows.manifest.sheets import Sheet, names_audio
-from kaldi_shar.formats.rows.manifest.source import AudioRow, AudioRows
-from kaldi_shar.streams.names import is_url
-from kaldi_shar.streams.reader import Reader
-from kaldi_shar.support import log
+from kaldi_shar.formats.rows import doubts
+from kaldi_shar.formats.rows.channels import ChannelColumn
+from kaldi_shar.formats.rows.columns import ROLES, SURVEYED, TIME_ROLES, Cells, Columns, is_usual
+from kaldi_shar.formats.rows.items import OWN_COLUMN
+from kaldi_shar.formats.rows.looks import filled, names_audio, plain_name
+from kaldi_shar.formats.rows.manifest import nested_audio
+from kaldi_shar.formats.rows.manifest.audio_paths import AudioHome, find_home, tidied
+from kaldi_shar.formats.rows.manifest.cells import NumberColumns
+from kaldi_shar.formats.rows.manifest.path_columns import PATH_COLUMNS, check_path_labels, path_columns
+from kaldi_shar.formats.rows.manifest.reading import Rows
+from kaldi_shar.formats.rows.manifest.sheets import Sheet
+from kaldi_shar.formats.rows.manifest.source import AudioListing, AudioRow, SheetFacts
+from kaldi_shar.formats.rows.manifest.times import Times
+from kaldi_shar.formats.rows.own_columns import AUDIO_FOLDER
+from kaldi_shar.support import advice, log
 from kaldi_shar.support.skips import Skips
 
-PATH_COLUMNS = ("stem", "path", "folder", "top_folder")
-_SURVEYED = 200  # The rows from which the columns and the folder of the audio are worked out.
-_DATA_ROOT = re.compile(r"^(\$\{?data_root\}?|\{data_root\})/")  # SpeechBrain's placeholder.
-_ENDINGS = ("", ".wav", ".flac", ".mp3", ".ogg", ".opus", ".m4a")  # For a column of names without their extension.
-Rows = Iterable[tuple[str, object]]  # Each with its place in the file.
+AddRow = Callable[[str, AudioRow, bool], None]  # As `AudioRows.add_row`.
 
 
-def _path_parts(path: str) -> dict[str, str]:
-    steps = [step for step in os.path.splitext(path)[0].split("/") if step not in ("", ".", "..")]
-    *folders, stem = steps or [""]
-    inner, outer = (folders[-1], folders[0]) if folders else ("", "")
-    return {"stem": stem, "path": "/".join(steps), "folder": inner, "top_folder": outer}
-
-
-def path_columns(path: str) -> dict[str, str]:
-    """What the path of an audio file tells. Whitespace becomes `_`, since a key in a Kaldi table has none."""
-    return _path_parts(re.sub(r"\s", "_", path))
-
-
-def check_path_labels(path: str, columns: Columns, names: TidiedNames) -> None:
-    """Refuse two folders or files whose names would give the same speaker or language only once they are tidied."""
-    for role in ("speaker", "language"):
-        if (column := columns.roles.get(role)) in PATH_COLUMNS:
-            names.checked(role, _path_parts(path)[column], path_columns(path)[column])
-
-
-def read_rows(raw: Reader, name: str, given: Mapping[str, str], skips: Skips) -> Rows:
-    """The rows of JSON Lines, or else of a sheet."""
-    reader = as_text(raw, name)
-    start = reader.peek(4096)
-    if start.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise DataError(f"{name} is a workbook or a zip file; save the sheet as CSV in UTF-8")
-    if name.lower().removesuffix(".gz").endswith((".json", ".jsonl")) or re.match(rb'\s*(\{\s*["}]|\[\s*[{\]])', start):
-        return json_rows(reader, name, skips)
-    return Sheet(reader, name, [given[role] for role in ROLES if role in given], skips)
+class NoAudioColumn(UsageError):
+    """No column of a table names audio files, so it may be about something else."""
 
 
 class ManifestFile:
-    """One file of rows. Making it matches the columns, and `add_to` reads the rest.
+    """One file of rows. Making it matches the columns and checks that against the first rows. `add_to` reads the rest.
 
     Args:
         folder: Where the file lies, or "" for a stream.
-        below: For the metadata of a folder of audio, the top of that folder. Its rows are then whole files.
+        below: For the metadata of a folder of audio, the top of that folder. Its rows are whole files, as `datasets`
+            reads them, unless an option names their times.
     """
 
     def __init__(
@@ -71,21 +47,29 @@ class ManifestFile:
     ) -> None:
         self._name, self._skips, self._below = name, skips, below
         self._names = TidiedNames()
-        self._decimal_comma = isinstance(rows, Sheet) and rows.delimiter == ";"
-        self._numbers = NumberColumns(self._decimal_comma) if isinstance(rows, Sheet) else None
+        sheet = rows if isinstance(rows, Sheet) else None
         objects = self._objects(rows)
-        top = list(islice(objects, _SURVEYED))
+        top = list(islice(objects, SURVEYED))
+        if not top:
+            raise DataError(f"{name} has no rows that can be used; check the file")
+        is_ours = not sheet and {OWN_COLUMN, "file_name"} <= top[0][1].keys()
+        if nesting := not is_ours and nested_audio.nesting_column([row for _, row in top], given):
+            given = nested_audio.spread_options(given, nesting)
+            objects = ((where, nested_audio.spread(row, nesting)) for where, row in chain(top, objects))
+            top = list(islice(objects, SURVEYED))
         self._rows = chain(top, objects)
         first_rows = [row for _, row in top]
-        names = rows.header if isinstance(rows, Sheet) else list({name: None for row in first_rows for name in row})
-        if not first_rows:
-            raise DataError(f"{name} has no rows that can be used; check the file")
-        asked = {given[role] for role in ROLES if role in given and role != "audio"}
-        self._from_path = asked.intersection(PATH_COLUMNS).difference(map(plain_name, names))
-        roles = ROLES if below else (*ROLES, *TIME_ROLES)
-        known = {} if "audio" in given else _audio_column(names, first_rows[0])
-        self.columns = Columns([*names, *sorted(self._from_path)], given, name, roles, known)
-        self._root, self._ending = self._locate(first_rows, folder, given.get("root"))
+        names = sheet.header if sheet else list({name: None for row in first_rows for name in row})
+        self.columns = self._matched(names, first_rows[0], given, is_ours)
+        self._home = self._find_audio(first_rows, folder)
+        doubts.check_transcript(self.columns, first_rows, has_header=not sheet or sheet.has_header)
+        decimal_comma = bool(sheet and sheet.delimiter == ";")
+        self._facts = SheetFacts(
+            Times(self.columns, first_rows, decimal_comma),
+            ChannelColumn(self.columns),
+            NumberColumns(decimal_comma) if sheet else None,
+            self._when_missing(),
+        )
 
     def _objects(self, rows: Rows) -> Iterator[tuple[str, Cells]]:
         dropped = 0
@@ -99,69 +83,69 @@ class ManifestFile:
         if dropped:
             log.info(f"Left out {dropped} row(s) of {self._name} that are marked _skipme.")
 
-    def _locate(self, rows: list[Cells], folder: str, root: str | None) -> tuple[str, str]:
-        """Where relative paths start and what they lack at the end, going by the first file that can be found.
+    def _matched(self, names: list[str], first: Cells, given: Mapping[str, str], is_ours: bool) -> Columns:
+        asked = {given[role] for role in ROLES if role in given and role != "audio"}
+        self._from_path = asked.intersection(PATH_COLUMNS).difference(map(plain_name, names))
+        roles = [*ROLES, *(role for role in TIME_ROLES if role in given or not self._below)]
+        known = {} if is_ours or "audio" in given else _audio_column(names, first)
+        names = [*names, *sorted(self._from_path)]
+        columns = Columns(names, given, self._name, roles, known, AUDIO_FOLDER if is_ours else None)
+        if is_ours:
+            del columns.fields[OWN_COLUMN]
+        return columns
 
-        With no column for the audio, the keys may name the files, as in LJSpeech.
-        """
-        roles, start = self.columns.roles, root or folder
-        starts = [start, os.path.join(start, "clips"), os.path.join(start, "wavs")]
-        if not root and not self._below:
-            starts.append("")
-        for row in rows:
-            path = self.columns.get(row, "audio" if "audio" in roles else "key")
-            if found := isinstance(path, str) and _files_meant(_tidied(path), starts):
-                roles.setdefault("audio", roles.get("key", ""))
-                first, *others = found
-                rival = next((other for other in others if found[other][0] != found[first][0]), None)
-                if rival and found[first][0] != root:
-                    raise UsageError(
-                        f"{self._name}: {path} could be {first} or {rival}; choose with root=DIR (--root=DIR)"
-                    )
-                return found[first]
-        self.columns.require("audio")
-        return start, ""
-
-    def _span(self, row: Cells) -> tuple[float | None, tuple[float, float] | None, bool]:
-        """The duration, the span and whether that counts samples, as in an AudioRow."""
-        roles = self.columns.roles
-        duration, start, end = (
-            seconds(self.columns.get(row, role), roles[role], self._decimal_comma) if role in roles else None
-            for role in ("duration", "start", "end")
-        )
-        if start is None and end is None:
-            return duration, None, False
-        if start is None and "start" in roles:
-            raise DataError(f"it has an end but no {roles['start']}; give both, or neither for the whole file")
-        start = start or 0.0
-        if end is None:
-            return duration, (start, start + duration if duration else TO_THE_END), False
-        if end <= start:
-            raise DataError(f"it ends at {end:g}, which is not after its start at {start:g}; mend the times")
-        if (roles["audio"], roles["end"]) == ("wav", "stop") and duration and end - start > 10 * duration:
-            return None, (start, end), True  # SpeechBrain's duration may be that of the whole file.
-        return round(end - start, 9), (start, end), False
-
-    def _utterance(self, origin: str, row: Cells, sheet: int | None) -> tuple[str, AudioRow]:
+    def _find_audio(self, rows: Sequence[Cells], folder: str) -> AudioHome:
+        """With no column for the audio, the ids may name the files, as in LJSpeech."""
         columns = self.columns
-        if not self._numbers:
+        is_guess, remedy = "audio" not in columns.roles, f"Name it with {advice.options(audio='COLUMN')}"
+        if is_guess:
+            ids = [columns.roles.get("key"), *(name for name in columns.fields if is_usual(name, "key"))]
+            column = next((name for name in ids if name and name not in self._from_path), None)
+            if column is None:
+                raise NoAudioColumn(str(columns.refusal("cannot tell which column holds the audio", remedy)))
+            columns.roles["audio"] = column
+            columns.fields.pop(column, None)
+        cells = filled(columns.get(row, "audio") for row in rows)
+        paths = [tidied(str(cell[0] if cell and isinstance(cell, list) else cell)) for cell in cells]
+        home = find_home(self._name, paths, folder, columns.given.get("root"), tries_here=not self._below)
+        if is_guess and not home.is_found:
+            remedy += "" if self._below else f", or the folder of the files with {advice.options(root='DIR')}"
+            doubt = f"no column names audio files, and none in {home.places} is named after its {column}"
+            raise NoAudioColumn(str(columns.refusal(doubt, remedy)))
+        return home
+
+    def _when_missing(self) -> str:
+        looked = f"relative paths were looked for in {self._home.places}"
+        if self._below:
+            return f"{looked}, so restore it, or mend the row"
+        return f"{looked}, so restore it, or say where they start with {advice.options(root='DIR')}"
+
+    def _written_paths(self, row: Cells) -> list[str]:
+        cell = self.columns.get(row, "audio")
+        several = cell if isinstance(cell, list) and all(isinstance(one, str) for one in cell) else None
+        written = [self.columns.text(row, "audio") or ""] if several is None else several
+        if not written or not all(written):
+            raise DataError(f"the column {self.columns.roles['audio']} names no audio file; mend or remove the row")
+        return written if self.columns.own else [tidied(path) for path in written]
+
+    def _utterance(self, origin: str, row: Cells, sheet: int) -> tuple[str, AudioRow]:
+        columns, facts = self.columns, self._facts
+        if not facts.numbers:
             columns.add(row)
-        written = _tidied(columns.text(row, "audio") or "")
-        if not written:
-            raise DataError(f"the column {columns.roles['audio']} names no audio file; mend or remove the row")
-        path = written if is_url(written) else os.path.join(self._root, written + self._ending)
+        written = self._written_paths(row)
+        paths, first = [self._home.path(path) for path in written], written[0] + self._home.ending
         if self._from_path:
-            relative = os.path.relpath(path, self._below) if self._below else written + self._ending
+            relative = os.path.relpath(paths[0], self._below) if self._below else first
             parts = path_columns(relative)
             check_path_labels(relative, columns, self._names)
             row = {**row, **{name: parts[name] for name in self._from_path}}
-        duration, span, in_samples = self._span(row)
-        values = columns.values(row)
-        if self._numbers:
+        times, values = facts.times.of(row), columns.values(row)
+        if facts.numbers:
             values = {field: cell for field, cell in values.items() if cell}
-            self._numbers.note(values, origin)
-        utterance = AudioRow(path, origin, columns.labels(row), values, duration, span, in_samples, sheet)
-        return self._key(row, written + self._ending, utterance), utterance
+            facts.numbers.note(values, origin)
+        notes = str(row.get(OWN_COLUMN) or "{}") if columns.own else None
+        utterance = AudioRow(paths, origin, columns.labels(row), values, times, sheet, facts.channels.note(row), notes)
+        return self._key(row, first, utterance), utterance
 
     def _key(self, row: Cells, written: str, utterance: AudioRow) -> str:
         """A key that is made from the path also gets the times, if the row is a piece of its file."""
@@ -170,50 +154,30 @@ class ManifestFile:
             key = key_from_stem(written)
         elif column == self.columns.roles["audio"]:
             key = path_columns(written)["path"]
-        elif not (key := self.columns.text(row, "key") or ""):
-            raise DataError(f"the column {column} has no key; fill it in, or name another column with key=")
+        elif not (key := self.columns.key(row) or ""):
+            remedy = f"fill it in, or name another column with {advice.options(key='COLUMN')}"
+            raise DataError(f"the column {column} has no key; {remedy}")
         elif column not in self._from_path:
             return key
-        if not utterance.span:
+        if not utterance.times.span:
             return key
-        start, end = utterance.span
+        start, end = utterance.times.span
         return key_of_piece(key, start, max(end - start, 0))
 
-    def add_to(self, source: AudioRows, on_path: Callable[[str], object] | None = None) -> None:
-        """`on_path` is told the audio file of each row."""
-        sheet = None
-        if self._numbers:
-            sheet = len(source.sheets)
-            source.sheets.append(self._numbers)
+    def add_to(self, listing: AudioListing, add_row: AddRow) -> None:
+        sheet, columns, facts = len(listing.sheets), self.columns, self._facts
+        listing.sheets.append(facts)
         for where, row in self._rows:
             origin = f"{self._name}, {where}"
             try:
                 key, utterance = self._utterance(origin, row, sheet)
-                source.add_row(key, utterance, "key" not in self.columns.roles)
+                file = ", ".join(utterance.paths) + (f" (channel {utterance.channel})" if utterance.channel else "")
+                listing.shared_files.check(columns, where, file, row, facts.times.unused)
+                add_row(key, utterance, "key" not in columns.roles)
             except DataError as error:
                 self._skips.add(error.at(origin))
-            else:
-                if on_path:
-                    on_path(utterance.path)
-        if self._numbers:
-            self._numbers.settle()
-
-
-def _tidied(path: str) -> str:
-    """Without SpeechBrain's placeholder, and with slashes for Windows's backslashes."""
-    return _DATA_ROOT.sub("", path if "/" in path else path.replace("\\", "/"))
-
-
-def _files_meant(path: str, starts: list[str]) -> dict[str, tuple[str, str]]:
-    """The files that a row's path could stand for, likeliest first, each with the start and ending that give it."""
-    found: dict[str, tuple[str, str]] = {}
-    if is_url(path) or (os.path.isabs(path) and names_audio(path)):
-        return found
-    for start, ending in product(starts, [""] if names_audio(path) else _ENDINGS):
-        file = os.path.join(start, path + ending)
-        if os.path.isfile(file):
-            found.setdefault(os.path.realpath(file), (start, ending))
-    return found
+        if facts.numbers:
+            facts.numbers.settle()
 
 
 def _audio_column(names: Collection[str], row: Cells) -> dict[str, str]:

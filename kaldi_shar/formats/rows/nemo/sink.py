@@ -9,11 +9,13 @@ from functools import partial
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.policy import Codecs
+from kaldi_shar.errors import UsageError
+from kaldi_shar.formats.rows.items import OWN_COLUMN
 from kaldi_shar.formats.rows.nemo import layout
-from kaldi_shar.formats.rows.sink import RowsSink, export_recording, labels_of, other_values, target_path
+from kaldi_shar.formats.rows.own_columns import NEMO
+from kaldi_shar.formats.rows.sink import RowsSink, export_recording, labels_of, notes_of, other_values, target_path
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
-from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS, CutLine
-from kaldi_shar.model.timing import has_own_times
+from kaldi_shar.model.manifests import SUPERVISIONS
 from kaldi_shar.sets.sink import Encoder, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.work.staged_part import staged_rows, staged_tar
@@ -25,8 +27,8 @@ from kaldi_shar.streams.transaction import create_staged, staged_path
 _MANIFEST = "tarred_audio_manifest.json"
 # NeMo ends a member's stem at a dot, drops its folders, and reads -subN as a further line for another member.
 _UNSAFE = re.compile(r"[%./\\\x00-\x20]|-(?=sub[0-9]+$)")
-_NEMO_KEYS = ("audio_filepath", "duration", "offset", "shard_id", "lang", "id", "_skipme", "sample_rate", SUPERVISIONS)
-_PLAIN_SUPERVISION = {"id", "recording_id", "start", "duration", "channel", *SUPERVISION_FIELDS}
+# What NeMo's default loader takes: wav, mp3, flac, opus and the names of libsndfile's formats. Other audio is recoded.
+_EXTENSIONS = ("wav", "mp3", "flac", "opus", "ogg", "aiff", "au", "caf", "w64", "rf64")
 _METADATA = """\
 created_datetime: null
 version: 0
@@ -46,26 +48,21 @@ history: []
 """
 
 
-def _needs_supervisions(cut: CutLine) -> bool:
-    """Whether the supervisions have times, alignments or other values that text and speaker alone would lose."""
-    supervisions = cut[SUPERVISIONS]
-    return len(supervisions) > 1 or any(
-        has_own_times(one, cut) or one.keys() - _PLAIN_SUPERVISION for one in supervisions
-    )
-
-
 def _encode(codecs: Codecs, item: Item) -> EncodedItem:
     """The result's notes have the line of the manifest and the names of what a line cannot hold."""
     as_utf8(item.key)
     exported, left_out = export_recording(item, codecs)
     cut, audio = cut_in(exported), exported.fields["recording"]
+    if audio.extension not in _EXTENSIONS:
+        raise UsageError(f"NeMo's loader takes no .{audio.extension} member; drop codec=original, or choose flac")
     member = _UNSAFE.sub(lambda match: f"%{ord(match[0]):02X}", item.key) + "." + audio.extension
     row: dict[str, object] = {"audio_filepath": member, "duration": audio.audio.seconds, "id": item.key}
-    labels = labels_of(exported)
-    row |= {"lang" if field == "language" else field: value for field, value in labels.items()}
-    if _needs_supervisions(cut):
-        row[SUPERVISIONS] = cut[SUPERVISIONS]
-    row |= other_values(cut.get("custom") or {}, labels, _NEMO_KEYS.__contains__)
+    labels, notes = labels_of(exported), notes_of(cut)
+    row |= {NEMO.roles[field]: value for field, value in labels.items()}
+    if notes.supervisions:
+        row[SUPERVISIONS] = notes.supervisions
+    row |= other_values(cut.get("custom") or {}, labels, NEMO)
+    row[OWN_COLUMN] = notes._replace(supervisions=None).as_text()
     jsontext.dumps(row)  # A value that JSON cannot hold is this item's fault, which `p` may skip.
     return EncodedItem(item.key, {member: audio}, notes={"row": row, "left_out": left_out})
 
@@ -75,7 +72,7 @@ class NemoSink(RowsSink):
         super().__init__(spec, writing, target_path(spec), "nemo")
 
     def begin(self, source: Source, fields: Fields) -> Encoder:
-        return partial(_encode, self.codecs)
+        return partial(_encode, self.codecs._replace(readable=_EXTENSIONS))
 
     def old_files(self) -> list[str]:
         sharded = layout.files_in(os.path.join(self.home, layout.SHARDED), layout.SHARD_MANIFEST)

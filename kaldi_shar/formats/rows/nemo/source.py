@@ -7,17 +7,20 @@ import re
 from array import array
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import DeferredRecord, StoredRecord, place
 from kaldi_shar.errors import DataError, MissingFileError, UsageError, located
 from kaldi_shar.features.segments import Segment, sample_range
-from kaldi_shar.formats.paths import is_folder, key_of_piece, without_query
-from kaldi_shar.formats.rows.columns import ROLES, Columns, row_item
+from kaldi_shar.formats.paths import is_folder, key_of_piece, stem_of, without_query
+from kaldi_shar.formats.rows import doubts
+from kaldi_shar.formats.rows.channels import ChannelColumn
+from kaldi_shar.formats.rows.columns import ROLES, Columns
+from kaldi_shar.formats.rows.items import OWN_COLUMN, CutNotes, row_item
 from kaldi_shar.formats.rows.nemo import layout
+from kaldi_shar.formats.rows.own_columns import NEMO
 from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
-from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISIONS
@@ -36,7 +39,7 @@ from kaldi_shar.streams.zipped import unzipped
 from kaldi_shar.support.recent import Recent
 from kaldi_shar.support.skips import Skips
 
-_NO_FIELDS = ("shard_id", "offset", "_skipme", "sampling_rate", "sample_rate", SUPERVISIONS)
+_NO_FIELDS = ("shard_id", "offset", "_skipme", "sampling_rate", "sample_rate", SUPERVISIONS, OWN_COLUMN)
 _REPEAT = re.compile(r"-sub[0-9]+(?=(\.\w+)?$)")  # Marks a further line for the same member.
 _WHOLE = 0.2  # NeMo takes the whole member if the line's duration is within this many seconds of its length.
 
@@ -51,6 +54,9 @@ class _Row(NamedTuple):
     labels: dict[str, str]
     values: dict[str, object]
     supervisions: object
+    is_piece: bool
+    channel: str | None
+    notes: object
 
 
 class _Members:
@@ -139,17 +145,17 @@ class NemoSource(ListedSource):
         self._files: dict[int, File] = {}
         self._members: dict[int, _Members] = {}
         self._last_member: Recent[tuple[int, int], Excerpts] = Recent(1)
-        self._columns: Columns | None = None
+        self._matched: tuple[Columns, ChannelColumn] | None = None
         self._given = spec.given
         for number, path in enumerate(self._manifests):
             with open_path(path) as reader:
                 for line, text in lines.numbered_lines(unzipped(reader)):
                     self._take(number, line, text)
         self.end_listing()
-        fields = self._columns.fields.values() if self._columns else ()
+        fields = self._matched[0].fields.values() if self._matched else ()
         self.schema = {"recording": "payload", **dict.fromkeys(fields, "json")}
-        if self._columns:
-            self._columns.report()
+        if self._matched:
+            self._matched[0].report()
 
     def _take(self, manifest: int, line: int, text: bytes) -> None:
         where = place(self._manifests[manifest], "", line)
@@ -161,14 +167,17 @@ class NemoSource(ListedSource):
                 return
             key, row = self._parse(manifest, line, entry)
             where = place(self._manifests[manifest], key, line)
-            is_piece = "offset" in entry or _REPEAT.search(row.member)
-            self.add(key, jsontext.dumps(row), f"{row.shard} {_REPEAT.sub('', row.member)}" if is_piece else None)
+            self.add(key, jsontext.dumps(row), f"{row.shard} {_REPEAT.sub('', row.member)}" if row.is_piece else None)
         except (DataError, MissingFileError) as error:
             self.skips.add(error.at(where))
 
     def _parse(self, manifest: int, line: int, entry: dict[str, object]) -> tuple[str, _Row]:
         names = [name for name in entry if name not in _NO_FIELDS]
-        columns = self._columns = self._columns or Columns(names, self._given, self.name, ROLES)
+        if self._matched is None:
+            known = {"key": "id"} if "id" in entry else None
+            columns = Columns(names, self._given, self.name, ROLES, known, NEMO if OWN_COLUMN in entry else None)
+            self._matched = columns, ChannelColumn(columns)
+        columns, channels = self._matched
         columns.add(names)
         columns.require("audio")
         member = columns.text(entry, "audio")
@@ -180,8 +189,10 @@ class NemoSource(ListedSource):
         if offset is not None:  # One long file may be in several shards, under the same name.
             key = key_of_piece(key, offset, duration or 0)
         shard = self._shard_of(entry.get("shard_id"), self._manifests[manifest], member)
+        is_piece = offset is not None or bool(_REPEAT.search(member))
         parts = offset or 0, duration, columns.labels(entry), columns.values(entry), entry.get(SUPERVISIONS)
-        return columns.text(entry, "key") or key, _Row(manifest, line, shard, member, *parts)
+        row = _Row(manifest, line, shard, member, *parts, is_piece, channels.note(entry), entry.get(OWN_COLUMN))
+        return columns.key(entry) or key, row
 
     def _shard_of(self, stated: object, manifest: str, member: str) -> int:
         """A sharded manifest's name counts first, as in NeMo. With no number at all, the tars are searched."""
@@ -216,13 +227,14 @@ class NemoSource(ListedSource):
         line = _Row(*jsontext.loads(row))
         origin = place(self._manifests[line.manifest], "", line.line)
         with located(place(origin, key)):
-            audio = self._audio(key, line) if fields is None or "recording" in fields else None
-            item = row_item(key, audio, line.labels, line.values, fields, origin, line.duration)
-            if line.supervisions is not None and item.cut:
-                editor = CutEditor(item.cut)
-                for field, value in {SUPERVISIONS: line.supervisions, **line.labels}.items():
-                    editor.supervise(field, value)
-        return item
+            notes = CutNotes.from_text(line.notes)._replace(supervisions=line.supervisions)
+            if line.is_piece:
+                notes = notes._replace(recording_id=stem_of(_REPEAT.sub("", line.member)), segment_start=line.offset)
+            audio = None
+            if fields is None or "recording" in fields:
+                audio, channel = self._audio(key, line)
+                notes = notes if channel is None else notes._replace(channel=channel)
+            return row_item(key, audio, line.labels, line.values, fields, origin, line.duration, notes)
 
     def _excerpts(self, key: str, row: _Row) -> Excerpts:
         """The last member is kept, so that it is decoded once for all its lines."""
@@ -235,9 +247,11 @@ class NemoSource(ListedSource):
         record = StoredRecord(key, "audio", self._members[row.shard].span(file, index), file.name)
         return self._last_member.fetch((row.shard, index), lambda _: Excerpts(record))
 
-    def _audio(self, key: str, row: _Row) -> DeferredRecord:
+    def _audio(self, key: str, row: _Row) -> tuple[DeferredRecord, int | None]:
+        """The line's audio, and the channel that it is, if it is one of several."""
         excerpts = self._excerpts(key, row)
-        rate, _, length = excerpts.info
+        columns, channels = cast(tuple[Columns, ChannelColumn], self._matched)
+        rate, count, length = excerpts.info
         first, end = 0, length
         duration = length / rate - row.offset if not row.duration else row.duration
         is_whole = abs(duration - length / rate) < _WHOLE or (not row.offset and duration > length / rate)
@@ -245,7 +259,10 @@ class NemoSource(ListedSource):
             first, end = sample_range(Segment(key, row.member, row.offset, row.offset + duration, None), rate, length)
             if first >= end:
                 raise DataError("it holds no samples; mend its offset and duration")
-        return excerpts.deferred(key, first, end, self.name)
+        elif doubts.is_far(duration, length / rate):
+            raise doubts.wrong_duration(columns, duration, length / rate)
+        channel = channels.index(row.channel, count)
+        return excerpts.deferred(key, first, end, self.name, None if channel is None else [channel]), channel
 
     def input_files(self, position: int) -> Iterable[str]:
         return [self._tars[_Row(*jsontext.loads(self.row(position)[1])).shard].name]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 def recognises(path: str) -> bool | str:
     """A name that is no file may be a pattern, and is then used as it is."""
     if is_folder(path):
-        return bool(layout.files_in(path))
+        return bool(layout.files_in(path) or layout.files_in_split_folders(path))
     if not path.partition("?")[0].lower().endswith(layout.ENDING) and not path.lower().endswith(layout.ENDING):
         return False
     return f"parquet:{escape(path) if os.path.exists(path) else path}"
@@ -32,13 +32,14 @@ def _need_pyarrow() -> None:
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
     _need_pyarrow()
-    from kaldi_shar.formats.rows.parquet.source import ParquetSource
+    from kaldi_shar.formats.rows.parquet.source import open_parquet
 
-    return ParquetSource(locations, spec, skips)
+    return open_parquet(locations, spec, skips)
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
     _need_pyarrow()
+    import_extra("yaml", "parquet", "parquet:")
     from kaldi_shar.formats.rows.parquet.sink import ParquetSink
 
     return ParquetSink(spec, writing)

@@ -15,7 +15,7 @@ import pyarrow.parquet as pq
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.rows.parquet import cells
 from kaldi_shar.formats.tar.shards import Shard
-from kaldi_shar.streams.files import File
+from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.spans import Span
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support.recent import Recent
@@ -73,7 +73,7 @@ def _footer(file: File) -> pq.FileMetaData:
         return pq.read_metadata(_Seekable(file))
 
 
-def _batches(file: File, group: int, columns: Sequence[str], size: int) -> Iterator[pa.RecordBatch]:
+def _batches(file: File, group: int, columns: Sequence[str] | None, size: int) -> Iterator[pa.RecordBatch]:
     footer, where = file.cached(_footer), f"{file.name}, row group {group}"
     with arrow_errors(where):
         buffer_size = _LOCAL_BUFFER if file.is_local else 0
@@ -89,6 +89,24 @@ def _batches(file: File, group: int, columns: Sequence[str], size: int) -> Itera
                 raise ValueError("the row group has other rows than the footer says")
         missing -= len(batch)
         yield batch  # On Python 3.10, a yield inside the `with` would keep a dropped reader's file open.
+
+
+def schema_of(file: File) -> pa.Schema:
+    """With the metadata of the file."""
+    footer = _footer(file)
+    with arrow_errors(file.name):
+        return footer.schema.to_arrow_schema().with_metadata(footer.metadata or {})
+
+
+def rows_of_file(path: str) -> Iterator[tuple[str, object]]:
+    """Each row of a small table, with its place."""
+    file, number = open_file(path), 0
+    for group in range(file.cached(_footer).num_row_groups):
+        for batch in _batches(file, group, None, 1000):
+            with arrow_errors(path):
+                rows = cells.plain_rows(pa.Table.from_batches([batch]))
+            yield from ((f"row {number + at}", row) for at, row in enumerate(rows, 1))
+            number += len(rows)
 
 
 class _Cursor:

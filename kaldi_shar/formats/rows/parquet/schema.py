@@ -3,25 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.formats.rows.columns import Columns, is_usual
+from kaldi_shar.formats.rows.own_columns import PARQUET
 from kaldi_shar.formats.rows.parquet import cells, layout
-from kaldi_shar.model.manifests import SUPERVISION_FIELDS, nested
+from kaldi_shar.model.manifests import nested
+from kaldi_shar.support import advice
 
 if TYPE_CHECKING:
     import pyarrow as pa
     import pyarrow.parquet as pq
-
-
-_OUR_ROLES = {
-    "key": layout.KEY,
-    "audio": layout.AUDIO,
-    "duration": layout.DURATION,
-    **{field: field for field in SUPERVISION_FIELDS},
-}
 
 
 def _class_names(feature: object) -> list[str] | None:
@@ -60,8 +54,9 @@ class Schema:
         self.is_ours = self.holds.get(layout.CUT) == "plain"
         self._leaves = {footer.schema.column(at).path for at in range(footer.num_columns)}
         self._labels = {name: names for name in self.holds if (names := _class_names(nested(features, [name])))}
-        as_json = nested(jsontext.loads(metadata.get(layout.OURS, b"{}")), ["json"])
-        self._json = as_json if isinstance(as_json, list) else []
+        ours = jsontext.loads(metadata.get(layout.OURS, b"{}"))
+        self._json = as_json if isinstance(as_json := nested(ours, ["json"]), list) else []
+        self._own = PARQUET if nested(ours, ["escaped"]) else PARQUET._replace(is_taken=().__contains__)
         self._audio = []
         for name, holds in self.holds.items():
             declared = nested(features, [name, "_type"])
@@ -73,11 +68,12 @@ class Schema:
     def columns(self, given: Mapping[str, str], origin: str, roles: Collection[str]) -> Columns:
         names = [name for name in self.holds if name != layout.CUT or not self.is_ours]
         if self.is_ours:
-            known = {role: name for role, name in _OUR_ROLES.items() if name in names}
-            return Columns(names, given, origin, [role for role in roles if role in known or role in given], known)
+            return Columns(names, given, origin, roles, own=self._own)
         typed = [name for name in self._audio if is_usual(name, "audio")] or self._audio
         if len(typed) > 1 and "audio" not in given and layout.AUDIO not in typed:
-            raise UsageError(f"{origin} has audio in {', '.join(typed)}; name the recording with audio=COLUMN")
+            raise UsageError(
+                f"{origin} has audio in {', '.join(typed)}; name the recording with {advice.options(audio='COLUMN')}"
+            )
         main = layout.AUDIO if layout.AUDIO in typed else next(iter(typed), None)
         return Columns(names, given, origin, roles, {"audio": main} if main else None)
 
@@ -85,11 +81,12 @@ class Schema:
         """The column of each field that holds audio or arrays."""
         found = {"recording": columns.roles["audio"]} if "audio" in columns.roles else {}
         if found and self.holds.get(found["recording"]) in (None, "array", "other"):
-            raise UsageError(f"{columns.origin}: {found['recording']} holds no audio files; name them with audio=")
-        for name, field in columns.fields.items():
-            if name in self._audio or self.holds[name] == "array":
-                found["features" if name == "features" and name not in self._audio else field] = name
-        return found
+            remedy = f"Name them with {advice.options(audio='COLUMN')}"
+            raise columns.refusal(f"{found['recording']} holds no audio files", remedy)
+        if self.holds.get("features") == "array" and "features" in columns.fields:
+            columns.fields["features"] = "features"
+        large = [name for name in columns.fields if name in self._audio or self.holds[name] == "array"]
+        return found | {columns.fields[name]: name for name in large}
 
     def small_columns(self, columns: Columns) -> list[str]:
         return [name for name, holds in self.holds.items() if holds == "plain" and name != columns.roles.get("audio")]
@@ -101,12 +98,12 @@ class Schema:
             return audio
         return f"{audio}.path" if f"{audio}.path" in self._leaves else ""
 
-    def rows(self, table: pa.Table) -> list[dict[str, Any]]:
+    def rows(self, table: pa.Table) -> list[dict[str, object]]:
         """With the names of ClassLabels in place of their numbers."""
-        rows: list[dict[str, Any]] = table.to_pylist()
+        rows = cells.plain_rows(table)
         for name in table.column_names:
             for row in rows if name in self._labels else ():
                 row[name] = _named(row[name], self._labels[name])
             for row in rows if name in self._json else ():
-                row[name] = row[name] and jsontext.loads(row[name].encode())
+                row[name] = row[name] and jsontext.loads(str(row[name]).encode())
         return rows

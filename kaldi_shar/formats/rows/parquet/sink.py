@@ -21,19 +21,25 @@ from kaldi_shar.codecs.arrays import ARRAY
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import StoredRecord, Timing
 from kaldi_shar.errors import DataError, ExistsError, UsageError
+from kaldi_shar.formats.names import escaped
+from kaldi_shar.formats.rows.own_columns import PARQUET
 from kaldi_shar.formats.rows.parquet import cells, layout
+from kaldi_shar.formats.rows.parquet.card import Split, update_card
+from kaldi_shar.formats.rows.parquet.features import features_of
+from kaldi_shar.formats.rows.parquet.groups import schema_of
 from kaldi_shar.formats.rows.sink import RowsSink, labels_of, target_path
 from kaldi_shar.model import manifests
 from kaldi_shar.model.cut import for_lhotse
 from kaldi_shar.model.edits.with_cut import with_cut
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
+from kaldi_shar.model.side_tables import SEGMENT_START
 from kaldi_shar.sets.sink import Encoder, Receipt, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.sets.work.staged_part import staged_rows, staged_tar
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import disk
-from kaldi_shar.streams.files import File
+from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.reader import from_file
 from kaldi_shar.streams.spans import load
@@ -44,13 +50,7 @@ from kaldi_shar.support.lazy import np
 from kaldi_shar.support.progress import progress
 
 _GROUP_BYTES = 16 << 20  # Every reader must load a whole row group to get one row.
-_OUR_COLUMNS = (layout.KEY, layout.AUDIO, layout.DURATION, layout.CUT, "key", "cut")
 _FILE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
-
-
-def _is_column_name(name: str) -> bool:
-    """Whether a field comes back under this name."""
-    return name.isidentifier() and len(name) <= 50 and name not in _OUR_COLUMNS and manifests.is_free_name(name)
 
 
 def _encode(codecs: Codecs, item: Item) -> EncodedItem:
@@ -58,18 +58,17 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
     exported = export(with_cut(item, Timing()), codecs, keep_outside=False)
     cut = cut_in(exported)
     values = {layout.KEY: item.key, layout.DURATION: float(cut["duration"]), **labels_of(exported)}
+    in_cut = {SEGMENT_START, *(name for field in manifests.data_fields(cut) for name in manifests.companions(field))}
     for name, value in (cut.get("custom") or {}).items():
-        if _is_column_name(name) and not manifests.type_of(value) and not name.endswith("_unaligned"):
-            values[name] = value
+        if manifests.is_free_name(name) and not manifests.type_of(value) and name not in in_cut:
+            values[escaped(name, PARQUET.is_taken)] = value
             manifests.set_entry(cut, name, None)
     values[layout.CUT] = jsontext.dumps(for_lhotse(cut)).decode()
     members, payloads = {}, {}
     for field, encoded in exported.fields.items():
         if not encoded.manifest:
             continue
-        if field not in manifests.MAIN_FIELDS and not _is_column_name(field):
-            raise UsageError(f"{field} cannot name a Parquet column here; rename it, or {advice.leave_out(field)}")
-        column = layout.AUDIO if field == "recording" else field
+        column = layout.AUDIO if field == "recording" else escaped(field, PARQUET.is_taken)
         members[column] = encoded
         if manifests.type_of(encoded.manifest) == "recording":
             payloads[column] = {"extension": encoded.extension, "rate": encoded.audio.rate}
@@ -84,7 +83,7 @@ def _encode(codecs: Codecs, item: Item) -> EncodedItem:
 
 
 class _Column(NamedTuple):
-    """`holds` is "audio", "array", "json" or "scalar". `feature` describes the column to `datasets`."""
+    """`holds` is "audio", "array", "strings", "json" or "scalar". `feature` describes the column to `datasets`."""
 
     holds: str
     type: pa.DataType
@@ -94,12 +93,17 @@ class _Column(NamedTuple):
 def _value_type(value: object) -> str:
     if type(value) is int:
         return "int64" if abs(value) <= 2**53 else "wide" if abs(value) < 2**63 else "json"
+    if isinstance(value, list) and all(isinstance(one, str | None) for one in value):
+        return "strings"
     return {bool: "bool", float: "float64", str: "string"}.get(type(value), "json")
 
 
 def _scalar_column(types: set[str]) -> _Column:
     """Whole numbers go with fractions only while a float holds them exactly. Any other mix is JSON text."""
     holds, name = "scalar", next(iter(types))
+    if types == {"strings"}:
+        text = _scalar_column({"string"})
+        return _Column("strings", pa.list_(text.type), {"feature": text.feature, "_type": "Sequence"})
     if types <= {"int64", "wide"}:
         name = "int64"
     elif types <= {"int64", "float64"}:
@@ -142,9 +146,10 @@ def _columns(parts: Sequence[Receipt]) -> dict[str, _Column]:
 
 def _schema(columns: dict[str, _Column]) -> pa.Schema:
     features = {name: column.feature for name, column in columns.items()}
+    as_json = [name for name, column in columns.items() if column.holds == "json"]
     metadata = {
         layout.HUGGING_FACE: jsontext.dumps({"info": {"features": features}}),
-        layout.OURS: jsontext.dumps({"json": [name for name, column in columns.items() if column.holds == "json"]}),
+        layout.OURS: jsontext.dumps({"json": as_json, "escaped": True}),
     }
     return pa.schema([(name, column.type) for name, column in columns.items()], metadata)
 
@@ -267,7 +272,21 @@ class ParquetSink(RowsSink):
         columns = _columns(parts)
         files = {f"{self._split}-{at:05d}-of-{len(parts):05d}.parquet": [part] for at, part in enumerate(parts)}
         files = {self._only_file: list(parts)} if self._only_file else files
+        if not self._only_file:
+            size = sum(os.path.getsize(staged_tar(part)) for part in parts)
+            self._new = Split(next(iter(files)), features_of(_schema(columns)), sum(part.items for part in parts), size)
         for name, its_parts in progress(files.items(), len(files), "files"):
             with create_staged(self.work_path, name) as output:
                 _write_file(output, its_parts, columns)
         return list(files)
+
+    def before_publishing(self, names: Sequence[str]) -> None:
+        """The card goes first. If we are killed between the two, `datasets` fails, where it might else mix splits."""
+        if self._only_file:
+            return
+        self._transaction.check_unchanged(names)
+        splits: dict[str, Split] = {}
+        for name, path in sorted((entries(self.home, writing=True) or {}).items()):
+            if (match := layout.SHARD.fullmatch(name)) and match["split"] not in (self._split, *splits):
+                splits[match["split"]] = Split(name, features_of(schema_of(open_file(path))))
+        update_card(self.home, {**splits, self._split: self._new}, self._split)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
@@ -20,13 +20,18 @@ from kaldi_shar.codecs.record import (
     ValueRecord,
     place,
 )
-from kaldi_shar.errors import DataError, MissingFileError, UsageError, located
-from kaldi_shar.formats.paths import input_names, is_folder, key_from_stem, without_query
-from kaldi_shar.formats.rows.columns import ROLES, Columns, row_item
+from kaldi_shar.errors import DataError, MissingFileError, located
+from kaldi_shar.formats.paths import input_names, key_from_stem
+from kaldi_shar.formats.rows import doubts
+from kaldi_shar.formats.rows.channels import ChannelColumn
+from kaldi_shar.formats.rows.columns import ROLES, SURVEYED, Columns
+from kaldi_shar.formats.rows.items import row_item
 from kaldi_shar.formats.rows.parquet import layout
+from kaldi_shar.formats.rows.parquet.files import by_split, find_files, own_names
 from kaldi_shar.formats.rows.parquet.groups import Group, Groups, arrow_errors
 from kaldi_shar.formats.rows.parquet.schema import Schema
-from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
+from kaldi_shar.formats.rows.time_cells import units_per_second
+from kaldi_shar.formats.tar.shards import Shard
 from kaldi_shar.model import manifests
 from kaldi_shar.model.cut import checked_cut
 from kaldi_shar.model.edits.attach import CutEditor, in_attaching_order
@@ -36,13 +41,15 @@ from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.manifests import MOST_SECONDS, CutLine
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.listed import ListedSource
-from kaldi_shar.sets.source import Fields
-from kaldi_shar.specifier import Location, Specifier, escape, unescape
+from kaldi_shar.sets.source import Fields, Source
+from kaldi_shar.sets.views import splits
+from kaldi_shar.sets.views.prefix import prefixed
+from kaldi_shar.specifier import Location, Specifier
 from kaldi_shar.streams.files import open_file
 from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.spans import Span
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 from kaldi_shar.support.skips import Skips
 
 
@@ -55,46 +62,37 @@ class _Row(NamedTuple):
     labels: dict[str, str]
     values: dict[str, object]
     cut: str | None  # As JSON.
+    channel: str | None
 
 
-def _in_folder(folder: str) -> list[Shard]:
-    paths = layout.files_in(folder)
-    if not paths:
-        raise MissingFileError(f"there are no Parquet files in {folder}; check the path, or give a pattern")
-    home, names = escape(os.path.dirname(paths[0])), set(map(os.path.basename, paths))
-    splits = sorted({match["split"] for match in map(layout.SHARD.fullmatch, names) if match})
-    if len(splits) > 1:
-        remedy = f"read one as 'parquet:{home}/SPLIT-*', or all as 'parquet:{home}/*'"
-        raise UsageError(f"{folder} has the splits {', '.join(splits)}, which would be mixed; {remedy}")
-    check_none_lost(os.path.dirname(paths[0]), names)
-    return [shard for shard in find_shards(f"{home}/*{layout.ENDING}") if os.path.basename(shard.name) in names]
-
-
-def _find(name: str) -> list[Shard]:
-    path = unescape(name)
-    if is_folder(path) and not name.endswith("*"):
-        return _in_folder(path)
-    try:
-        shards = find_shards(name + layout.ENDING if name.endswith("*") else name)
-    except MissingFileError:
-        raise MissingFileError(f"no Parquet file matches {path}; check the path and the working directory") from None
-    if not all(shard.seekable for shard in shards):
-        raise UsageError(f"Parquet keeps its index at its end, so it cannot come from a stream; save {path} to a file")
-    return shards
+def open_parquet(locations: list[Location], spec: Specifier, skips: Skips) -> Source:
+    """Each of several splits is read as it would be alone, since their columns and keys need not agree."""
+    name, shards = input_names(spec, locations)[0], find_files(locations[0].name)
+    files = by_split(shards)
+    names = [split for split in files if split]
+    if len(names) < 2:
+        return ParquetSource(name, shards, spec.given, skips)
+    wanted = [split for split in files if splits.may_pass(split, spec.where)] or names[:1]
+    parts: dict[str | None, Source] = {split: ParquetSource(name, files[split], spec.given, skips) for split in wanted}
+    if key := splits.shared_key(parts.values()):
+        log.info(f"Two splits of {name} have the key {key}, so each key starts with its split.")
+        parts = {split: prefixed(part, f"{split}-") if split else part for split, part in parts.items()}
+    return splits.joined(name, parts, names)
 
 
 class ParquetSource(ListedSource):
     """Its shards are the row groups."""
 
-    def __init__(self, locations: list[Location], spec: Specifier, skips: Skips) -> None:
-        super().__init__(input_names(spec, locations)[0], skips)
-        self._groups = Groups(_find(locations[0].name))
+    def __init__(self, name: str, shards: list[Shard], given: Mapping[str, str], skips: Skips) -> None:
+        super().__init__(name, skips)
+        self._groups = Groups(shards)
         self.folders = list(dict.fromkeys(os.path.dirname(shard.name) or "." for shard in self._groups.shards))
         self.list_pins = [ListPin(self._groups.shards[0].name)]  # The first file stands for all of them.
         self._sizes: list[int] = []
         self._schemas = self._read_schemas()
         schema = next(iter(self._schemas.values()))
-        columns = self._match_columns(schema, spec.given)
+        columns = self._columns = self._match_columns(schema, given)
+        self._channels = ChannelColumn(columns)
         self._payloads = schema.payloads(columns)  # The column of each field of audio or arrays.
         if not self._payloads and not schema.is_ours:
             columns.require("audio")
@@ -128,7 +126,7 @@ class ParquetSource(ListedSource):
         columns = schema.columns(given, self.name, ROLES)
         if "key" in columns.roles and "key" not in given and not schema.is_ours:
             column = columns.roles["key"]
-            if not _are_keys(columns.text(row, "key") for row in self._rows_with(column)):
+            if not _are_keys(columns.key(row) for row in self._rows_with(column)):
                 log.info(f"The column {column} of {self.name} has repeated or empty values, so it is not the key.")
                 return schema.columns(given, self.name, [role for role in ROLES if role != "key"])
         return columns
@@ -157,12 +155,17 @@ class ParquetSource(ListedSource):
         by_path = "key" not in columns.roles and path and _are_keys(_stem(row[audio]) for row in self._rows_with(path))
         if "key" not in columns.roles:
             log.info(f"The keys of {self.name} are " + (f"the stems in {path}." if by_path else "its rows' numbers."))
-        prefixes = _key_prefixes([shard.name for shard in self._groups.shards])
+        prefixes = [
+            "_".join(os.path.splitext(name)[0].replace("/", "-").split()) for name in own_names(self._groups.shards)
+        ]
         for group, first, rows in self._tables([*names, path] if by_path else names):
             if isinstance(rows, DataError):
                 self.skips.add(rows, self._schemas[group.file].group_sizes[group.number])
                 continue
             before = self.count()
+            if not before:
+                small = [{name: row[name] for name in names} for row in rows[:SURVEYED]]
+                doubts.check_transcript(columns, small)
             for at, row in enumerate(rows):
                 default = _stem(row[audio]) if by_path else f"{prefixes[group.file]}-{first + at:06d}"
                 try:
@@ -173,12 +176,14 @@ class ParquetSource(ListedSource):
         self.end_listing()
 
     def _take(self, columns: Columns, row: dict[str, object], default: str, at: tuple[int, ...]) -> None:
-        key = columns.text(row, "key") if "key" in columns.roles else default
+        key = columns.key(row) if "key" in columns.roles else default
         if key is None:
-            raise DataError(f"its {columns.roles['key']} is empty; mend it, or name another column with key=")
+            remedy = f"mend it, or name another column with {advice.options(key='COLUMN')}"
+            raise DataError(f"its {columns.roles['key']} is empty; {remedy}")
         duration, cut = columns.get(row, "duration"), row.get(layout.CUT)
-        duration = duration if isinstance(duration, int | float) and 0 < duration < MOST_SECONDS else None
-        data = jsontext.dumps([*at, duration, columns.labels(row), columns.values(row), cut])
+        is_time = isinstance(duration, int | float) and 0 < duration < MOST_SECONDS
+        duration = cast(float, duration) / units_per_second(columns.roles["duration"]) if is_time else None
+        data = jsontext.dumps([*at, duration, columns.labels(row), columns.values(row), cut, self._channels.note(row)])
         try:
             self.add(key, data)
         except DataError as error:
@@ -204,12 +209,17 @@ class ParquetSource(ListedSource):
             if wanted and not cut["duration"]:
                 cut["duration"] = found.duration or 0
             for field, text in found.labels.items():
-                if text != str(manifests.own_value(cut, field)).strip(" \t\r\n") or not found.cut:
+                if not found.cut or (own := manifests.own_value(cut, field)) is None or text != str(own):
                     editor.supervise(field, text)
         return item._replace(fields=payloads | item.fields, cut=cut)
 
     def _record(self, key: str, row: _Row, field: str) -> Record | None:
-        cell = self._groups.cell(Group(row.file, row.group), self._payloads[field], row.row)
+        try:
+            cell = self._groups.cell(Group(row.file, row.group), self._payloads[field], row.row)
+        except DataError as error:
+            if field not in self._arrays:
+                raise
+            raise DataError(f"{error}; to do without {field}, {advice.leave_out(field)}") from None
         if isinstance(cell, str):
             file = open_file(_resolved(cell, self._groups.shards[row.file].name))
             cell = Span(file, 0, file.size)
@@ -221,14 +231,21 @@ class ParquetSource(ListedSource):
         record = self._record(key, row, field)
         if record is None:
             if field == "recording" and not row.cut:
-                raise DataError("it has no audio; mend the row, or skip it with the p option")
+                raise DataError(f"it has no audio; mend the row, or skip it with {advice.permissive()}")
             return None
         payload: Field = record
         if field not in self._arrays:
             whole = Excerpts(record)
-            payload = whole.deferred(key, 0, whole.info.samples, record.origin)
+            channel = self._checked_channel(row, whole.info) if field == "recording" else None
+            payload = whole.deferred(key, 0, whole.info.samples, record.origin, None if channel is None else [channel])
         attach_payload(editor, field, payload, Timing())
         return payload
+
+    def _checked_channel(self, row: _Row, audio: AudioInfo) -> int | None:
+        """The one channel that the row means, if any. Its duration must be that of its audio."""
+        if row.duration and not row.cut and doubts.is_far(row.duration, audio.seconds):
+            raise doubts.wrong_duration(self._columns, row.duration, audio.seconds)
+        return self._channels.index(row.channel, audio.channels)
 
     def _listed(self, key: str, row: _Row, field: str, cut: CutLine) -> Field | None:
         """A payload that the stored cut describes can stay unread."""
@@ -272,15 +289,12 @@ def _stem(audio: object) -> str:
     return key_from_stem(path) if isinstance(path, str) else ""
 
 
-def _key_prefixes(paths: list[str]) -> list[str]:
-    """Each file's name below the folder that they share, with no extension."""
-    paths = [os.path.abspath(without_query(path)) for path in paths]
-    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
-    stems = (os.path.splitext(os.path.relpath(path, shared))[0] for path in paths)
-    return ["_".join(stem.replace("/", "-").split()) for stem in stems]
-
-
 def _resolved(path: str, parquet: str) -> str:
     """A path that stands in for a row's bytes starts beside its file, or else in the working directory."""
     beside = path if is_url(path) else os.path.join(os.path.dirname(parquet), path)
-    return beside if is_url(beside) or os.path.exists(beside) else path
+    if is_url(beside) or os.path.exists(beside):
+        return beside
+    if not os.path.exists(path):
+        places = "" if beside == path else f" beside {parquet} or in the working directory"
+        raise MissingFileError(f"cannot read {path}: there is no such file{places}; restore it")
+    return path

@@ -38,6 +38,8 @@ from kaldi_shar.streams.lines import as_utf8
 from kaldi_shar.streams.spans import load
 from kaldi_shar.support.skips import Skips
 
+_FOR_WENET = ("flac", "mp3", "m4a", "ogg", "opus", "wav", "wma")  # Its reader takes any other audio for plain bytes.
+
 
 def _member(field: str, record: StoredRecord, codecs: Codecs) -> tuple[str, Encoded]:
     """A member of another tar, under its suffix. It stays as it is unless a codec is named for it."""
@@ -60,7 +62,7 @@ def encode_item(codecs: Codecs, fields: Fields, item: Item) -> EncodedItem:
     if any(record.member for record in item.fields.values()):
         encoded = _recoded_members(item, codecs, fields)
     else:
-        encoded = exported_members(export(with_cut(item, Timing()), codecs), fields)
+        encoded = exported_members(export(with_cut(item, Timing()), codecs._replace(readable=_FOR_WENET)), fields)
     if fields is not None and CUT_MEMBER not in encoded:
         for field, record in item.fields.items():
             known = record.timing or item.timing(field) or Timing()

@@ -131,7 +131,8 @@ class TarSink(Sink, PartWriter):
 
     def _add(self, key: str, members: Iterable[tuple[str, Sequence[Payload]]]) -> None:
         tar, stem = cast(TarWriter, self._tar), naming.member_stem(key, self.spec.split)
-        for suffix, parts in members:
+        # WeNet ends a key at the last dot, and takes only neighbours together. So KEY.flac and KEY.txt come first.
+        for suffix, parts in sorted(members, key=lambda member: "." in member[0]):
             offset = tar.add(f"{stem}.{suffix}", parts)
             if self._script:
                 self._script.add(key_bytes(key), self._path, offset)

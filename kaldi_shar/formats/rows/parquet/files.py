@@ -1,0 +1,59 @@
+"""The Parquet files that a name stands for, and the split of each."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from itertools import groupby
+
+from kaldi_shar.errors import MissingFileError, UsageError
+from kaldi_shar.formats.paths import is_folder, stem_of, without_query
+from kaldi_shar.formats.rows.parquet import layout
+from kaldi_shar.formats.rows.split_names import split_named, split_of_folders
+from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
+from kaldi_shar.specifier import escape, unescape
+
+
+def _in_folder(folder: str) -> list[Shard]:
+    paths = layout.files_in(folder) or layout.files_in_split_folders(folder)
+    if not paths:
+        raise MissingFileError(f"there are no Parquet files in {folder}; check the path, or give a pattern")
+    shards = []
+    for home, its_paths in groupby(paths, os.path.dirname):
+        names = set(map(os.path.basename, its_paths))
+        check_none_lost(home, names)
+        found = find_shards(f"{escape(home)}/*{layout.ENDING}")
+        shards += [shard for shard in found if os.path.basename(shard.name) in names]
+    return shards
+
+
+def find_files(name: str) -> list[Shard]:
+    """`name` is a file, a pattern or a folder, as in a specifier."""
+    path = unescape(name)
+    if is_folder(path) and not name.endswith("*"):
+        return _in_folder(path)
+    try:
+        shards = find_shards(name + layout.ENDING if name.endswith("*") else name)
+    except MissingFileError:
+        raise MissingFileError(f"no Parquet file matches {path}; check the path and the working directory") from None
+    if not all(shard.seekable for shard in shards):
+        raise UsageError(f"Parquet keeps its index at its end, so it cannot come from a stream; save {path} to a file")
+    return shards
+
+
+def own_names(shards: Sequence[Shard]) -> list[str]:
+    """Each file's path below the folder that they all share."""
+    paths = [os.path.abspath(without_query(shard.name)) for shard in shards]
+    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
+    return [os.path.relpath(path, shared) for path in paths]
+
+
+def by_split(shards: list[Shard]) -> dict[str | None, list[Shard]]:
+    """A folder names its files' split, or else each file does. None stands for the files that name none."""
+    splits: dict[str | None, list[Shard]] = {}
+    for shard, path in zip(shards, own_names(shards), strict=True):
+        *folders, name = path.split("/")
+        numbered = layout.SHARD.fullmatch(name)
+        split = split_of_folders(folders) or (numbered["split"] if numbered else split_named(stem_of(name)))
+        splits.setdefault(split, []).append(shard)
+    return splits
