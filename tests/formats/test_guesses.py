@@ -41,6 +41,9 @@ def texts(rspecifier):
         ("start,Length", "1,2", "6,2"),
         ("onset,offset", "1,3", "6,8"),
         ("start_sec,end_sec", "1,3", "6,8"),
+        ("onset,offset,duration", "1,3,2", "6,8,2"),
+        ("offset,start,end", "0,1,3", "0,6,8"),
+        ("start,endtime", "1,3", "6,8"),
         ("From,To", "0:01,0:03", "0:06,0:08"),
         ("startMs,endMs", "1000,3000", "6000,8000"),
         ("start_sample,end_sample", "8000,24000", "48000,64000"),
@@ -82,6 +85,22 @@ def test_unused_times_are_compared_with_files_that_have_one_row_each():
     error = refusal("long.csv")
     assert "line 2" in error and len(waves(packed(*first_advice(error), "long.csv"))["b-000100-000200"]) == 16000
     assert labels(packed("cut.csv")) == {"a": {"start_sec": 61, "end_sec": 63}}
+
+
+@pytest.mark.parametrize(
+    "sheet",
+    [
+        *(f"path,{names}\na.wav,1,4\nb.wav,2,3\n" for names in ("start_sec,end_sec", "starttime,endtime", "in,out")),
+        "path,begin_time,length\na.wav,1,3\nb.wav,2,1\n",
+        "a.wav,1.0,4.0,so it goes\nb.wav,2.0,3.0,and on\n",
+        '{"path": "a.wav", "part": {"start": 1, "end": 4}}\n{"path": "b.wav", "part": {"start": 2, "end": 3}}\n',
+    ],
+)
+def test_trimmed_files_whatever_their_times_are_called(sheet):
+    first, second = sound("a.wav", 5), sound("b.wav", 5)
+    save("m.csv", sheet)
+    found = waves(packed(*first_advice(refusal("m.csv")), "m.csv"))
+    assert all(map(np.array_equal, found.values(), [first[8000:32000], second[16000:24000]])) and len(found) == 2
 
 
 def test_files_that_are_cut_already():
@@ -167,6 +186,7 @@ HEADERLESS = {
     "keywords": ("a|stop\nb|file\n", {"text": "stop"}),
     "a usual heading as a keyword": ("0001|audio\n0002|go\n", {"text": "audio"}),
     "commas": ("0001,stop\n0002,go\n", {"text": "stop"}),
+    "semicolons": (f"a;{ONE};{ONE}\nb;{TWO};{TWO}\n", {"text": ONE}),
     "LJSpeech": ("a|In 1470.|In fourteen seventy.\nb|Yes.|Yes.\n", {"text": "In 1470."}),
     "Piper": (f"a|anna|{ONE}\nb|bert|{TWO}\n", {"speaker": "anna", "text": ONE}),
     "full names": (f"a|Anna Lee|{ONE}\nb|Anna Lee|{TWO}\n", {"speaker": "Anna Lee", "text": ONE}),
@@ -191,6 +211,7 @@ def test_a_list_with_no_header_goes_by_what_its_columns_hold(form):
     [
         "a|anna|stop\nb|bert|go\n",
         f"a|Anna Lee|{ONE}\nb|Bert Ray|{TWO}\n",
+        "a.wav|Linda Johnson|yes\nb.wav|Linda Johnson|no\n",
         "a.wav\t16000\nb.wav\t24000\n",
         f"path;text_tn\na.wav;{ONE}\nb.wav;{TWO}\n",
     ],
@@ -217,6 +238,12 @@ def test_a_row_with_a_cell_too_many_even_if_the_last_is_empty(bad):
     assert texts(packed("m.csv")) == ["zero", "one"]
 
 
+def test_a_row_whose_transcript_has_slipped_to_the_left():
+    sound("a.wav"), sound("b.wav")
+    save("m.csv", "path,speaker,text\na.wav,ann\nb.wav,good day to you\n")
+    assert "line 3: it has no cell for text" in refusal("m.csv")
+
+
 def test_a_first_row_with_a_cell_too_many_in_a_list_with_no_header():
     save("m.csv", "a.wav,one, two\nb.wav,three\nc.wav,four\n")
     assert "line 1: the row has 3 cells for 2 columns" in refusal("m.csv")
@@ -236,6 +263,15 @@ def test_a_channel_that_cannot_be_applied_is_refused_unless_one_is_chosen_for_al
     save("m.tsv", f"path\tchannel\ncall.wav\t{cell}\n")
     assert "line 2" in (error := refusal("m.tsv")) and "2 channels" in error
     assert np.array_equal(waves(packed(*first_advice(error), "m.tsv"))["call"], data[:, :1])
+
+
+def test_a_column_that_may_name_channels_under_another_heading():
+    data = sound("a.wav", channels=2)
+    for heading, cell in ("channel_index", 1), ("side", "B"):
+        save("m.csv", f"path,{heading}\na.wav,{cell}\n")
+        assert f"its {heading}" in refusal("m.csv")
+    save("m.csv", "path,channel_count\na.wav,2\n")
+    assert np.array_equal(waves(packed("m.csv"))["a"], data)
 
 
 def test_a_channel_is_only_a_field_beside_mono_audio_or_if_it_names_none():
@@ -261,6 +297,16 @@ def test_cells_are_numbers_only_if_that_loses_nothing(cells, expected):
     save("m.csv", "path,verse\n" + "".join(f"{at}.wav,{cell}\n" for at, cell in enumerate(cells)))
     found = [sample["verse"] for sample in ks.SampleReader("manifest:m.csv", ["verse"])]
     assert [(value, type(value)) for value in found] == [(value, type(value)) for value in expected or cells]
+
+
+@pytest.mark.parametrize("delimiter", "\t;")
+def test_decimal_commas_are_learnt_from_the_cells_and_make_a_point_before_three_digits_unclear(delimiter):
+    save("m.csv", "path\tscore\tvotes\na.wav\t0,750\t1.200\nb.wav\t1,250\t3\n".replace("\t", delimiter))
+    with pytest.warns(ks.KaldiSharWarning, match=r"line 2: '1\.200' is not a plain number"):
+        samples = list(ks.SampleReader("manifest:m.csv", ["score", "votes"]))
+    assert [(one["score"], one["votes"]) for one in samples] == [(0.75, "1.200"), (1.25, "3")]
+    save("m.csv", "path\tstart\tend\na.wav\t0,5\t1.200\n".replace("\t", delimiter))
+    assert "decimals or thousands" in refusal("m.csv")
 
 
 def test_ids_lose_their_spaces_and_two_that_would_become_one_are_refused():

@@ -45,6 +45,10 @@ def test_a_list_of_transcripts_serves_all_the_audio_below_it():
     assert "transcripts.txt, line 2: there is no audio file for 9_9_9" in refusal("mls")
     save("mls/transcripts.txt", "1_2_0\tanna\tit begins\n")
     assert "line 1: it has more cells" in refusal("mls")
+    save("mls/transcripts.txt", "1_2_0 0.5 1.5 it begins\n")
+    assert "line 1: its lines start with times" in refusal("mls")
+    sound("jsut/wav/B_01.wav"), save("jsut/transcript_utf8.txt", "B_01:水を買う。\n")
+    assert texts(packed("jsut")) == {"B_01": "水を買う。"}
     sound("aishell/wav/train/S1/a.wav"), sound("aishell/wav/test/S2/b.wav")
     save("aishell/transcript/aishell_transcript_v0.8.txt", "a 你 好\nb 再 见\n")
     assert texts(packed("--where=split == 'test'", "aishell")) == {"b": "再 见"}
@@ -57,6 +61,7 @@ def test_a_list_of_transcripts_serves_all_the_audio_below_it():
         ("120 3990 She had your suit.", "She had your suit."),
         ("100 9000 were the figures", "100 9000 were the figures"),
         ("0 7 3 4", "0 7 3 4"),
+        ("1.5-2 hours later", "1.5-2 hours later"),
         ("1990 2000 and so on", "1990 2000 and so on"),
     ],
 )
@@ -66,7 +71,9 @@ def test_the_sample_numbers_of_timit_leave_the_text(line, text):
     assert texts(packed("timit")) == {"SX1": text}
 
 
-@pytest.mark.parametrize("lines", ["0 2500000 sil\n2500000 5000000 a\n", "0.0\t0.5\thello\n"])
+@pytest.mark.parametrize(
+    "lines", ["0 2500000 sil\n2500000 5000000 a\n", "0.0\t0.5\thello\n", "[00:00.000 --> 00:01.000] hi\n", "[0,1] hi\n"]
+)
 def test_timed_labels_are_no_transcript(lines):
     sound("tree/a.wav"), save("tree/a.lab", lines)
     assert "a.lab: its lines start with times" in refusal("tree")
@@ -77,6 +84,8 @@ UNUSED = {
     "words/utt1.txt": ("Hello there.", "--text=words"),
     "prompts.txt": ("utt1 Hello there.\n", "--text=prompts.txt"),
     "etc/PROMPTS": ("utt1 Hello there.\n", "--text=etc/PROMPTS"),
+    "etc/txt.done.data": ('( utt1 "Hello there." )\n', "--text=etc/txt.done.data"),
+    "script.txt": ("utt1:Hello there.\n", "--text=script.txt"),
     "line_index.tsv": ("utt1\tHello there.\n", None),
     "train.jsonl": ('{"audio": "wav/utt1.wav", "text": "Hello there."}', None),
     "wav/utt1.json": ('{"text": "Hello there."}', None),
@@ -93,6 +102,7 @@ def test_a_tree_whose_transcripts_were_not_found_is_refused(name):
         assert f"tree/{name} seems to hold some" in refusal(*options, "tree")
     assert texts(packed("--text=none", "tree")) == {"utt1": None}
     assert list(waves("audio:tree")) == ["utt1"]
+    assert not option or option in refusal("tree")
     assert not option or texts(packed(option, "tree")) == {"utt1": "Hello there."}
 
 
@@ -127,6 +137,8 @@ def test_speechbrain_s_objects_placeholders_and_channels():
     for options in [], ["--audio=wav.file"], ["--audio=wav.file", "--start=wav.start", "--end=wav.stop"]:
         found = waves(packed("--root=corpus", *options, "train.json"))
         assert all(map(np.array_equal, found.values(), [data[8000:16000], data, data[8000:16000, 1:]]))
+    save("line.json", json.dumps(rows))
+    assert list(waves(packed("--root=corpus", "line.json"))) == ["a", "b", "c"]
     for name in "$data_folder", "${root}":
         save("train.csv", f"ID,duration,wav\na,4,{name}/call.wav\n")
         assert np.array_equal(waves(packed("--root=corpus", "train.csv"))["a"], data)
@@ -198,6 +210,12 @@ def test_workbooks_that_cannot_be_used(monkeypatch):
     assert "has the sheets Train, Test" in refusal("m.xlsx")
     workbook("m.xlsx", Train=rows)
     assert "m.xlsx, row 3" in refusal("m.xlsx")
+    workbook("formula.xlsx", Train=[rows[0], ["a.wav", '=UPPER("hi")']])
+    assert "the formula in B2 has no result" in refusal("formula.xlsx")
+    far = workbook("far.xlsx", Train=rows)
+    far["Train"]["XFD1048576"] = "stray"
+    far.save("far.xlsx")
+    assert "reaches to XFD1048576" in refusal("far.xlsx")
     monkeypatch.setenv("KALDI_SHAR_MAX_UNZIPPED", "1000")
     assert "over the limit" in refusal("m.xlsx")
     os.truncate("m.xlsx", 500)
@@ -246,7 +264,10 @@ def test_two_sources_cannot_give_two_files_one_recording_id():
     for show in "A", "B":
         sound(f"{show}/ep1.wav", 2), save(f"{show}/m.csv", f"id,path,start,end\n{show},ep1.wav,0,1\n")
     assert "A/ep1.wav and B/ep1.wav would both be the recording ep1" in refusal("A/m.csv", "B/m.csv")
-    save("more.csv", "id,path,start,end\nC,A/ep1.wav,1,2\n")
+    call("shar-pack", "A/m.csv", "a"), call("shar-pack", "B/m.csv", "b")
+    error = error_of("shar-unpack", "--segments", packed("a", "b"), "mixed", runner=call)
+    assert "two segments of ep1 have other sound at 0 s" in error and not os.path.exists("mixed")
+    save("more.csv", "id,path,start,end\nC,A/ep1.wav,0.5,2\n")
     found = unpacked_segments(packed("A/m.csv", "manifest,prefix=b-:B/m.csv", "more.csv"))
     assert [recording for _, recording, *_ in found] == ["ep1", "ep1", "b-ep1"]
 

@@ -48,11 +48,22 @@ def with_metadata():
     save("hub/metadata.csv", "file_name,text\ndata/train/a.wav,one\ndata/test/b.wav,two\n")
 
 
+PARTS = """---
+configs:
+- config_name: default
+  data_files: [{split: train, path: data/part0.parquet}, {split: test, path: [data/part1*]}]
+---
+"""
 FOLDERS = {
     "numbered": lambda: [
         parquet(f"hub/data/{split}-00000-of-00001.parquet", key) for split, key in (("train", "a"), ("test", "b"))
     ],
     "plain": lambda: (parquet("hub/train.parquet", "a"), parquet("hub/test.parquet", "b", accent="scots")),
+    "by the card": lambda: (
+        parquet("hub/data/part0.parquet", "a"),
+        parquet("hub/data/part1.parquet", "b"),
+        save("hub/README.md", PARTS),
+    ),
     "in folders": lambda: (parquet("hub/train/0000.parquet", "a"), parquet("hub/test/0000.parquet", "b")),
     "audio in folders": lambda: audio_files("TRAIN/DR1/a", "test-clean/b"),
     "audio with metadata": with_metadata,
@@ -103,6 +114,20 @@ def test_files_name_splits_only_if_all_of_them_do_and_one_split_is_no_field():
     assert labels("audio:hub") == {"horn": {}, "test_1": {}, "train_1": {}}
     sound("books/train-clean-100/a.wav"), sound("books/train-other-500/b.wav")
     assert labels("audio:books") == {"a": {}, "b": {}}
+
+
+def test_a_parquet_file_of_another_name_does_not_join_the_training_split():
+    parquet("hub/train.parquet", "a"), parquet("hub/holdout_0.parquet", "b")
+    assert {key: row["split"] for key, row in labels("parquet:hub").items()} == {"a": "train", "b": "holdout"}
+    parquet("plain/one.parquet", "a"), parquet("plain/two.parquet", "b")
+    call("shar-pack", "plain", "out")
+    assert labels("shar:out") == {"a": {"text": "said a"}, "b": {"text": "said b"}}
+
+
+@pytest.mark.parametrize("where", ["split != 'dev'", "split not in ['validation', 'tset']", "split != 'TEST'"])
+def test_a_near_miss_of_a_split_s_name_is_refused(where):
+    audio_files("train/a", "dev/b", "test/c")
+    assert "there is no split" in error_of("shar-pack", f"--where={where}", "hub", "out", runner=call)
 
 
 def test_keys_that_two_splits_share():

@@ -102,6 +102,13 @@ def seed_manifest():
         b"ID,duration,wav,start,stop,spk_id\nu,0.05,a.wav,0,400,s\n",
         json_lines({"audio_filepath": "a.wav", "offset": 0.01, "duration": 0.05, "text": "x", "more": [1, {"a": 2}]}),
         json_lines({"key": "u", "wav": "a.wav", "txt": "x"}, {"key": "v", "wav": "b.wav", "txt": "y", "start": 0}),
+        b"a|ann|The kettle is on.\nb|ann|It rained.\n",
+        b"id,path,channel,begin_time,finish\nu,a.wav,A,0,0.1\n",
+        json_lines({"wav": {"file": "a.wav", "start": 0, "stop": 800}, "meta": {"snr": 1}, "words": "x"}),
+        json_lines({"audio_filepath": ["a.wav", "a.wav"], "channel_selector": 1}),
+        json_lines(
+            {"file_name": "a.wav", "key": "a", "text": " x", "kaldi_shar": '{"segment_start": 1, "channel": 1}'}
+        ),
         json.dumps({"u": {"wav": "a.wav", "length": 0.1, "words": "x"}}, indent=1).encode(),
     ]
 

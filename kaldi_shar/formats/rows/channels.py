@@ -6,10 +6,11 @@ import re
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.formats.rows.columns import Cells, Columns, is_usual
-from kaldi_shar.formats.rows.looks import plain_name
+from kaldi_shar.formats.rows.looks import plain_name, words_of
 from kaldi_shar.support import advice
 
 _NAMED = {"left": 0, "l": 0, "right": 1, "r": 1, **{letter: index for index, letter in enumerate("abcdefgh")}}
+_CHANNEL_WORDS = {"channel", "chan", "side"}
 _NUMBERED = re.compile(r"(?:ch(?:annel)?[-_ ]?)?([0-9]{1,2})(?:\.0)?")
 _SEVERAL = re.compile(r"\[.*\]|average")  # What NeMo's channel_selector may also hold.
 
@@ -28,7 +29,8 @@ class ChannelColumn:
         fields = self._columns.fields
         if self._column is None and self._searched != len(fields) and not self._columns.own:
             self._searched = len(fields)
-            self._column = next((name for name in fields if is_usual(name, "channel")), None)
+            alike = [name for name in fields if is_usual(name, "channel") or words_of(name) & _CHANNEL_WORDS]
+            self._column = max(alike, key=lambda name: is_usual(name, "channel"), default=None)
         if self._column is None:
             return None
         cell = str(row.get(self._column)).strip().lower()
@@ -41,17 +43,26 @@ class ChannelColumn:
         """Which of `count` channels the row means. None for all, as where the file holds only that one."""
         if cell is None or count == 1:
             return None
+        column, chosen = self._column or "", "channel" in self._columns.given
+        take_one = f"take one from every row with {advice.options(channel=0)}"
+        if not is_usual(column, "channel"):
+            if chosen or self._numbers == {count}:  # It may count the channels.
+                return None
+            raise DataError(
+                f"its audio has {count} channels, and its {column}, {cell!r}, may name one of them; call that column "
+                f"channel if it does, give it a name of other words if not, or {take_one}"
+            )
         index = _NAMED.get(cell)
-        if cell.isdigit() and (0 in self._numbers or plain_name(self._column or "") == "channel_selector"):
+        if cell.isdigit() and (0 in self._numbers or plain_name(column) == "channel_selector"):
             index = int(cell)
         elif cell.isdigit() and count in self._numbers:
             index = int(cell) - 1
         if index is not None and index < count:
             return index
-        if "channel" in self._columns.given:
+        if chosen:
             return None
         doubt = "it has no such channel" if index is not None else "it is not clear which that is"
         raise DataError(
-            f"its {self._column} is {cell!r} and its audio has {count} channels, but {doubt}; write A, B and so on in "
-            f"that column, rename it to keep all channels, or take one from every row with {advice.options(channel=0)}"
+            f"its {column} is {cell!r} and its audio has {count} channels, but {doubt}; write A, B and so on in "
+            f"that column, rename it to keep all channels, or {take_one}"
         )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import islice
 from typing import NamedTuple
 
 from kaldi_shar.codecs import jsontext
@@ -135,8 +136,12 @@ class Columns:
     def get(self, row: Cells, role: str) -> object:
         """A row's value for a role, or None."""
         column = self.roles.get(role)
-        if column is None or column in self._names:
-            return None if column is None else row.get(column)
+        return None if column is None else row.get(column) if column in self._names else self.cell(row, column)
+
+    def cell(self, row: Cells, column: str) -> object:
+        """A row's value in a column, or in the entry b of the JSON in column a, for `a.b`."""
+        if column in self._names:
+            return row.get(column)
         outer, *steps = column.split(".")
         value = row.get(outer)
         if isinstance(value, str | bytes) and value:
@@ -169,5 +174,10 @@ class Columns:
         return {field: row[name] for name, field in self.fields.items() if row.get(name) is not None}
 
     def other_columns(self, rows: Sequence[Cells]) -> dict[str, list[object]]:
-        """What these rows have in each column that has no role."""
-        return {name: [row.get(name) for row in rows] for name in self.fields}
+        """What these rows have in each column that has no role, and as `a.b` in the objects that it holds."""
+        found = {name: [row.get(name) for row in rows] for name in self.fields}
+        for name, cells in list(found.items()):
+            entries = dict.fromkeys(entry for cell in cells if isinstance(cell, dict) for entry in cell)
+            for entry in (entry for entry in islice(entries, SURVEYED) if f"{name}.{entry}" not in self.roles.values()):
+                found[f"{name}.{entry}"] = [manifests.nested(cell, [entry]) for cell in cells]
+        return found

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager
+from itertools import chain, islice
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.errors import DataError, KaldiSharError, located
+from kaldi_shar.formats.rows.columns import is_usual
 from kaldi_shar.streams import lines
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.reader import Reader, open_path
@@ -40,28 +42,39 @@ def json_rows(reader: Reader, name: str, skips: Skips, noun: str = "row") -> Gen
     """Each value with its place in the file: "line 3", or in one JSON document the `noun` and a number."""
     start = reader.peek(4096).lstrip()
     if start.startswith(b"[") or start.partition(b"\n")[0].rstrip() == b"{":
-        yield from ((f"{noun} {number}", value) for number, value in enumerate(_document(reader, name), 1))
+        with located(name):
+            document = jsontext.loads(load(reader.rest()))
+        yield from _numbered(noun, _rows_in(document))
         return
-    for number, line in lines.numbered_lines(reader):
+    numbered = lines.numbered_lines(reader)
+    top = list(islice(numbered, 2))
+    for number, line in chain(top, numbered):
         try:
             value = jsontext.loads(line)
         except KaldiSharError as error:
             skips.add(error.at(f"{name}, line {number}"))
+            continue
+        if len(top) == 1 and isinstance(value, dict) and _has_rows_by_id(value):
+            yield from _numbered(noun, _rows_in(value))
         else:
             yield f"line {number}", value
 
 
-def _document(reader: Reader, name: str) -> Iterator[object]:
-    """A list of rows, or as SpeechBrain writes them, an object of rows by their ids."""
-    try:
-        document = jsontext.loads(load(reader.rest()))
-    except KaldiSharError as error:
-        raise error.at(name) from None
+def _numbered(noun: str, rows: Iterable[object]) -> Iterator[tuple[str, object]]:
+    return ((f"{noun} {number}", row) for number, row in enumerate(rows, 1))
+
+
+def _has_rows_by_id(document: Mapping[str, object]) -> bool:
+    """As SpeechBrain writes them. In one row whose values are all objects, one of them would be the audio."""
+    return bool(document) and all(isinstance(row, dict) and not is_usual(key, "audio") for key, row in document.items())
+
+
+def _rows_in(document: list[object] | dict[str, object]) -> Iterable[object]:
     if isinstance(document, list):
-        return iter(document)
-    if all(isinstance(row, dict) for row in document.values()):
-        return ({"id": key, **row} for key, row in document.items())
-    return iter([document])
+        return document
+    if _has_rows_by_id(document):
+        return ({"id": key, **row} for key, row in document.items() if isinstance(row, dict))
+    return [document]
 
 
 def first_row(path: str) -> dict[str, object]:

@@ -13,6 +13,7 @@ Look = Literal["nothing", "numbers", "file names", "ids", "single words", "sente
 
 _FILE = re.compile(r"(\S+|.*[/\\].*)\.[A-Za-z][A-Za-z0-9]{1,7}")
 _NUMBER = re.compile(r"[-+]?[0-9][-0-9.,:eE+ ]*")
+_WORD_BREAK = re.compile(r"(?<=[a-z])(?=[A-Z])|(?i:(?<=[a-z]{3})(?=(time|secs?|seconds|samples?|pos)$))")
 _LETTER = re.compile(r"[^\W\d_]")
 _TWO_LETTERS = re.compile(r"[^\W\d_][^\s\d_]")
 # Thai, Lao, Tibetan, Burmese, Khmer, Japanese and Chinese put no spaces between their words. Names there are short.
@@ -25,8 +26,8 @@ def plain_name(column: str) -> str:
 
 
 def words_of(column: str) -> set[str]:
-    """The words of a heading such as `begin_time`, `startMs` or `End (s)`."""
-    return set(re.findall(r"[a-z0-9]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", column).lower()))
+    """The words of a heading such as `begin_time`, `startMs`, `endtime` or `End (s)`."""
+    return set(re.findall(r"[a-z0-9]+", _WORD_BREAK.sub(" ", column).lower()))
 
 
 def names_audio(value: object) -> bool:

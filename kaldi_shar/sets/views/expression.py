@@ -11,7 +11,7 @@ import operator
 import re
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, cast
 
 from kaldi_shar.errors import DataError, UsageError
@@ -179,6 +179,13 @@ class Expression:
 
     def __reduce__(self) -> tuple[object, ...]:
         return Expression, (self.text, self._getter, self._has)
+
+    def compared_with(self, name: str) -> Iterator[str]:
+        """The texts that a value is held against whole, as in `name != 'a'` and `name in ['a', 'b']`."""
+        for node in ast.walk(_parse(self.text)):
+            if isinstance(node, ast.Compare) and isinstance(node.left, ast.Name) and node.left.id == name:
+                parts = (part for side in node.comparators for part in ast.walk(side))
+                yield from (one.value for one in parts if isinstance(one, ast.Constant) and isinstance(one.value, str))
 
     def _term(self, node: ast.expr) -> Term:
         match node:

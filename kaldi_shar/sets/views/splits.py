@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+import difflib
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from kaldi_shar.codecs.record import ValueRecord
-from kaldi_shar.errors import KaldiSharError
+from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.named_values import Row, getter, has
@@ -15,6 +16,19 @@ from kaldi_shar.sets.views.chain import Chain
 from kaldi_shar.sets.views.expression import Expression
 
 _OTHER = f"{SPLIT}_column"  # For a column of that name which says something else than the folder.
+
+
+def check_names(where: Sequence[str], splits: Sequence[str], meant: Callable[[str], str | None]) -> None:
+    """Refuse a near miss of a split's name, with which `split != 'dev'` would leave out nothing.
+
+    `meant` gives the split that another word stands for.
+    """
+    for expression in (Expression(text, getter, has) for text in where):
+        for word in expression.compared_with(SPLIT):
+            near = [name for name in splits if name in (meant(word.lower()), word.lower())]
+            near += difflib.get_close_matches(word, splits, 1, cutoff=0.75)
+            if near and word not in splits:
+                raise UsageError(f"there is no split {word!r}; write {near[0]!r}, or another of {', '.join(splits)}")
 
 
 def may_pass(split: str | None, where: Sequence[str]) -> bool:

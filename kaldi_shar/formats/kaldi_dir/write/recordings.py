@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from kaldi_shar.codecs.audio import riff
 from kaldi_shar.codecs.record import AudioInfo, Encoded
@@ -12,7 +12,11 @@ from kaldi_shar.features.segments import sample_at
 from kaldi_shar.streams.spool import Spool
 from kaldi_shar.support.lazy import np
 
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
 _BLOCK = 1 << 20  # Samples that are assembled at a time.
+_FEWEST_COMPARED, _FAINT = 800, 300  # Less sound than this many samples of this level shows nothing.
 _REMEDY = "run shar-unpack --segments=false"
 _MOST_BYTES = (1 << 32) - 64  # What a wave's header can declare.
 
@@ -66,17 +70,32 @@ class Recordings:
             declared = durations.get(name, 0)
             padded = sample_at(declared, rate) if 0 < 2 * declared * rate * channels < _MOST_BYTES else 0
             info = AudioInfo(rate, channels, max(padded, *(piece.end for piece in pieces)))
-            yield name, info, self._assembled(info, pieces)
+            yield name, info, self._assembled(name, info, pieces)
 
-    def _assembled(self, info: AudioInfo, pieces: list[_Piece]) -> Iterator[bytes]:
+    def _assembled(self, name: str, info: AudioInfo, pieces: list[_Piece]) -> Iterator[bytes]:
         yield riff.header_for(info)
         for start in range(0, info.samples, _BLOCK):
             block = np.zeros((min(_BLOCK, info.samples - start), info.channels), "<i2")
+            is_written = np.zeros(block.shape, bool)
             for piece in pieces:
                 first, end, width = max(piece.first, start), min(piece.end, start + _BLOCK), piece.info.channels
                 if first < end:
                     offset = piece.offset + 2 * width * (first - piece.first)
                     samples = np.frombuffer(self._spool.file.read(offset, 2 * width * (end - first)), "<i2")
-                    rows = slice(first - start, end - start)
-                    block[rows, piece.channel : piece.channel + width] = samples.reshape(-1, width)
+                    where = slice(first - start, end - start), slice(piece.channel, piece.channel + width)
+                    samples, shared = samples.reshape(-1, width), is_written[where]
+                    if shared.any() and _differ(block[where][shared], samples[shared]):
+                        raise DataError(
+                            f"two segments of {name} have other sound at {first / info.rate:g} s, so they are not of "
+                            f"one recording; merge their sets again with prefix=, or {_REMEDY}"
+                        )
+                    block[where], is_written[where] = samples, True
             yield block.tobytes()
+
+
+def _differ(one: NDArray[np.int16], other: NDArray[np.int16]) -> bool:
+    """Whether two takes of the same samples are further apart than a lossy codec, resampling or a gain explains."""
+    first, second = one.astype(np.float64), other.astype(np.float64)
+    energies = float(first @ first) * float(second @ second)
+    is_telling = len(first) >= _FEWEST_COMPARED and energies > (len(first) * _FAINT**2) ** 2
+    return is_telling and float(first @ second) < 0.2 * energies**0.5

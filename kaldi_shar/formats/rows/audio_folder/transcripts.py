@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 from kaldi_shar.codecs.audio.wave import WAVE
@@ -25,7 +25,9 @@ _TRANSCRIPT = r"trans(cripts?|criptions?)?"
 _LIST = re.compile(rf"(.*[._-])?{_TRANSCRIPT}([._-].*)?\.txt", re.IGNORECASE)
 _TEXT_FOLDER = re.compile(rf"txts?|texts?|{_TRANSCRIPT}", re.IGNORECASE)
 _MICROPHONE = re.compile(r"_mic[0-9]+$")  # VCTK has one transcript for both of its microphones.
-_TIMED = re.compile(r"([0-9]+(?:\.[0-9]+)?)\s+([0-9]+(?:\.[0-9]+)?)\s+([^\s0-9].*)")
+_TIME = r"([0-9][0-9:]*(?:\.[0-9]+|(?<=:[0-9]{2}),[0-9]+)?)"
+_TIMED = re.compile(rf"([\[(<])?{_TIME}\s*(?:-->|(?(1)[-,\s]|\s))\s*{_TIME}[\])>]?\s+([^\s0-9].*)")
+_FESTIVAL = re.compile(rb'\(\s*(\S+)\s+"(.*)"\s*\)')  # As in CMU Arctic's txt.done.data.
 _FEWEST_SAMPLES = 3000
 
 
@@ -35,16 +37,23 @@ def _opened(path: str, encoding: str | None) -> Iterator[Reader]:
         yield lines.recoded(reader, encoding) if encoding else reader
 
 
+def _stem_and_text(line: bytes, only_at_spaces: bool) -> Sequence[bytes]:
+    if festival := _FESTIVAL.fullmatch(line):
+        return festival.groups()
+    return line.split(None, 1) if only_at_spaces else re.split(rb"\s+|\s*[:|]\s*", line, maxsplit=1)
+
+
 class _List:
     """A file whose lines each have the stem of an audio file, and then its transcript."""
 
-    def __init__(self, path: str, encoding: str | None, is_certain: bool) -> None:
-        """Unless it `is_certain` to be such a list, its faults count only once some audio has a line in it."""
-        self._path, self._is_certain = path, is_certain
+    def __init__(self, path: str, encoding: str | None, is_named: bool = False) -> None:
+        """Unless the user or LibriSpeech's name says that it is such a list, its faults count only once it is used."""
+        self._is_librispeech = path.endswith(".trans.txt")
+        self._path, self._is_certain = path, is_named or self._is_librispeech
         self._stems, self._lines, self._repeats = KeyIndex(), RowStore(), list[tuple[int, str]]()
         with _opened(path, encoding) as reader:
             for number, line in lines.numbered_lines(reader):
-                stem, *text = line.split(None, 1)
+                stem, *text = _stem_and_text(line, self._is_librispeech)
                 if self._stems.add(lines.key_text(stem)) == len(self._lines):
                     self._lines.add(b"%d %s" % (number, b"".join(text)))
                 else:
@@ -55,15 +64,15 @@ class _List:
         number, _, text = self._lines[at].partition(b" ")
         return f"{self._path}, line {int(number)}", text
 
-    def take(self, stem: str) -> str | None:
+    def take(self, stem: str, audio: str) -> str | None:
         if (at := self._stems.get(stem)) is None:
             return None
         self._used[at] = 1
         origin, text = self._line(at)
         with located(origin):
-            if b"\t" in text:
+            if (b"\t" in text or b"|" in text) and not self._is_librispeech:
                 raise DataError("it has more cells than a name and a transcript; read the file as a manifest:")
-            return lines.utf8(text)
+            return _without_times([lines.utf8(text)], audio)
 
     def faults(self) -> Iterator[DataError]:
         if not (self._is_certain or 1 in self._used):
@@ -93,7 +102,7 @@ class Transcripts:
         if os.path.isdir(place):
             self._folders.append((os.path.join(top, ""), place))
         elif self.is_named:
-            self._lists.append((os.path.join(top, ""), _List(place, self._encoding, is_certain=True)))
+            self._lists.append((os.path.join(top, ""), _List(place, self._encoding, is_named=True)))
 
     def enter(self, folder: Folder) -> None:
         served = os.path.join(folder.path, "")
@@ -112,7 +121,7 @@ class Transcripts:
         names = [name for name in folder.others.values() if _LIST.fullmatch(name)]
         stems = {os.path.splitext(name)[0] for name in folder.audio} if names else ()
         for name in (name for name in names if os.path.splitext(name)[0] not in stems):
-            found = _List(os.path.join(folder.path, name), self._encoding, is_certain=name.endswith(".trans.txt"))
+            found = _List(os.path.join(folder.path, name), self._encoding)
             self._lists.append((served, found))
 
     def _end_list(self) -> None:
@@ -126,7 +135,7 @@ class Transcripts:
     def of(self, folder: Folder, name: str) -> str | None:
         """The transcript of an audio file."""
         stem, audio = os.path.splitext(name)[0], os.path.join(folder.path, name)
-        listed = {text for _, one in self._lists for its in (stem, name) if (text := one.take(its)) is not None}
+        listed = {text for _, one in self._lists for its in (stem, name) if (text := one.take(its, audio)) is not None}
         if len(listed) > 1:
             raise DataError(f"two lists give it different transcripts; name one with {advice.options(text='FILE')}")
         if listed:
@@ -147,22 +156,22 @@ class Transcripts:
 
 
 def _transcript_in(path: str, audio: str, encoding: str | None) -> str:
-    """The lines joined by spaces, without the first and last sample that TIMIT puts before them."""
     with _opened(path, encoding) as reader, located(path):
-        found = [lines.utf8(line) for _, line in lines.numbered_lines(reader)]
-        timed = [match for line in found if (match := _TIMED.fullmatch(line)) and float(match[1]) < float(match[2])]
-        if not timed or len(timed) < len(found):
-            return " ".join(found)
-        first, last, text = timed[0].groups()
-        if len(timed) > 1 or "." in first + last:
-            raise DataError(f"its lines start with times, which are no text; remove them, or give {_without_text()}")
-        if int(last) - int(first) < _FEWEST_SAMPLES:
-            return found[0]
-        return text if first == "0" or abs(int(last) / max(_samples_in(audio), 1) - 1) < 0.1 else found[0]
+        return _without_times([lines.utf8(line) for _, line in lines.numbered_lines(reader)], audio)
 
 
-def _without_text() -> str:
-    return advice.options(text=NONE)
+def _without_times(found: list[str], audio: str) -> str:
+    """Lines joined by spaces, less the first and last sample that TIMIT puts before them. Other times are refused."""
+    timed = list(filter(None, map(_TIMED.fullmatch, found)))
+    if not timed or len(timed) < len(found):
+        return " ".join(found)
+    bracket, first, last, text = timed[0].groups()
+    if len(timed) > 1 or bracket or not (first + last).isdigit():
+        remedy = f"remove them, or give {advice.options(text=NONE)}"
+        raise DataError(f"its lines start with times, which are no part of a transcript; {remedy}")
+    if int(last) - int(first) < _FEWEST_SAMPLES:
+        return found[0]
+    return text if first == "0" or abs(int(last) / max(_samples_in(audio), 1) - 1) < 0.1 else found[0]
 
 
 def _samples_in(path: str) -> int:

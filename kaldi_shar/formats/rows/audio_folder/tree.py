@@ -17,6 +17,7 @@ from kaldi_shar.formats.rows.manifest.path_columns import PATH_COLUMNS, check_pa
 from kaldi_shar.formats.rows.manifest.reading import Rows, read_rows
 from kaldi_shar.formats.rows.manifest.rows import ManifestFile, NoAudioColumn
 from kaldi_shar.formats.rows.manifest.source import AudioListing, AudioRow, AudioRows
+from kaldi_shar.formats.rows.split_names import split_named
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.source import Reading, Source
 from kaldi_shar.sets.views import splits
@@ -49,6 +50,7 @@ class _Tree:
         self._top, self._spec, self._skips, self._reading = top, spec, skips, reading
         self._pin = ListPin(os.path.join(top, _METADATA[0]), awaited=True)  # The one that our writer makes.
         self._listing, self._splits = AudioListing(), Splits(top)
+        splits.check_names(spec.where, self._splits.names, split_named)
         self._sources: dict[str | None, AudioRows | None] = {}  # By split. None for one that where= rules out.
         self._transcripts = Transcripts(top, spec.given, skips)
         may_lack_text = spec.given.get("text") == NONE or reading.kind is WAVE

@@ -54,12 +54,14 @@ class UnusedText:
             ending = _ending(os.path.basename(path))
             start = File(path).read(0, _START).replace(b"\0", b"").decode(errors="ignore")
             if ending in _OF_ONE_FILE and self._is_of_one_file(path, start):
-                remedy = f"If each file has one, name their folder, within {top}, with {advice.options(text='DIR')}"
-            elif ending in _LISTS and (start.startswith("PK") or self._lists_audio(start)):
+                remedy = "Put the transcripts into a sheet, and read that in place of the folder"
+                if ending in ("txt", "lab") and (inside := os.path.relpath(os.path.dirname(path), top)) != ".":
+                    remedy += f", or if they have the stems of their audio, give {advice.options(text=inside)}"
+            elif ending in _SHEETS and (start.startswith("PK") or self._lists_audio(start)):
                 remedy = f"Read it in place of the folder, as manifest:{path}"
-                if ending not in _SHEETS:
-                    inside = os.path.relpath(path, top)
-                    remedy += f", or if its lines are a stem and a text, give {advice.options(text=inside)}"
+            elif ending in _LISTS and self._lists_audio(start):
+                remedy = f"If its lines are a stem and a text, give {advice.options(text=os.path.relpath(path, top))}"
+                remedy += f", and if it has more columns, read it as manifest:{path}"
             else:
                 continue
             raise UsageError(
@@ -74,7 +76,7 @@ class UnusedText:
 
     def _lists_audio(self, start: str) -> bool:
         """Whether a line has the name of an audio file beside a word, or most lines have the stem of one."""
-        lines = [re.split(r"""[\s,;|"'()]+""", line) for line in start.splitlines() if line.strip()]
+        lines = [re.split(r"""[\s,;:|"'()]+""", line) for line in start.splitlines() if line.strip()]
         count = 0
         for cells in lines:
             names = [cell for cell in cells if os.path.splitext(os.path.basename(cell))[0] in self._stems]

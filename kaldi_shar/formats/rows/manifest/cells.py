@@ -2,34 +2,47 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from kaldi_shar.formats.numbers import Spellings, number
-from kaldi_shar.formats.rows.time_cells import NO_VALUE
+from kaldi_shar.formats.rows.time_cells import NO_MARK, NO_VALUE, may_be_thousands
 from kaldi_shar.support import log
 
 _FEW = 10
+_WITH_COMMA = re.compile(r"-?[0-9]+,[0-9]+")
+
+
+def doubtful_mark(cells: Iterable[object], delimiter: str) -> str:
+    """The mark that may stand between thousands, going by the cells of a sheet's first rows.
+
+    That is the comma, unless one plainly marks decimals. With semicolons between the cells, every comma does.
+    """
+    with_comma = [cell for cell in cells if isinstance(cell, str) and _WITH_COMMA.fullmatch(cell)]
+    if any(delimiter == ";" or not may_be_thousands(cell, ",") for cell in with_comma):
+        return "."
+    return NO_MARK if delimiter == ";" else ","
 
 
 class NumberColumns:
-    """Learns from all the rows of a sheet which columns hold only numbers. With semicolons, `1,5` is one too."""
+    """Learns from all the rows of a sheet which columns hold only numbers. `mark` is its `doubtful_mark`."""
 
-    def __init__(self, decimal_comma: bool) -> None:
-        self._decimal_comma = decimal_comma
+    def __init__(self, mark: str) -> None:
+        self._mark = mark
         self._spellings: dict[str, Spellings] = defaultdict(Spellings)
         self._numeric: set[str] = set()
         self._others: dict[str, list[tuple[str, str]]] = {}  # The first cells that are no numbers, with their places.
 
     def _with_point(self, cell: str) -> str:
-        return cell.replace(",", ".") if self._decimal_comma else cell
+        return cell.replace(",", ".") if self._mark != "," else cell
 
     def note(self, cells: Mapping[str, object], origin: str) -> None:
         for field, value in cells.items():
             cell, others = str(value), self._others.setdefault(field, [])
             if len(others) > _FEW or cell.lower() in NO_VALUE:
                 continue
-            if self._spellings[field].note(self._with_point(cell)):
+            if not may_be_thousands(cell, self._mark) and self._spellings[field].note(self._with_point(cell)):
                 self._numeric.add(field)
             else:
                 others.append((origin, cell))

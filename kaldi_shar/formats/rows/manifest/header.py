@@ -14,6 +14,7 @@ DELIMITERS = "\t|;,"
 OFTEN_UNQUOTED = "\t|"  # Scripts join cells with these and quote nothing, and often write no header.
 TOP_LINES = 30  # The header must be among these.
 _COMPARED = 20  # The rows in which two columns are compared word by word.
+_SENTENCE_END = re.compile(r'\w \w+[.?!]"?([,;]|$)')
 Line = tuple[int, str]
 
 
@@ -64,7 +65,8 @@ def find_start(top: Sequence[Line], given: Mapping[str, str]) -> Start:
     if cells[0] not in usual and re.search("[0-9]", cells[0]):
         return Start(number, False, delimiter)
     names_rows = any(cell in asked or is_usual(cell, "key") or is_usual(cell, "audio") for cell in cells)
-    return Start(number, names_rows or delimiter not in OFTEN_UNQUOTED, delimiter)
+    has_sentence = bool(_SENTENCE_END.search(text))
+    return Start(number, names_rows or not (has_sentence or delimiter in OFTEN_UNQUOTED), delimiter)
 
 
 def made_up_header(rows: Sequence[Sequence[str]], width: int, delimiter: str, given: Mapping[str, str]) -> list[str]:
@@ -98,9 +100,10 @@ def _spoken_columns(columns: Mapping[int, Sequence[str]], delimiter: str) -> dic
             return {middle: "text", last: "normalized_text"}
         if is_speaker or sentences == [last]:
             return {middle: "speaker", last: "text"}
-    if len(sentences) == 1 or (sentences and _are_alike(columns[sentences[0]], columns[sentences[1]])):
-        return {sentences[0]: "text"}
-    return {}
+    if len(sentences) == 1:  # Unless it may be a speaker's full name, beside single words that were said.
+        words = [cells for cells in columns.values() if look_of(cells) == "single words"]
+        return {} if any(repeats_more(columns[sentences[0]], cells) for cells in words) else {sentences[0]: "text"}
+    return {sentences[0]: "text"} if sentences and _are_alike(columns[sentences[0]], columns[sentences[1]]) else {}
 
 
 def _are_alike(texts: Sequence[str], others: Sequence[str]) -> bool:

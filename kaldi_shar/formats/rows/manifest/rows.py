@@ -16,7 +16,7 @@ from kaldi_shar.formats.rows.items import OWN_COLUMN
 from kaldi_shar.formats.rows.looks import filled, names_audio, plain_name
 from kaldi_shar.formats.rows.manifest import nested_audio
 from kaldi_shar.formats.rows.manifest.audio_paths import AudioHome, find_home, tidied
-from kaldi_shar.formats.rows.manifest.cells import NumberColumns
+from kaldi_shar.formats.rows.manifest.cells import NumberColumns, doubtful_mark
 from kaldi_shar.formats.rows.manifest.path_columns import PATH_COLUMNS, check_path_labels, path_columns
 from kaldi_shar.formats.rows.manifest.reading import Rows
 from kaldi_shar.formats.rows.manifest.sheets import Sheet
@@ -60,14 +60,19 @@ class ManifestFile:
         self._rows = chain(top, objects)
         first_rows = [row for _, row in top]
         names = sheet.header if sheet else list({name: None for row in first_rows for name in row})
+        self._header = names if sheet else []
         self.columns = self._matched(names, first_rows[0], given, is_ours)
         self._home = self._find_audio(first_rows, folder)
-        doubts.check_transcript(self.columns, first_rows, has_header=not sheet or sheet.has_header)
-        decimal_comma = bool(sheet and sheet.delimiter == ";")
+        has_header = not sheet or sheet.has_header
+        doubts.check_transcript(self.columns, first_rows, has_header)
+        numeric = [*self.columns.fields, *(self.columns.roles.get(role, "") for role in ("duration", *TIME_ROLES))]
+        mark = doubtful_mark(
+            (row.get(name) for row in first_rows for name in numeric), sheet.delimiter if sheet else ""
+        )
         self._facts = SheetFacts(
-            Times(self.columns, first_rows, decimal_comma),
+            Times(self.columns, first_rows, mark, has_header),
             ChannelColumn(self.columns),
-            NumberColumns(decimal_comma) if sheet else None,
+            NumberColumns(mark) if sheet else None,
             self._when_missing(),
         )
 
@@ -132,6 +137,8 @@ class ManifestFile:
         columns, facts = self.columns, self._facts
         if not facts.numbers:
             columns.add(row)
+        elif (column := columns.roles.get("text")) in self._header and column not in row:
+            doubts.check_row_is_whole(columns, row)
         written = self._written_paths(row)
         paths, first = [self._home.path(path) for path in written], written[0] + self._home.ending
         if self._from_path:

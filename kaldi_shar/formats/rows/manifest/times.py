@@ -35,11 +35,12 @@ class RowTimes(NamedTuple):
 class Times:
     """The columns of times of one manifest, whose units and sense are settled from its first `rows`."""
 
-    def __init__(self, columns: Columns, rows: Sequence[Cells], decimal_comma: bool) -> None:
-        self._columns, self._decimal_comma = columns, decimal_comma
+    def __init__(self, columns: Columns, rows: Sequence[Cells], doubtful_mark: str, has_header: bool) -> None:
+        self._columns, self._mark = columns, doubtful_mark
         self._units: dict[str, int] = {}
+        doubts.check_offset(columns, rows)
         doubts.check_lone_time(columns, rows)
-        self.unused = doubts.unused_times(columns, rows)
+        self.unused = doubts.unused_times(columns, rows, has_header)
         self.in_samples = self._count_samples(rows)
 
     def _count_samples(self, rows: Sequence[Cells]) -> bool:
@@ -61,7 +62,7 @@ class Times:
     def _time(self, value: object, column: str) -> float | None:
         if column not in self._units:
             self._units[column] = units_per_second(column)
-        time = time_in(value, column, self._decimal_comma)
+        time = time_in(value, column, self._mark)
         return time and time / self._units[column]
 
     def of(self, row: Cells) -> RowTimes:
@@ -84,11 +85,12 @@ class Times:
         return RowTimes(None if self.in_samples else round(end - start, 9), (start, end), duration)
 
     def _implied(self, row: Cells) -> float | None:
+        unused = self.unused or {}
         try:
-            start, end = (self._time(row.get(column), column) for column in self.unused or ())
+            first, second = (self._time(self._columns.cell(row, column), column) for column in unused.values())
         except DataError:
             return None
-        return None if start is None or end is None else end - start
+        return None if first is None or second is None else second - (first if "end" in unused else 0)
 
     def check(self, times: RowTimes, seconds: float, whole: float) -> None:
         """Raise unless the `seconds` that the row gets bear it out. A duration may also be that of the `whole` file."""

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import datetime
 import io
+import re
 import zipfile
+import zlib
 from collections.abc import Mapping
 from itertools import islice
 from typing import TYPE_CHECKING
@@ -22,6 +24,10 @@ from kaldi_shar.support.skips import Skips
 if TYPE_CHECKING:
     from python_calamine import CalamineSheet
 
+_BARE_FORMULA = re.compile(rb'<c r="([A-Z0-9]+)"(?![^<>]*t="str")[^<>]*><f[^<]*</f>(<v ?/>|<v></v>)?</c>')
+_FAR_RIGHT = re.compile(rb'<c r="([A-Z]{2,3})[0-9]{1,9}"[^<>]*(?<!/)>')
+_FILLED = re.compile(rb'<c r="[A-Z]{1,3}([0-9]{1,9})"[^<>]*(?<!/)>')
+_MOST_CELLS = 50_000_000  # Blank ones included.
 Table = list[tuple[int, list[str]]]  # The rows that are not blank, with their numbers.
 
 
@@ -45,14 +51,31 @@ def _tables(data: bytes, name: str) -> dict[str, Table]:
     calamine = import_extra("python_calamine", "xlsx", f"reading the workbook {name}")
     try:
         if data.startswith(b"PK"):
-            settings.check_size("UNZIPPED", sum(one.file_size for one in zipfile.ZipFile(io.BytesIO(data)).infolist()))
+            _check_parts(zipfile.ZipFile(io.BytesIO(data)))
         book = calamine.CalamineWorkbook.from_filelike(io.BytesIO(data))
         shown = [one.name for one in book.sheets_metadata if one.visible == calamine.SheetVisibleEnum.Visible]
         return {title: _table(book.get_sheet_by_name(title)) for title in shown}
     except DataError as error:
         raise error.at(name) from None
-    except (calamine.CalamineError, zipfile.BadZipFile) as error:
+    except (calamine.CalamineError, zipfile.BadZipFile, zlib.error, EOFError, RuntimeError) as error:
         raise DataError(f"cannot read {name} as a workbook ({error}); restore it, or save the sheet as CSV") from None
+
+
+def _check_parts(parts: zipfile.ZipFile) -> None:
+    """Refuse what calamine would misread or run out of memory on."""
+    settings.check_size("UNZIPPED", sum(part.file_size for part in parts.infolist()))
+    for xml in (parts.read(name) for name in parts.namelist() if name.startswith("xl/worksheets/")):
+        if cell := _BARE_FORMULA.search(xml):  # As in a file that a script wrote. It would read as a blank cell.
+            raise DataError(f"the formula in {cell[1].decode()} has no result; open it in a spreadsheet, and save it")
+        if column := max((cell[1] for cell in _FAR_RIGHT.finditer(xml)), key=_column_number, default=None):
+            row = max(int(cell[1]) for cell in _FILLED.finditer(xml))
+            if row * _column_number(column) > _MOST_CELLS:
+                corner = f"{column.decode()}{row}"
+                raise DataError(f"a sheet reaches to {corner}, over {_MOST_CELLS:,} cells; delete any stray cells")
+
+
+def _column_number(letters: bytes) -> int:
+    return sum((letter - 64) * 26**place for place, letter in enumerate(reversed(letters)))
 
 
 def _table(sheet: CalamineSheet) -> Table:

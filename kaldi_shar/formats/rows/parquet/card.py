@@ -8,13 +8,14 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from fnmatch import fnmatchcase
 from typing import NamedTuple
 
 import yaml
 
-from kaldi_shar.errors import DataError, located
+from kaldi_shar.errors import AccessError, DataError, located
 from kaldi_shar.formats.rows.parquet.features import Feature, united
 from kaldi_shar.formats.rows.split_names import USUAL_SPLITS
 from kaldi_shar.streams import lines
@@ -91,22 +92,22 @@ def _configs_of(card: _Card) -> list[Node]:
     ]
 
 
-def _outer_cards(folder: str) -> Iterator[_Card]:
+def _cards_around(folder: str) -> Iterator[_Card]:
+    """The folder's own README and those of the two above it. One that cannot be read is not known to be about it."""
     inside = ""
-    for _ in range(2):
+    for _ in range(3):
+        with suppress(DataError, AccessError):
+            yield _read(folder, inside)
         folder, name = os.path.split(folder)
         inside = f"{name}/{inside}"
-        if name and not folder.endswith(":"):
-            try:
-                yield _read(folder, inside)
-            except DataError:
-                continue  # It is not known to be about this folder.
+        if not name or folder.endswith(":"):
+            return
 
 
 def _card_for(folder: str) -> _Card:
     """A card further up counts if it names the folder, or if the folder is its data/. Other READMEs stay untouched."""
     own = _read(folder, "")
-    outer = list(_outer_cards(folder))
+    outer = [card for card in _cards_around(folder) if card.inside]
     for card in (own, *outer):
         if _configs_of(card):
             return card
@@ -114,6 +115,18 @@ def _card_for(folder: str) -> _Card:
         is_new = not outer[0].prose and not is_url(folder) and not os.path.samefile(outer[0].folder, os.curdir)
         return outer[0] if outer[0].header or is_new else own
     return own
+
+
+def listed_splits(folder: str) -> Callable[[str], str | None]:
+    """A function from the name of a file in a local folder to the split that a card puts it in, if any does."""
+    listed = [
+        (card.inside, entry)
+        for card in (() if is_url(folder) else _cards_around(os.path.abspath(folder)))
+        for config in _nodes(card.header.get("configs"))
+        for entry in _nodes(config.get("data_files"))
+        if entry.get("split")
+    ]
+    return lambda name: next((str(entry["split"]) for inside, entry in listed if _takes(entry, inside + name)), None)
 
 
 def update_card(folder: str, splits: Mapping[str, Split], written: str) -> None:

@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from itertools import groupby
 
 from kaldi_shar.errors import MissingFileError, UsageError
 from kaldi_shar.formats.paths import is_folder, stem_of, without_query
 from kaldi_shar.formats.rows.parquet import layout
+from kaldi_shar.formats.rows.parquet.card import listed_splits
 from kaldi_shar.formats.rows.split_names import split_named, split_of_folders
 from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
 from kaldi_shar.specifier import escape, unescape
+
+_NUMBER = re.compile(r"[-_.]?[0-9]+$")
 
 
 def _in_folder(folder: str) -> list[Shard]:
@@ -49,11 +53,23 @@ def own_names(shards: Sequence[Shard]) -> list[str]:
 
 
 def by_split(shards: list[Shard]) -> dict[str | None, list[Shard]]:
-    """A folder names its files' split, or else each file does. None stands for the files that name none."""
-    splits: dict[str | None, list[Shard]] = {}
-    for shard, path in zip(shards, own_names(shards), strict=True):
+    """A card names its files' splits, or else their folder does, or each file. None stands for files that have none.
+
+    Beside files that have a split, a file with another name is in a split of that name.
+    """
+    if len(shards) < 2:
+        return {None: shards}
+    paths = own_names(shards)
+    cards = {home: listed_splits(home) for home in {os.path.dirname(shard.name) for shard in shards}}
+    found = []
+    for shard, path in zip(shards, paths, strict=True):
         *folders, name = path.split("/")
         numbered = layout.SHARD.fullmatch(name)
-        split = split_of_folders(folders) or (numbered["split"] if numbered else split_named(stem_of(name)))
-        splits.setdefault(split, []).append(shard)
+        by_name = numbered["split"] if numbered else split_named(stem_of(name))
+        found.append(cards[os.path.dirname(shard.name)](name) or split_of_folders(folders) or by_name)
+    splits: dict[str | None, list[Shard]] = {}
+    has_splits = any(found)
+    for shard, path, split in zip(shards, paths, found, strict=True):
+        own = _NUMBER.sub("", stem_of(path.partition("/")[0])) if has_splits else None
+        splits.setdefault(split or own or None, []).append(shard)
     return splits

@@ -26,20 +26,20 @@ def recognises(path: str) -> bool | str:
     return f"parquet:{escape(path) if os.path.exists(path) else path}"
 
 
-def _need_pyarrow() -> None:
-    import_extra("pyarrow.parquet", "parquet", "parquet:")
+def _need_extra() -> None:
+    for module in ("pyarrow.parquet", "yaml"):
+        import_extra(module, "parquet", "parquet:")
 
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
-    _need_pyarrow()
+    _need_extra()
     from kaldi_shar.formats.rows.parquet.source import open_parquet
 
     return open_parquet(locations, spec, skips)
 
 
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
-    _need_pyarrow()
-    import_extra("yaml", "parquet", "parquet:")
+    _need_extra()
     from kaldi_shar.formats.rows.parquet.sink import ParquetSink
 
     return ParquetSink(spec, writing)

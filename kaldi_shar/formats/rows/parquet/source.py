@@ -30,6 +30,7 @@ from kaldi_shar.formats.rows.parquet import layout
 from kaldi_shar.formats.rows.parquet.files import by_split, find_files, own_names
 from kaldi_shar.formats.rows.parquet.groups import Group, Groups, arrow_errors
 from kaldi_shar.formats.rows.parquet.schema import Schema
+from kaldi_shar.formats.rows.split_names import split_named
 from kaldi_shar.formats.rows.time_cells import units_per_second
 from kaldi_shar.formats.tar.shards import Shard
 from kaldi_shar.model import manifests
@@ -72,6 +73,7 @@ def open_parquet(locations: list[Location], spec: Specifier, skips: Skips) -> So
     names = [split for split in files if split]
     if len(names) < 2:
         return ParquetSource(name, shards, spec.given, skips)
+    splits.check_names(spec.where, names, split_named)
     wanted = [split for split in files if splits.may_pass(split, spec.where)] or names[:1]
     parts: dict[str | None, Source] = {split: ParquetSource(name, files[split], spec.given, skips) for split in wanted}
     if key := splits.shared_key(parts.values()):
