@@ -5,7 +5,9 @@ from pathlib import Path
 
 import pytest
 from answers import kaldi_answer, kaldi_options
-from tools import call, error_of, kaldi, ours, python, shell
+from tools import call, error_of, foreign_flags, kaldi, ours, python, shell
+
+from kaldi_shar.cli.main import NAMES
 
 COPIES = ["copy-feats", "copy-matrix", "copy-vector", "copy-int-vector", "wav-copy"]
 
@@ -153,3 +155,9 @@ assert load("copy-feats").run(["scp:m.scp", "ark:out"]) == 0
 assert not [name for name in sys.modules if name.startswith("numpy.")]
 """)
     assert Path("out").read_bytes() == Path("m.ark").read_bytes()
+
+
+def test_help_names_only_flags_that_the_command_has():
+    for name in NAMES:
+        text = call(name, "--help").stdout.decode()
+        assert not foreign_flags(name, re.sub(r"-\n\s+", "-", text)), name

@@ -4,11 +4,12 @@ import glob
 import itertools
 import random
 import tarfile
+from pathlib import Path
 
 import numpy as np
 import pytest
 import soundfile
-from downloads import labels, save, sound
+from downloads import labels, save, save_lines, save_tar, sound
 from set_formats import FORMATS
 from tools import call, error_of, peer
 
@@ -56,7 +57,7 @@ def read(rspecifier):
     return {sample.pop("__key__"): sample for sample in ks.SampleReader(rspecifier, common_names=True)}
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", [*range(16), 72])
 @pytest.mark.parametrize("container", WRITABLE)
 def test_any_names_and_texts_come_back(container, seed):
     if container == "parquet":
@@ -128,3 +129,13 @@ def test_the_pipeline_of_nemo_s_default_loader_takes_every_member():
     assert len(list(wds.DataPipeline(*stages))) == 6
     assert read("nemo:tarred/")["b"]["recording"] == read("manifest:m.csv")["b"]["recording"]
     assert "takes no .sph" in error_of("shar-copy", "m.csv", "nemo,codec=original:other/", runner=call)
+
+
+def test_the_unmarked_rows_of_0_2_0_keep_their_keys_and_channels_and_are_not_doubted():
+    data = sound("folder/a.wav", channels=2)
+    values = {"text": "s_1", "said": "It is on.", "channel_id": "B", "start_sec": 1, "end_sec": 9}
+    save_lines("folder/metadata.jsonl", {"file_name": "a.wav", "key": "a b", **values, "duration": 0.5})
+    line = {"audio_filepath": "a.wav", "duration": 0.5, "id": "a b", **values, "shard_id": 0}
+    save_lines("tarred/tarred_audio_manifest.json", line)
+    save_tar("tarred/audio_0.tar", {"a.wav": Path("folder/a.wav").read_bytes()})
+    assert read("audio:folder") == read("nemo:tarred") == {"a b": {"recording": ks.Wave(data.T, 8000), **values}}

@@ -158,7 +158,7 @@ def foreign_flags(name, text):
 
     if name not in NAMES or "not an option of" in text or "make the tar with" in text:
         return set()
-    commands = [name, *(other for other in NAMES if other in text.partition("]) ")[2])]
+    commands = [name, *(other for other in NAMES if other in text)]
     known = {flag for command in commands for param in load(command).params for flag in param.opts}
     return set(re.findall(r"(?<![\w'-])--[a-z][-a-z0-9]*", text)) - known - {"--help"}
 

@@ -27,7 +27,7 @@ class ChannelColumn:
     def note(self, row: Cells) -> str | None:
         """The row's cell, unless it names no channel of audio, as the name of a broadcaster does not."""
         fields = self._columns.fields
-        if self._column is None and self._searched != len(fields) and not self._columns.own:
+        if self._column is None and self._searched != len(fields) and not self._columns.is_ours:
             self._searched = len(fields)
             alike = [name for name in fields if is_usual(name, "channel") or words_of(name) & _CHANNEL_WORDS]
             self._column = max(alike, key=lambda name: is_usual(name, "channel"), default=None)

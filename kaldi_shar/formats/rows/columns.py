@@ -21,6 +21,7 @@ Cells = Mapping[str, object]
 ROLES = ("key", "audio", *SUPERVISION_FIELDS, "duration")
 TIME_ROLES = ("start", "end")  # Only where a row may name a piece of its audio. Elsewhere they are ordinary columns.
 NONE = "none"  # As an option's value: no column has that role.
+OWN_COLUMN = "kaldi_shar"  # Marks the JSON lines that we wrote, and holds their CutNotes as JSON text.
 SURVEYED = 200  # The rows from which guesses are made, and against which they are checked.
 
 
@@ -49,6 +50,8 @@ class Columns:
     Attributes:
         roles: The column of each role that has one. `a.b` stands for the entry b of the JSON in column a.
         fields: The field that each other column becomes.
+        is_ours: Whether we wrote the table, so that its keys and audio are taken as they are and nothing is doubted.
+            The rows of 0.2.0 are ours too, but have no `own` columns, so theirs are found by the usual names.
     """
 
     def __init__(
@@ -61,6 +64,7 @@ class Columns:
         own: OwnColumns | None = None,
     ) -> None:
         self.origin, self.given, self.own = origin, given, own
+        self.is_ours = own is not None
         self._wanted = [role for role in roles if given.get(role) != NONE]
         self._names = dict.fromkeys(names)
         self.roles = {role: column for role, column in (known or {}).items() if role in self._wanted}
@@ -92,7 +96,8 @@ class Columns:
             if usual and role not in self.roles:
                 self.roles[role] = usual[0]
         for name in names:
-            if name not in self.roles.values():
+            is_mark = name == OWN_COLUMN and self.own and self.own.is_taken(name)
+            if name not in self.roles.values() and not is_mark:
                 self.fields[name] = self._field_name(name)
 
     def _field_name(self, column: str) -> str:
@@ -115,7 +120,7 @@ class Columns:
 
     def is_settled(self, role: str) -> bool:
         """Whether the user or the format has said which column has the role, or that none has."""
-        return bool(self.own) or role in self.given
+        return self.is_ours or role in self.given
 
     def refusal(self, doubt: str, remedy: str) -> UsageError:
         return UsageError(f"{self.origin}: {doubt}; {self._listing()}. {remedy}")
@@ -162,7 +167,7 @@ class Columns:
     def key(self, row: Cells) -> str | None:
         """Whitespace in others' keys becomes `_`, since a key in a Kaldi table or a list of keys has none."""
         key = self.text(row, "key")
-        return key if self.own or not key else "_".join(key.split())
+        return key if self.is_ours or not key else "_".join(key.split())
 
     def labels(self, row: Cells) -> dict[str, str]:
         """What belongs in the supervision: text, speaker, language and gender."""

@@ -8,14 +8,13 @@ from typing import NamedTuple
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Field, Timing, ValueRecord
 from kaldi_shar.errors import DataError
+from kaldi_shar.formats.rows.columns import OWN_COLUMN
 from kaldi_shar.model import manifests
 from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.edits.with_cut import attach_payload
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISIONS
 from kaldi_shar.model.side_tables import SEGMENT_START
-
-OWN_COLUMN = "kaldi_shar"  # Marks the JSON lines that we wrote, and holds their CutNotes as JSON text.
 
 
 class CutNotes(NamedTuple):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import re
 
-from kaldi_shar.formats.rows.columns import OwnColumns
-from kaldi_shar.formats.rows.items import OWN_COLUMN
+from kaldi_shar.formats.rows.columns import OWN_COLUMN, Cells, OwnColumns
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 
 _SHARED = {name: name for name in (*SUPERVISION_FIELDS, "duration")}
@@ -24,3 +23,11 @@ NEMO = _own(
     *("audio_filename", "text_filepath", "channel_selector"),
 )
 PARQUET = _own({"key": "id", "audio": "audio"}, "lhotse_cut")
+
+
+def is_unmarked_export(row: Cells) -> bool:
+    """Whether a line is as 0.2.0 wrote it for `audio:` or `nemo:`, going by the order of its columns."""
+    names = list(row)
+    if names[:2] == ["file_name", "key"]:
+        return names[-1] == "duration"
+    return names[:3] == ["audio_filepath", "duration", "id"] and names[-1] == "shard_id"

@@ -12,7 +12,7 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.errors import ExistsError, UsageError
-from kaldi_shar.formats.rows.items import OWN_COLUMN
+from kaldi_shar.formats.rows.columns import OWN_COLUMN
 from kaldi_shar.formats.rows.json_rows import json_rows
 from kaldi_shar.formats.rows.own_columns import AUDIO_FOLDER
 from kaldi_shar.formats.rows.sink import RowsSink, export_recording, labels_of, notes_of, other_values, target_path

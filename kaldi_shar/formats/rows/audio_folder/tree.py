@@ -119,7 +119,7 @@ class _Tree:
             manifest.add_to(self._listing, self._add_listed)
         if not self._described:
             manifest.columns.report()
-        if manifest.columns.own:
+        if manifest.columns.is_ours:
             self._unused_text = None
         return True
 

@@ -11,8 +11,7 @@ from kaldi_shar.formats.names import TidiedNames
 from kaldi_shar.formats.paths import key_from_stem, key_of_piece
 from kaldi_shar.formats.rows import doubts
 from kaldi_shar.formats.rows.channels import ChannelColumn
-from kaldi_shar.formats.rows.columns import ROLES, SURVEYED, TIME_ROLES, Cells, Columns, is_usual
-from kaldi_shar.formats.rows.items import OWN_COLUMN
+from kaldi_shar.formats.rows.columns import OWN_COLUMN, ROLES, SURVEYED, TIME_ROLES, Cells, Columns, is_usual
 from kaldi_shar.formats.rows.looks import filled, names_audio, plain_name
 from kaldi_shar.formats.rows.manifest import nested_audio
 from kaldi_shar.formats.rows.manifest.audio_paths import AudioHome, find_home, tidied
@@ -22,7 +21,7 @@ from kaldi_shar.formats.rows.manifest.reading import Rows
 from kaldi_shar.formats.rows.manifest.sheets import Sheet
 from kaldi_shar.formats.rows.manifest.source import AudioListing, AudioRow, SheetFacts
 from kaldi_shar.formats.rows.manifest.times import Times
-from kaldi_shar.formats.rows.own_columns import AUDIO_FOLDER
+from kaldi_shar.formats.rows.own_columns import AUDIO_FOLDER, is_unmarked_export
 from kaldi_shar.support import advice, log
 from kaldi_shar.support.skips import Skips
 
@@ -62,6 +61,7 @@ class ManifestFile:
         names = sheet.header if sheet else list({name: None for row in first_rows for name in row})
         self._header = names if sheet else []
         self.columns = self._matched(names, first_rows[0], given, is_ours)
+        self.columns.is_ours |= not sheet and is_unmarked_export(first_rows[0])
         self._home = self._find_audio(first_rows, folder)
         has_header = not sheet or sheet.has_header
         doubts.check_transcript(self.columns, first_rows, has_header)
@@ -94,10 +94,7 @@ class ManifestFile:
         roles = [*ROLES, *(role for role in TIME_ROLES if role in given or not self._below)]
         known = {} if is_ours or "audio" in given else _audio_column(names, first)
         names = [*names, *sorted(self._from_path)]
-        columns = Columns(names, given, self._name, roles, known, AUDIO_FOLDER if is_ours else None)
-        if is_ours:
-            del columns.fields[OWN_COLUMN]
-        return columns
+        return Columns(names, given, self._name, roles, known, AUDIO_FOLDER if is_ours else None)
 
     def _find_audio(self, rows: Sequence[Cells], folder: str) -> AudioHome:
         """With no column for the audio, the ids may name the files, as in LJSpeech."""

@@ -10,7 +10,7 @@ from functools import partial
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.errors import UsageError
-from kaldi_shar.formats.rows.items import OWN_COLUMN
+from kaldi_shar.formats.rows.columns import OWN_COLUMN
 from kaldi_shar.formats.rows.nemo import layout
 from kaldi_shar.formats.rows.own_columns import NEMO
 from kaldi_shar.formats.rows.sink import RowsSink, export_recording, labels_of, notes_of, other_values, target_path

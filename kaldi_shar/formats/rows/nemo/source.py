@@ -16,10 +16,10 @@ from kaldi_shar.features.segments import Segment, sample_range
 from kaldi_shar.formats.paths import is_folder, key_of_piece, stem_of, without_query
 from kaldi_shar.formats.rows import doubts
 from kaldi_shar.formats.rows.channels import ChannelColumn
-from kaldi_shar.formats.rows.columns import ROLES, Columns
-from kaldi_shar.formats.rows.items import OWN_COLUMN, CutNotes, row_item
+from kaldi_shar.formats.rows.columns import OWN_COLUMN, ROLES, Columns
+from kaldi_shar.formats.rows.items import CutNotes, row_item
 from kaldi_shar.formats.rows.nemo import layout
-from kaldi_shar.formats.rows.own_columns import NEMO
+from kaldi_shar.formats.rows.own_columns import NEMO, is_unmarked_export
 from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
@@ -176,6 +176,7 @@ class NemoSource(ListedSource):
         if self._matched is None:
             known = {"key": "id"} if "id" in entry else None
             columns = Columns(names, self._given, self.name, ROLES, known, NEMO if OWN_COLUMN in entry else None)
+            columns.is_ours |= is_unmarked_export(entry)
             self._matched = columns, ChannelColumn(columns)
         columns, channels = self._matched
         columns.add(names)
