@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from kaldi_shar.errors import UsageError
 from kaldi_shar.specifier import Location, Specifier, unescape
@@ -30,6 +30,13 @@ def is_folder(path: str) -> bool:
 
 def without_query(path: str) -> str:
     return path.partition("?")[0] if is_url(path) else path
+
+
+def below_common_folder(paths: Iterable[str]) -> list[str]:
+    """Each path from the deepest folder that holds them all."""
+    whole = [os.path.abspath(without_query(path)) for path in paths]
+    shared = os.path.commonpath([os.path.dirname(path) for path in whole])
+    return [os.path.relpath(path, shared) for path in whole]
 
 
 def stem_of(path: str) -> str:

@@ -19,7 +19,7 @@ from kaldi_shar.streams.names import is_url
 from kaldi_shar.support.skips import Skips
 
 RUN_SIZE = 1000  # Such a format has no shards, so runs of this many items stand in for them.
-_MEASURED = 16
+_MEASURED = 16  # The most MeasuredFiles that are opened before a copy.
 _RXFILENAME = re.compile(r"(.*?)(?::([0-9]+))?(?:\[[0-9:, ]*\])?", re.S)
 
 
@@ -34,7 +34,7 @@ class RequiredFile(str):
 
 
 class MeasuredFile(RequiredFile):
-    """Marks one of which the listing claims something, such as its length, that only opening it can confirm."""
+    """A RequiredFile whose row states a length or a channel, which only opening the file can confirm."""
 
 
 def check_files(source: Source, fields: Fields) -> None:

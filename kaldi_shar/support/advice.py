@@ -16,7 +16,7 @@ def offer(flags: Collection[str]) -> None:
 
 def options(**values: object) -> str:
     """`--start=a --end=b`, or `start=a,end=b in the rspecifier`."""
-    given = {name.replace("_", "-"): str(value) for name, value in values.items()}
+    given = {name: str(value) for name, value in values.items()}
     if all(f"--{name}" in _flags for name in given):
         return " ".join(f"--{name}={_for_shell(value)}" for name, value in given.items())
     return ",".join(f"{name}={value}" for name, value in given.items()) + " in the rspecifier"

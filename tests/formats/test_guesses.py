@@ -6,7 +6,7 @@ import shlex
 
 import numpy as np
 import pytest
-from downloads import labels, save, save_lines, sound, waves
+from downloads import labels, packed, save, save_lines, sound, waves
 from tools import call, error_of
 
 import kaldi_shar as ks
@@ -16,11 +16,6 @@ def refusal(*arguments):
     error = error_of("shar-pack", "--num-jobs=1", *arguments, "out", runner=call)
     assert not os.path.exists("out/cuts.000000.jsonl.gz")
     return error
-
-
-def packed(*arguments):
-    call("shar-pack", "--overwrite", "--num-jobs=1", *arguments, "out")
-    return "shar:out"
 
 
 def first_advice(error):

@@ -8,15 +8,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from downloads import labels, lhotse_manifests, save, save_lines, sound, waves
+from downloads import labels, lhotse_manifests, packed, save, save_lines, sound, waves
 from tools import call, error_of, peer
 
 import kaldi_shar as ks
-
-
-def packed(*arguments):
-    call("shar-pack", "--overwrite", "--num-jobs=1", *arguments, "out")
-    return "shar:out"
 
 
 def refusal(*arguments):

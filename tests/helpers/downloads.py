@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+from tools import call
 
 import kaldi_shar as ks
 
@@ -37,6 +38,12 @@ def save_tar(path, members):
             info = tarfile.TarInfo(name)
             info.size = len(data)
             tar.addfile(info, io.BytesIO(data))
+
+
+def packed(*arguments):
+    """Packs into out/, and returns its rspecifier."""
+    call("shar-pack", "--overwrite", "--num-jobs=1", *arguments, "out")
+    return "shar:out"
 
 
 def labels(rspecifier):

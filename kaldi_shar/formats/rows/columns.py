@@ -141,7 +141,7 @@ class Columns:
     def get(self, row: Cells, role: str) -> object:
         """A row's value for a role, or None."""
         column = self.roles.get(role)
-        return None if column is None else row.get(column) if column in self._names else self.cell(row, column)
+        return None if column is None else self.cell(row, column)
 
     def cell(self, row: Cells, column: str) -> object:
         """A row's value in a column, or in the entry b of the JSON in column a, for `a.b`."""
@@ -154,7 +154,7 @@ class Columns:
         return manifests.nested(value, steps)
 
     def text(self, row: Cells, role: str) -> str | None:
-        """As `get`, as text. Others' text loses the whitespace at its ends, and only a transcript may then be blank."""
+        """As `get`, as text. Unless we wrote it, it is trimmed, and only a transcript may then be blank."""
         value = self.get(row, role)
         if isinstance(value, dict | list | bytes):
             remedy = f"name another with {advice.options(**{role: 'COLUMN'})}" if role != "gender" else "rename it"
@@ -165,7 +165,7 @@ class Columns:
         return text if text or role == "text" else None
 
     def key(self, row: Cells) -> str | None:
-        """Whitespace in others' keys becomes `_`, since a key in a Kaldi table or a list of keys has none."""
+        """Unless we wrote the table, whitespace becomes `_`, since a key in a Kaldi table or a key list has none."""
         key = self.text(row, "key")
         return key if self.is_ours or not key else "_".join(key.split())
 

@@ -1,4 +1,4 @@
-"""Every check of a guess about columns against the data.
+"""Checks of the columns that were taken for the transcript and the times against the data.
 
 A heading can mislead, so what was matched must also fit the values. Where it does not, the table is refused with its
 columns and the option that settles the matter. What an option has settled is never doubted, a duration aside.
@@ -73,6 +73,7 @@ def _other_times(columns: Columns, rows: Sequence[Cells]) -> dict[str, Times]:
 
 
 def _time_words(column: str) -> set[str]:
+    """The words of a heading, with "start" or "end" added for one such as `From` or `t_out`."""
     words = words_of(column)
     telling = words - _UNIT_WORDS - {"t", "s"}
     return words | {_SHORT_WORDS.get(word, word) for word in telling if len(telling) == 1}
@@ -86,6 +87,7 @@ def _spans(earlier: Times, later: Times) -> list[tuple[float, float]]:
 
 
 def _rise_together(spans: Sequence[tuple[float, float]]) -> bool:
+    """Whether a later start mostly comes with a later end, as it does for times and not for scores."""
     agree = [(a[0] - b[0]) * (a[1] - b[1]) > 0 for a, b in combinations(spans[:50], 2) if a[0] != b[0]]
     return bool(spans) and 4 * sum(agree) >= 3 * len(agree)
 

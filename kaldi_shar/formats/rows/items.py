@@ -30,7 +30,9 @@ class CutNotes(NamedTuple):
 
     @classmethod
     def from_text(cls, text: object) -> CutNotes:
-        found = jsontext.loads(text.encode()) if isinstance(text, str) and text != "{}" else {}
+        if not isinstance(text, str) or text == "{}":
+            return cls()
+        found = jsontext.loads(text.encode())
         notes = cls(*map(found.get, cls._fields)) if isinstance(found, dict) else None
         if notes is None or not all(map(isinstance, notes, (str | None, int | float | None, int | None))):
             raise DataError(f"its {OWN_COLUMN} is not as it was written; restore the line")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from kaldi_shar.formats.rows.columns import OWN_COLUMN, Cells, OwnColumns
+from kaldi_shar.formats.rows.parquet import layout
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 
 _SHARED = {name: name for name in (*SUPERVISION_FIELDS, "duration")}
@@ -22,7 +23,7 @@ NEMO = _own(
     *("offset", "shard_id", "_skipme", "sample_rate", "sampling_rate", "supervisions"),
     *("audio_filename", "text_filepath", "channel_selector"),
 )
-PARQUET = _own({"key": "id", "audio": "audio"}, "lhotse_cut")
+PARQUET = _own({"key": layout.KEY, "audio": layout.AUDIO}, layout.CUT)
 
 
 def is_unmarked_export(row: Cells) -> bool:

@@ -12,7 +12,7 @@ from kaldi_shar.model.manifests import MOST_SECONDS
 
 NO_VALUE = ("na", "n/a", "#n/a", "nan", "null", "none", "-")
 _CLOCK = re.compile(r"(?:([0-9]+):)?([0-9]+):([0-5][0-9](?:\.[0-9]+)?)")
-NO_MARK = "none"
+NO_MARK = "none"  # As a `doubtful_mark`: commas and points both mark decimals.
 _GROUPED = re.compile(r"-?[1-9][0-9]{0,2}[.,][0-9]{3}")
 _MILLISECONDS = {"ms", "msec", "msecs", "millis", "milliseconds"}
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Callable, Collection, Mapping, Sequence
 
 from kaldi_shar.codecs.record import ValueRecord
@@ -14,6 +13,9 @@ from kaldi_shar.sets.source import SPLIT, Fields, Source
 from kaldi_shar.sets.views.base import Mapped
 from kaldi_shar.sets.views.chain import Chain
 from kaldi_shar.sets.views.expression import Expression
+from kaldi_shar.support.lazy import lazy_module
+
+difflib = lazy_module("difflib")
 
 _OTHER = f"{SPLIT}_column"  # For a column of that name which says something else than the folder.
 

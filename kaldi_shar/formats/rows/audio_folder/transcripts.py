@@ -28,7 +28,7 @@ _MICROPHONE = re.compile(r"_mic[0-9]+$")  # VCTK has one transcript for both of 
 _TIME = r"([0-9][0-9:]*(?:\.[0-9]+|(?<=:[0-9]{2}),[0-9]+)?)"
 _TIMED = re.compile(rf"([\[(<])?{_TIME}\s*(?:-->|(?(1)[-,\s]|\s))\s*{_TIME}[\])>]?\s+([^\s0-9].*)")
 _FESTIVAL = re.compile(rb'\(\s*(\S+)\s+"(.*)"\s*\)')  # As in CMU Arctic's txt.done.data.
-_FEWEST_SAMPLES = 3000
+_FEWEST_SAMPLES = 3000  # Two numbers that are closer than this were spoken, as years may be.
 
 
 @contextmanager

@@ -75,17 +75,16 @@ class _Tree:
         if self._unused_text:
             self._unused_text.note(folder)
 
-    def _source(self, split: str | None) -> AudioRows:
+    def _new_source(self) -> AudioRows:
         source = AudioRows(self._top, self._skips, self._reading, self._listing)
         source.list_pins, source.folders = [self._pin], [self._top]
-        self._sources[split] = source
         return source
 
     def _add_row(self, key: str, row: AudioRow, key_is_stem: bool) -> None:
         split = self._splits.of(row.paths[0])
         if split not in self._sources:
             is_wanted = not self._splits.names or splits.may_pass(split, self._spec.where)
-            self._sources[split] = self._source(split) if is_wanted else None
+            self._sources[split] = self._new_source() if is_wanted else None
         if source := self._sources[split]:
             source.add_row(key, row, key_is_stem)
         if "text" in row.labels:
@@ -156,7 +155,7 @@ class _Tree:
             raise DataError(f"there are no audio files below {top}; check the path")
         if self._unused_text:
             self._unused_text.check(top)
-        parts = {split: source for split, source in self._sources.items() if source} or {None: self._source(None)}
+        parts = {split: source for split, source in self._sources.items() if source} or {None: self._new_source()}
         self._listing.finish(list(parts.values()))
         if key := splits.shared_key(parts.values()):
             remedy = f"choose one split, or give {advice.options(key='path')} to put the folders into the keys"

@@ -5,8 +5,9 @@ from __future__ import annotations
 import os
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator
+from itertools import count
 
-from kaldi_shar.formats.paths import key_from_stem, without_query
+from kaldi_shar.formats.paths import below_common_folder, key_from_stem
 from kaldi_shar.sets.key_index import KeyIndex
 
 
@@ -29,10 +30,8 @@ class RecordingIds:
                 rivals[stem].append(path)
         taken = set(counts)
         for paths in rivals.values():
-            whole = [os.path.abspath(without_query(path)) for path in paths]
-            shared = os.path.commonpath([os.path.dirname(path) for path in whole])
-            for path, absolute in zip(paths, whole, strict=True):
-                name = "_".join(os.path.relpath(absolute, shared).split())
+            for path, inside in zip(paths, below_common_folder(paths), strict=True):
+                name = "_".join(inside.split())
                 chosen = next(one for one in _spellings(name) if one not in taken and not is_key(one))
                 self._longer[path] = chosen
                 taken.add(chosen)
@@ -45,6 +44,7 @@ class RecordingIds:
 
 
 def _spellings(name: str) -> Iterator[str]:
+    """Ids for a file with this path, shortest first."""
     yield os.path.splitext(name)[0]
     yield name
-    yield from (f"{name}-{number}" for number in range(2, 1 << 62))
+    yield from (f"{name}-{number}" for number in count(2))

@@ -32,7 +32,7 @@ class Sheet:
             self.header = made_up_header([cells for _, cells in top], width, start.delimiter, given)
         else:
             self.header = self._checked_header(self._heading)
-        # Some programs end every row with a delimiter. In only some rows, an empty last cell has been pushed there.
+        # Empty cells beyond the header are harmless if every row has them. In one row, they show a stray delimiter.
         self._most_cells = min((width for width in widths if width >= len(self.header)), default=len(self.header))
 
     def _checked_header(self, cells: list[str]) -> list[str]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from statistics import median
 from typing import NamedTuple
 
 from kaldi_shar.errors import DataError
@@ -57,6 +56,8 @@ class Times:
         spans = [(start or 0.0, end, stated) for start, end, stated in zip(starts, ends, durations, strict=True) if end]
         if not spans or not all(start.is_integer() and end.is_integer() for start, end, _ in spans):
             return False
+        from statistics import median
+
         return median((end - start) / min(10 * (stated or 1e9), _FEWEST_SAMPLES) for start, end, stated in spans) >= 1
 
     def _time(self, value: object, column: str) -> float | None:

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Sequence
 from itertools import groupby
 
 from kaldi_shar.errors import MissingFileError, UsageError
-from kaldi_shar.formats.paths import is_folder, stem_of, without_query
+from kaldi_shar.formats.paths import below_common_folder, is_folder, stem_of
 from kaldi_shar.formats.rows.parquet import layout
 from kaldi_shar.formats.rows.parquet.card import listed_splits
 from kaldi_shar.formats.rows.split_names import split_named, split_of_folders
@@ -45,13 +44,6 @@ def find_files(name: str) -> list[Shard]:
     return shards
 
 
-def own_names(shards: Sequence[Shard]) -> list[str]:
-    """Each file's path below the folder that they all share."""
-    paths = [os.path.abspath(without_query(shard.name)) for shard in shards]
-    shared = os.path.commonpath([os.path.dirname(path) for path in paths])
-    return [os.path.relpath(path, shared) for path in paths]
-
-
 def by_split(shards: list[Shard]) -> dict[str | None, list[Shard]]:
     """A card names its files' splits, or else their folder does, or each file. None stands for files that have none.
 
@@ -59,7 +51,7 @@ def by_split(shards: list[Shard]) -> dict[str | None, list[Shard]]:
     """
     if len(shards) < 2:
         return {None: shards}
-    paths = own_names(shards)
+    paths = below_common_folder(shard.name for shard in shards)
     cards = {home: listed_splits(home) for home in {os.path.dirname(shard.name) for shard in shards}}
     found = []
     for shard, path in zip(shards, paths, strict=True):

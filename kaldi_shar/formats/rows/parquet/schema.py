@@ -56,7 +56,8 @@ class Schema:
         self._labels = {name: names for name in self.holds if (names := _class_names(nested(features, [name])))}
         ours = jsontext.loads(metadata.get(layout.OURS, b"{}"))
         self._json = as_json if isinstance(as_json := nested(ours, ["json"]), list) else []
-        self._own = PARQUET if nested(ours, ["escaped"]) else PARQUET._replace(is_taken=().__contains__)
+        # Files of 0.2.0 have no names to unescape.
+        self._own = PARQUET if nested(ours, ["escaped"]) else PARQUET._replace(is_taken=lambda name: False)
         self._audio = []
         for name, holds in self.holds.items():
             declared = nested(features, [name, "_type"])
@@ -78,7 +79,7 @@ class Schema:
         return Columns(names, given, origin, roles, {"audio": main} if main else None)
 
     def payloads(self, columns: Columns) -> dict[str, str]:
-        """The column of each field that holds audio or arrays."""
+        """The column of each field that holds audio or arrays. It lets an array `features` keep that name."""
         found = {"recording": columns.roles["audio"]} if "audio" in columns.roles else {}
         if found and self.holds.get(found["recording"]) in (None, "array", "other"):
             remedy = f"Name them with {advice.options(audio='COLUMN')}"

@@ -21,13 +21,13 @@ from kaldi_shar.codecs.record import (
     place,
 )
 from kaldi_shar.errors import DataError, MissingFileError, located
-from kaldi_shar.formats.paths import input_names, key_from_stem
+from kaldi_shar.formats.paths import below_common_folder, input_names, key_from_stem
 from kaldi_shar.formats.rows import doubts
 from kaldi_shar.formats.rows.channels import ChannelColumn
 from kaldi_shar.formats.rows.columns import ROLES, SURVEYED, Columns
 from kaldi_shar.formats.rows.items import row_item
 from kaldi_shar.formats.rows.parquet import layout
-from kaldi_shar.formats.rows.parquet.files import by_split, find_files, own_names
+from kaldi_shar.formats.rows.parquet.files import by_split, find_files
 from kaldi_shar.formats.rows.parquet.groups import Group, Groups, arrow_errors
 from kaldi_shar.formats.rows.parquet.schema import Schema
 from kaldi_shar.formats.rows.split_names import split_named
@@ -157,9 +157,8 @@ class ParquetSource(ListedSource):
         by_path = "key" not in columns.roles and path and _are_keys(_stem(row[audio]) for row in self._rows_with(path))
         if "key" not in columns.roles:
             log.info(f"The keys of {self.name} are " + (f"the stems in {path}." if by_path else "its rows' numbers."))
-        prefixes = [
-            "_".join(os.path.splitext(name)[0].replace("/", "-").split()) for name in own_names(self._groups.shards)
-        ]
+        files = below_common_folder(shard.name for shard in self._groups.shards)
+        prefixes = ["_".join(os.path.splitext(file)[0].replace("/", "-").split()) for file in files]
         for group, first, rows in self._tables([*names, path] if by_path else names):
             if isinstance(rows, DataError):
                 self.skips.add(rows, self._schemas[group.file].group_sizes[group.number])
