@@ -15,6 +15,7 @@ class Format(NamedTuple):
         has_members: Whether its fields are the members of tars, which a `member_fn` can name.
         writes_script: Whether an scp can be written beside it, as in `ark,scp:`.
         needs_name: Whether an empty name is a mistake, and not standard input or output.
+        appends: Whether it takes mode=append.
     """
 
     module: str
@@ -24,6 +25,7 @@ class Format(NamedTuple):
     has_members: bool = False
     writes_script: bool = False
     needs_name: bool = False
+    appends: bool = False
 
 
 _COLUMNS = "key audio text speaker language"
@@ -37,6 +39,7 @@ FORMATS = {
         "field codec mode tick-power shard-size frame-shift sampling-rate bits job",
         writes_script=True,
         needs_name=True,
+        appends=True,
     ),
     "nemo": Format("rows.nemo.format", f"{_COLUMNS} duration", "codec mode shard-size bits"),
     "tar": Format(

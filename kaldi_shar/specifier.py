@@ -109,7 +109,7 @@ _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     "channel": (lambda text: text if text == "mix" else _between(int, 0, 65535)(text), "a number from 0, or mix"),
     "speed": (_between(float, 0.1, 10), "a factor from 0.1 to 10, such as 0.9"),
     "codec": _choice(*ARRAY_CODECS, *AUDIO_CODECS, "jsonl", "kaldi"),
-    "mode": _choice("replace", "update"),
+    "mode": _choice("replace", "update", "append"),
     "tick-power": (_between(int, -20, 20), "a whole number from -20 to 20"),
     "shard-size": (_between(int, 0, 2**31), "a count of items, or 0 for one shard"),
     "frame-shift": (_between(float, 1e-6, 9.99), "a time in seconds, such as 0.01"),

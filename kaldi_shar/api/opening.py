@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.decoding import Decoder, decode_field
@@ -18,6 +18,7 @@ def open_samples(
     common_names: bool,
     decoder: Decoder = decode_field,
     in_blend: bool = False,
+    shards_by_set: Sequence[int] = (),
 ) -> tuple[Source, Sampler]:
     """The source, and the maker of its samples. They have `fields`, or else the one that `field=` names, or else all.
 
@@ -30,7 +31,7 @@ def open_samples(
         fields = [spec.field]
     if in_blend:
         common_names, member_fn = True, member_fn if spec.format.has_members else None
-    source = formats.open_source(spec, Reading(member_fn))
+    source = formats.open_source(spec, Reading(member_fn, shards_by_set=shards_by_set))
     check_fields(source, fields)
     member_names = spec.format.has_members and not common_names
     return source, Sampler(None if fields is None else tuple(fields), decoder, member_names)

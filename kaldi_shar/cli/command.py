@@ -174,6 +174,7 @@ class Command(click.Command):
     def run(self, arguments: Sequence[str]) -> int:
         """Run as a program, and return the exit status."""
         log.speak_as(self.name)
+        log.note_arguments(arguments)
         advice.offer(self._options)
         try:
             self._dispatch(arguments)

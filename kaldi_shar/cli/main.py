@@ -17,9 +17,10 @@ if TYPE_CHECKING:
 GROUPS = {
     "Copy tables": "copy-feats copy-matrix copy-vector copy-int-vector copy-text copy-post wav-copy",
     "Whole corpora": (
-        "shar-pack shar-unpack shar-copy shar-split shar-map shar-field shar-commit shar-index tar-prepare"
+        "shar-pack shar-unpack shar-copy shar-split shar-map shar-field shar-remove shar-undo shar-commit shar-index "
+        "tar-prepare"
     ),
-    "Look": "shar-info shar-list shar-verify shar-plot feat-to-len feat-to-dim matrix-dim wav-to-duration",
+    "Look": "shar-info shar-list shar-diff shar-verify shar-plot feat-to-len feat-to-dim matrix-dim wav-to-duration",
     "Compute features": "compute-fbank-feats compute-mfcc-feats compute-spectrogram-feats compute-vad",
     "Cut and join": (
         "subset-feats select-feats paste-feats concat-feats append-vector-to-feats subsample-feats "

@@ -54,6 +54,17 @@ def with_flags(specs: Iterable[Specifier], flags: Mapping[str, Any]) -> list[Spe
     return [with_options(spec, options + speed) for spec in specs for speed in speeds]
 
 
+def append_options(function: Function) -> Function:
+    skip = option("--skip-existing", False, "With --append: pass over the keys that the set has, or that were removed.")
+    return option("--append", False, "Add the items after those of the set that is there.")(skip(function))
+
+
+def mode_of(overwrite: bool, append: bool) -> str | None:
+    if overwrite and append:
+        raise UsageError("--overwrite and --append exclude each other; keep one")
+    return "replace" if overwrite else "append" if append else None
+
+
 def worker_options(function: Function) -> Function:
     """Add the options of a command that runs a task for each shard."""
     scheduler = option("--scheduler", None, "Run the tasks on this Dask scheduler.", type=str, metavar="ADDRESS")

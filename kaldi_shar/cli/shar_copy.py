@@ -3,10 +3,12 @@ import click
 from kaldi_shar import formats
 from kaldi_shar.cli.command import kaldi_command, option
 from kaldi_shar.cli.set_options import (
+    append_options,
     bits_option,
     check_one_choice_of_fields,
     codecs_by_field,
     field_names,
+    mode_of,
     source_flags,
     with_flags,
     worker_options,
@@ -38,6 +40,7 @@ from kaldi_shar.tools.copy import Choice, copy_set
 @option("--member-pattern", "", "For tars: a regular expression with the groups key and field.", metavar="REGEX")
 @option("--permissive", False, "Skip and count bad items, as p in each rspecifier does.")
 @option("--overwrite", False, "Replace what is at the target, as mode=replace does.")
+@append_options
 @option("--resume", False, "Keep the finished shards if this run fails, and reuse those of a failed run.")
 @option("--dedupe", "", "Keep only the first of the items whose values of this field are equal.", metavar="FIELD")
 @bits_option
@@ -59,6 +62,8 @@ def command(
     member_pattern: str,
     permissive: bool,
     overwrite: bool,
+    append: bool,
+    skip_existing: bool,
     resume: bool,
     num_jobs: int | None,
     scheduler: str | None,
@@ -72,7 +77,7 @@ def command(
     undecoded, unless an option changes the audio, or codec= in the wspecifier or --field asks for another codec.
     """
     target = parse_wspecifier(wspecifier)
-    as_options = {"shard-size": shard_size, "mode": "replace" if overwrite else None, "bits": bits}
+    as_options = {"shard-size": shard_size, "mode": mode_of(overwrite, append), "bits": bits}
     given = [(name, value) for name, value in as_options.items() if value is not None]
     target = with_options(target, given, writing=True)
     by_field = codecs_by_field(field, (*ARRAY_CODECS, *AUDIO_CODECS))
@@ -87,6 +92,7 @@ def command(
             codecs_of(target)._replace(by_field=by_field, keep=True),
             resumable=resume,
             resume=resume,
+            skip_existing=skip_existing,
         ),
         Workers(num_jobs, scheduler),
     )

@@ -4,7 +4,15 @@ import click
 
 from kaldi_shar import formats
 from kaldi_shar.cli.command import kaldi_command, option
-from kaldi_shar.cli.set_options import bits_option, codecs_by_field, source_flags, with_flags, worker_options
+from kaldi_shar.cli.set_options import (
+    append_options,
+    bits_option,
+    codecs_by_field,
+    mode_of,
+    source_flags,
+    with_flags,
+    worker_options,
+)
 from kaldi_shar.codecs.policy import FIELD_CODECS, Codecs
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.rows.json_rows import first_row
@@ -21,6 +29,7 @@ from kaldi_shar.tools.copy import Choice, copy_set
     "data/train shar/train",
     "--audio=opus --features=lilcom --shuffle data/train shar/train",
     "--field=ali:numpy cuts.jsonl.gz shar/train",
+    "--append --skip-existing recordings/ shar/train",
     "--job=3/8 data/train shar/train",
 )
 @option(
@@ -56,6 +65,7 @@ from kaldi_shar.tools.copy import Choice, copy_set
 @option("--seed", 0, "The seed of that order.")
 @option("--permissive", False, "Skip and count bad utterances, and accept files that list different keys.")
 @option("--overwrite", False, "Replace a finished set.")
+@append_options
 @option("--resume", False, "Keep the shards that an interrupted run of the same command finished.")
 @option("--job", "", "Pack only part I of N, for shar-commit to publish.", metavar="I/N")
 @option("--trim-to-supervisions", False, "For Lhotse cuts: make one item of each supervision.")
@@ -76,6 +86,8 @@ def command(
     seed: int,
     permissive: bool,
     overwrite: bool,
+    append: bool,
+    skip_existing: bool,
     resume: bool,
     num_jobs: int | None,
     job: str,
@@ -122,7 +134,7 @@ def command(
             folder,
             "shar",
             escape(folder.removeprefix("shar:")),
-            mode="replace" if overwrite else None,
+            mode=mode_of(overwrite, append),
             shard_size=shard_size,
             job=part,
             given={"shard-size": str(shard_size)},
@@ -134,11 +146,13 @@ def command(
             keep_outside=False,
             resumable=True,
             resume=resume,
+            skip_existing=skip_existing,
         ),
         Workers(num_jobs, scheduler),
     )
     log.info(
-        f"Packed {count} cuts into {folder}" + (f" as part {job}; shar-commit publishes the parts." if job else ".")
+        f"Packed {count}{' more' * append} cuts into {folder}"
+        + (f" as part {job}; shar-commit publishes the parts." if job else ".")
     )
 
 

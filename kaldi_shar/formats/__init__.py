@@ -89,7 +89,10 @@ def open_source(spec: Specifier, reading: Reading | None = None, skips: Skips | 
         from kaldi_shar.sets.views.chain import chained
 
         reading = reading._replace(as_table=False, wanted=None)
-        source = chained(spec.source, [_open_one(locations, spec, reading, skips) for locations in chain])
+        readings = [reading._replace(shards_by_set=reading.shards_by_set[at : at + 1]) for at in range(len(chain))]
+        source = chained(
+            spec.source, [_open_one(one, spec, own, skips) for one, own in zip(chain, readings, strict=True)]
+        )
     return _with_views(source, spec)
 
 
@@ -141,5 +144,7 @@ def open_sink(spec: Specifier, writing: Writing) -> Sink:
         raise UsageError(
             f"{spec.source}: {what} can go to {able}; write {spec.container}: as one table, as with copy-feats"
         )
+    if spec.mode == "append" and not spec.format.appends:
+        raise UsageError(f"{spec.source}: only shar: can be appended to; copy the old and the new items to a new set")
     sink: Sink = provided(spec.container, "open_sink")(spec, writing)
     return sink

@@ -132,7 +132,7 @@ def _union(name: str, parts: Sequence[list[SideRow]]) -> list[SideRow]:
             if not _agree(found.setdefault(key, rows), rows):
                 raise _Conflict(f"the sources disagree about {rows[0].key}")
     rows = [row for group in found.values() for row in group]
-    return sorted(rows, key=_scoring_order) if name == "stm" else rows
+    return sorted(rows, key=scoring_order) if name == "stm" else rows
 
 
 def _agree(one: list[SideRow], other: list[SideRow]) -> bool:
@@ -144,6 +144,6 @@ def _agree(one: list[SideRow], other: list[SideRow]) -> bool:
     return [row.text for row in one] == [row.text for row in other]
 
 
-def _scoring_order(row: SideRow) -> list[bytes]:
+def scoring_order(row: SideRow) -> list[bytes]:
     """sclite wants the comments first, and then the lines by file and channel."""
     return [] if row.text.startswith(b";;") else row.text.split()[:2]

@@ -189,9 +189,17 @@ def _headers(item: Item, main: str) -> Iterator[Guess]:
                 yield guess(record)
 
 
+def _speakers(row: Row) -> object:
+    """All who speak in the item, unless it has a value of its own named speakers."""
+    own = row.value("speakers")
+    return list(dict.fromkeys(row.speakers())) if own is None else own
+
+
 def getter(name: str) -> Callable[[Row], object]:
     if name == "key":
         return attrgetter("item.key")
+    if name == "speakers":
+        return _speakers
     return getattr(Row, name) if name in MEASURES else methodcaller("value", name)
 
 
@@ -213,6 +221,7 @@ def fields_for(source: Source, names: Iterable[str], tested: Collection[str] = (
     A stream cannot go back for a payload, so a measure needs them all.
     """
     roots = {part for name in (*names, *tested) for part in (name, name.partition(".")[0])}
+    roots |= {"speaker"} if "speakers" in roots else set()
     if source.schema is None or (not source.seekable and roots.intersection(MEASURES)):
         return None
     return [field for field, kind in source.schema.items() if field in (roots if kind == "json" else tested)]

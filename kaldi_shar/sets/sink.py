@@ -29,7 +29,10 @@ Encoder = Callable[[Item], EncodedItem]
 
 
 class Purpose(Enum):
-    """What a write does to the set that is there. Where there is none, each makes a new one."""
+    """What a write does to the set that is there. Where there is none, each makes a new one.
+
+    With mode=append, the items of the first two go after those that are there.
+    """
 
     CREATE = "a whole set"  # The items are all of the new set.
     ADD_FIELDS = "fields"  # The items have values by key: a table, users' samples, or a function's results.
@@ -52,6 +55,8 @@ class Writing(NamedTuple):
         keep_outside: Whether a cut goes on pointing at data in outside files that is not copied.
         resumable: Whether finished parts outlive a failure.
         resume: Whether to take up such parts of an earlier run.
+        origin: A label that stands for the sources, by which such parts are found among those of other appends.
+        skip_existing: Whether an append passes over the keys that are not new.
         link: Whether to point at payloads where they lie, in a format that can.
         speaker_prefix: Whether keys start with their speaker, in a format that sorts by both.
         compress: Whether to compress features, in a format that has no codecs.
@@ -65,6 +70,8 @@ class Writing(NamedTuple):
     keep_outside: bool = True
     resumable: bool = False
     resume: bool = False
+    origin: str = ""
+    skip_existing: bool = False
     link: bool = False
     speaker_prefix: bool = False
     compress: bool = False
@@ -137,11 +144,16 @@ class Sink:
             raise ExistsError(f"{held}, and {self.spec.container}: cannot gain fields; write elsewhere, or use shar:")
         if self.spec.mode != "replace":
             remedy = "mode=replace" if is_by_key else "--overwrite"
-            raise ExistsError(f"{held}; replace that with {remedy}, or write elsewhere")
+            more = f"add to it with {'mode=append' if is_by_key else '--append'}, " if self.spec.format.appends else ""
+            raise ExistsError(f"{held}; {more}replace that with {remedy}, or write elsewhere")
 
     def has_key(self, key: str) -> bool:
         """Whether the set that is to gain fields has this key."""
         return False
+
+    def is_new(self, key: str) -> bool:
+        """Whether the set that is appended to has never had this key."""
+        return True
 
     def begin(self, source: Source, fields: Fields) -> Encoder:
         """A function that encodes one item, and that pickles.

@@ -43,6 +43,7 @@ class Reading(NamedTuple):
         wanted: For such a table, a test of keys. A format may pass over the others unread.
         include: Fields that the user asked for, which the format might not offer by itself.
         exclude: Fields that will not be read, so that their files need not be in order.
+        shards_by_set: What an earlier reader's `shards_by_set` was. Each set is read as it was then, before appends.
         timed: Whether arrays must carry their `timing` even where the audio that tells it is not among the fields read.
     """
 
@@ -53,6 +54,7 @@ class Reading(NamedTuple):
     wanted: Callable[[str], bool] | None = None
     include: Collection[str] = ()
     exclude: Collection[str] = ()
+    shards_by_set: Sequence[int] = ()
     timed: bool = False
 
 
@@ -180,6 +182,10 @@ class Source:
     def state_of(self, fields: Fields) -> str:
         """As `state`, but it may stay the same when only other fields change."""
         return self.state()
+
+    def shards_by_set(self) -> list[int]:
+        """The number of shards in each set that it reads, if they are of a format that can be appended to."""
+        return []
 
     def side_tables(self) -> SideTables:
         """The tables about its speakers and recordings that are still true. A sink cuts them down to what it wrote."""

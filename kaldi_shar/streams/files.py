@@ -11,7 +11,7 @@ from contextlib import suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, TypeVar, cast
 
-from kaldi_shar.errors import KaldiSharError, MissingFileError, replaced, stream_error
+from kaldi_shar.errors import KaldiSharError, MissingFileError, ReplacedError, replaced, stream_error
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import settings
 from kaldi_shar.support.checksum import crc32
@@ -37,6 +37,11 @@ def identity(status: os.stat_result) -> Identity:
     return Identity(status.st_ino, status.st_size, status.st_mtime_ns)
 
 
+def kept_name(path: str, version: Identity) -> str:
+    """What one version of a file is called once it has been replaced. A reader can work this out from its pin."""
+    return "{}.{:x}-{:x}-{:x}".format(os.path.basename(path), *version)
+
+
 class Pin(NamedTuple):
     """A local file as it was first seen, to be opened later or in another process.
 
@@ -45,6 +50,7 @@ class Pin(NamedTuple):
         start: The working directory that a relative path starts from.
         staged: Where the file lies until a publication has moved it to `path`.
         head_crc: The checksum of its first bytes. With one, the file may be appended to or touched.
+        keep: A folder in which a writer may keep the file when it replaces it, under its `kept_name`.
     """
 
     path: str
@@ -52,20 +58,33 @@ class Pin(NamedTuple):
     start: str
     staged: str | None = None
     head_crc: int | None = None
+    keep: str = ""
 
     def open(self) -> File:
-        """Raises ReplacedError if another file has taken its place, so that a reader never mixes two states."""
+        """Raises ReplacedError if the file is gone and another has its place, so that a reader never mixes states."""
         start = self.start if self.start and self.start != os.getcwd() else ""
+        try:
+            file = self._at_its_place(start)
+        except (MissingFileError, ReplacedError):
+            if not (self.keep and self.identity):
+                raise
+            try:
+                file = File(os.path.join(start, self.keep, kept_name(self.path, self.identity)))
+            except MissingFileError:
+                raise replaced(self.path) from None
+        if self.identity:
+            file.pin = self
+        return file
+
+    def _at_its_place(self, start: str) -> File:
         try:
             file = File(os.path.join(start, self.staged or self.path))
         except MissingFileError:
             if not self.staged:
                 raise
             file = File(os.path.join(start, self.path))
-        if self.identity:
-            if file.identity != self.identity and not self.holds_for(file):
-                raise replaced(self.path)
-            file.pin = self
+        if self.identity and file.identity != self.identity and not self.holds_for(file):
+            raise replaced(self.path)
         return file
 
     def holds_for(self, file: File) -> bool:
@@ -84,9 +103,9 @@ class Pin(NamedTuple):
         return False
 
 
-def listed_pin(path: str, status: os.stat_result | None, staged: str | None = None) -> Pin:
+def listed_pin(path: str, status: os.stat_result | None, staged: str | None = None, keep: str = "") -> Pin:
     """The pin of a file that a folder's listing shows. It costs no opening, and allows no change at all."""
-    return Pin(path, status and identity(status), "" if os.path.isabs(path) else os.getcwd(), staged)
+    return Pin(path, status and identity(status), "" if os.path.isabs(path) else os.getcwd(), staged, keep=keep)
 
 
 def pin_at(path: str) -> Pin | None:

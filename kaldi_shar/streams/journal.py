@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.streams import disk
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.names import PRIVATE, is_path
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.shapes import fits
@@ -45,6 +46,19 @@ def read_state(path: str) -> dict[str, Any] | None:
             raise DataError(f"{path}: this is not valid JSON ({error}); mend or restore the file") from None
     if not isinstance(state, dict) or state.get("version") != VERSION:
         raise DataError(f"{path} is not of format version {VERSION}; finish this work with the release that began it")
+    return state
+
+
+def checked_state(file: File, shape: Mapping[str, object], remedy: str) -> dict[str, Any]:
+    """As `read_state`, for an open file whose content must have this shape."""
+    try:
+        state: dict[str, Any] = json.loads(file.read(0, file.size))
+    except (ValueError, RecursionError):
+        state = {}
+    if fits(state, {"version": int}) and state["version"] > VERSION:
+        raise DataError(f"{file.name} is of a later format version; upgrade kaldi-shar")
+    if not fits(state, {"version": int, **shape}):
+        raise DataError(f"{file.name} is damaged; {remedy}")
     return state
 
 

@@ -32,7 +32,7 @@ from kaldi_shar.support.lazy import lazy_module
 remote = lazy_module("kaldi_shar.streams.urls.remote")
 
 MARKER = PRIVATE + "-"  # In an object store: starts the name of a file that says that an upload is unfinished.
-_UNNAMED = "writer-"
+UNNAMED = "writer-"
 _ABANDONED = 7 * 24 * 3600  # Seconds without a write, after which work from another host counts as dead.
 _ATTEMPTS = 100
 
@@ -137,14 +137,18 @@ def _complete(folder: str, private: str) -> None:
             journal.complete(folder, plan)
 
 
+def is_running(work: str, patience: float = _ABANDONED) -> bool:
+    """Whether the writer of a work folder runs, or may: on another host, with a write in the last `patience` s."""
+    running = os.path.islink(work) or locks.is_claimed(os.path.join(work, OWNER))
+    if running is None:
+        paths = (os.path.join(parent, name) for parent, _, names in os.walk(work) for name in names)
+        return bool(patience) and any(time.time() - os.lstat(path).st_mtime < patience for path in paths)
+    return running
+
+
 def remove_if_dead(work: str, patience: float = _ABANDONED) -> bool:
-    """Remove a work folder, unless its writer runs, or may: on another host, with a write in the last `patience` s."""
     with suppress(OSError):
-        running = os.path.islink(work) or locks.is_claimed(os.path.join(work, OWNER))
-        if running is None:
-            paths = (os.path.join(parent, name) for parent, _, names in os.walk(work) for name in names)
-            running = bool(patience) and any(time.time() - os.lstat(path).st_mtime < patience for path in paths)
-        if not running:
+        if not is_running(work, patience):
             shutil.rmtree(work, ignore_errors=True)
             return True
     return False
@@ -154,14 +158,17 @@ class Transaction(Closing):
     """A change to `folder`, whose new files are written in the work folder `path`. What is not published is dropped.
 
     Work with a `name` outlives a failure or a kill, and `resume` takes it up as it was left. Only one transaction with
-    a given `name` or `label` runs at a time. For a URL, the work folder is a temporary one, and `publish` uploads.
+    a given `name` or `label` runs at a time. `kind` shows in the name of unnamed work.
+    For a URL, the work folder is a temporary one, and `publish` uploads.
     A store cannot rename, so there a marker makes our readers refuse the folder while it changes.
     """
 
     private = PRIVATE
     marks_uploads = True
 
-    def __init__(self, folder: str, name: str | None = None, resume: bool = False, label: str = "") -> None:
+    def __init__(
+        self, folder: str, name: str | None = None, resume: bool = False, label: str = "", kind: str = ""
+    ) -> None:
         self.folder = folder.rstrip("/") or folder[:1] or "."
         self._resumable = name is not None
         self._signature = locks.new_signature()
@@ -176,7 +183,7 @@ class Transaction(Closing):
             self.path = tempfile.mkdtemp(prefix="kaldi-shar-")
             return
         self.home = os.path.abspath(self.folder)  # The program may change its directory before it closes.
-        self.path = os.path.join(self.home, self.private, "work", name or _UNNAMED + label + os.urandom(6).hex())
+        self.path = os.path.join(self.home, self.private, "work", name or UNNAMED + kind + label + os.urandom(6).hex())
         self._made_folder = not os.path.exists(self.home)
         try:
             with self.locked():
@@ -199,10 +206,10 @@ class Transaction(Closing):
     def _start(self, resume: bool, label: str) -> None:
         os.makedirs(os.path.dirname(self.path), exist_ok=True)
         for other in list(os.scandir(os.path.dirname(self.path))):
-            is_rival = label and other.name.startswith(_UNNAMED + label)
+            is_rival = label and other.name.startswith(UNNAMED + label)
             if is_rival and locks.stays_claimed(os.path.join(other.path, OWNER)):
                 raise ExistsError(f"another process is writing {self.folder}; wait for it, or write elsewhere")
-            if other.name.startswith(_UNNAMED):
+            if other.name.startswith(UNNAMED):
                 remove_if_dead(other.path)
         os.makedirs(self.path, exist_ok=True)
         self._claim = locks.claim(os.path.join(self.path, OWNER), self._signature)
@@ -321,8 +328,10 @@ class Transaction(Closing):
             shutil.rmtree(self.path, ignore_errors=True)
         elif self._claim is not None:
             try:
-                # Taking the lock completes a journal that an error or a signal left. If it cannot, the files stay.
                 with suppress(OSError), self.locked():
+                    # An error or a signal may have left a journal, also under a lock that is still held. If it cannot
+                    # be completed, the files stay.
+                    _complete(self.home, self.private)
                     self._release()  # First, since NFS cannot remove a folder that holds an open file.
                     if not keep and not locks.signature_in(os.path.join(self.path, OWNER)):  # Unless taken over.
                         remove_if_dead(self.path)

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import os
+import re
 import sys
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from kaldi_shar.errors import KaldiSharWarning, without_secrets
 
 _CONTROL = {code: f"\\x{code:02x}" for code in (*range(32), 127)}
+_PIPED = re.compile(r"^(?!--where)([^\s=]*)[\s=].*", re.S)  # Of a word with a shell command: all after a space or an =.
+_LONGEST_COMMAND = 2000
 
 _program: str | None = None
+_arguments: Sequence[str] = ()
 _verbosity = 0
 _said_once: set[str] = set()
 _collector: Callable[[tuple[str, str]], None] | None = None
@@ -22,6 +27,23 @@ def speak_as(program: str | None, verbosity: int = 0) -> None:
     global _program, _verbosity
     _program, _verbosity = program, verbosity
     _said_once.clear()
+
+
+def note_arguments(arguments: Sequence[str]) -> None:
+    global _arguments
+    _arguments = arguments
+
+
+def command_line(arguments: bool = True) -> str:
+    """What is running, for a record that others may read. Whatever may hold a password is left out of it."""
+    import shlex
+
+    if _program is None:
+        return f"python {os.path.basename(sys.argv[0]) if sys.argv else ''}".rstrip()
+    words = (
+        _PIPED.sub(r"\1 ...", word) if "|" in word or "pipe:" in word else word for word in _arguments if arguments
+    )
+    return shlex.join([_program, *map(without_secrets, words)]).translate(_CONTROL)[:_LONGEST_COMMAND]
 
 
 def program() -> str | None:

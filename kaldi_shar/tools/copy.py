@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import hashlib
+import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -12,7 +14,7 @@ from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVIS
 from kaldi_shar.sets.convert import convert
 from kaldi_shar.sets.listed import check_files
 from kaldi_shar.sets.samples import check_fields, is_in_cuts
-from kaldi_shar.sets.sink import Writing
+from kaldi_shar.sets.sink import Sink, Writing
 from kaldi_shar.sets.source import Reading, Source, check_splits_apart
 from kaldi_shar.sets.views import selections
 from kaldi_shar.sets.views.chain import chained, check_unique
@@ -55,13 +57,16 @@ def _earlier_keys(parts: Sequence[tuple[Specifier, Source]], key: str) -> Iterat
             yield from (key.removeprefix(outer), key.removeprefix(outer + inner))
 
 
-def _chosen(source: Source, choice: Choice, parts: Sequence[tuple[Specifier, Source]]) -> Source:
+def _chosen(source: Source, choice: Choice, parts: Sequence[tuple[Specifier, Source]], sink: Sink) -> Source:
     if choice.include or choice.exclude:
         renamed = [(spec, part) for spec, part in parts if spec.prefix or spec.speed not in (None, 1)]
         earlier_keys = partial(_earlier_keys, renamed) if renamed else None
         source = selections.with_keys(source, selections.KeyLists(choice.include, choice.exclude, earlier_keys))
     if choice.dedupe:
         source = deduplicated(source, choice.dedupe)
+    if sink.writing.skip_existing:
+        message = "Passed over {} keys that the set has, or that were removed from it."
+        source = selections.with_keys(source, selections.KeyTest(sink.is_new, message))
     if len(parts) > 1 and source.seekable:
         check_unique(source)  # This is better found before the long work.
     if choice.seed is not None:
@@ -75,6 +80,13 @@ def _open(spec: Specifier, target: Specifier, reading: Reading, skips: Skips) ->
     return formats.open_source(spec, reading._replace(timed=True), skips)
 
 
+def _label(sources: Sequence[Specifier], choice: Choice) -> str:
+    """The same for a command that is run again. What comes from standard input is never the same."""
+    names = [os.urandom(8).hex() if spec.name in ("", "-") else os.path.abspath(spec.name) for spec in sources]
+    options = [(spec.container, spec.given, spec.where) for spec in sources]
+    return hashlib.sha256(ascii([names, options, choice.include, choice.exclude]).encode()).hexdigest()[:12]
+
+
 def copy_set(
     sources: Sequence[Specifier],
     target: Specifier,
@@ -84,7 +96,9 @@ def copy_set(
     workers: Workers,
 ) -> int:
     """Returns the number of items copied."""
-    sink = formats.open_sink(target, writing)
+    if writing.skip_existing and target.mode != "append":
+        raise UsageError("--skip-existing is for an append; give --append too")
+    sink = formats.open_sink(target, writing._replace(origin=_label(sources, choice)))
     if sink.finished is not None:
         return sink.finished
     try:
@@ -103,7 +117,7 @@ def copy_set(
                 raise UsageError(f"{source.name} has no field {field}; drop its --field, or check the name")
         if left_out := [*source.left_out, *(() if sink.keeps_side_tables else source.side_tables())]:
             log.warn(f"Left out: {', '.join(left_out)}.")
-        source = _chosen(source, choice, list(zip(sources, parts, strict=True)))
+        source = _chosen(source, choice, list(zip(sources, parts, strict=True)), sink)
         check_files(source, fields)
     except BaseException:
         sink.abort(keep_work=writing.resume)

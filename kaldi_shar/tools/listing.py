@@ -19,7 +19,7 @@ _BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
 _ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
 
-def _on_one_line(text: str) -> str:
+def on_one_line(text: str) -> str:
     if text.isprintable():
         return text
     return _BREAKS.sub(lambda found: _ESCAPES.get(found[0]) or f"\\u{ord(found[0]):04x}", text)
@@ -27,8 +27,8 @@ def _on_one_line(text: str) -> str:
 
 def _cell(value: object) -> str:
     if isinstance(value, str):
-        return _on_one_line(value.replace("\\", "\\\\"))
-    return "" if value is None else _on_one_line(jsontext.dumps(value).decode())
+        return on_one_line(value.replace("\\", "\\\\"))
+    return "" if value is None else on_one_line(jsontext.dumps(value).decode())
 
 
 class _Listing:
@@ -43,7 +43,7 @@ class _Listing:
 
     def _tsv_line(self, row: Row) -> bytes:
         cells = [_cell(get(row)) for get in self._getters.values()]
-        return key_bytes("\t".join([_on_one_line(row.item.key), *cells]) + "\n")
+        return key_bytes("\t".join([on_one_line(row.item.key), *cells]) + "\n")
 
     def _json_line(self, row: Row) -> bytes:
         values = {column: get(row) for column, get in self._getters.items()}

@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import pickle
+from bisect import bisect_left
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
+from itertools import repeat
 from typing import TYPE_CHECKING
 
 from kaldi_shar.api.opening import open_samples
@@ -14,9 +17,11 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.sets.samples import Sample, Sampler
 from kaldi_shar.sets.source import Entries, Fault, MemberFn, Source, check_splits_apart, locate, starts_of
 from kaldi_shar.support.lazy import np
+from kaldi_shar.support.shapes import fits
 from kaldi_shar.training import order
 from kaldi_shar.training.blend import Blend, shares_of
 from kaldi_shar.training.order import Plan
+from kaldi_shar.training.states import SHARDS_BY_SOURCE, State
 
 if TYPE_CHECKING:
     from numpy.typing import NDArray
@@ -68,12 +73,16 @@ class Corpus:
         member_fn: MemberFn | None = None,
         map_fn: Callable[[Sample], object] | None = None,
         common_names: bool = False,
+        shards_by_source: Sequence[Sequence[int]] = (),
     ) -> None:
+        options = {"decoder": decoder, "member_fn": member_fn, "map_fn": map_fn, "common_names": common_names}
+        self._reopen = partial(Corpus, rspecifier, fields, epoch_size=epoch_size, **options)  # type: ignore[arg-type]
+        self._earlier: tuple[object, Corpus] | None = None
         self._is_blend = isinstance(rspecifier, Mapping)
         shares = shares_of(rspecifier) if isinstance(rspecifier, Mapping) else {rspecifier: 1.0}
         self.components = [
-            Component(name, *open_samples(name, fields, member_fn, common_names, decoder, self._is_blend))
-            for name in shares
+            Component(name, *open_samples(name, fields, member_fn, common_names, decoder, self._is_blend, shards))
+            for name, shards in zip(shares, shards_by_source or repeat(()), strict=False)
         ]
         self.starts = starts_of(component.total for component in self.components)
         self.size = int(epoch_size or self.starts[-1])
@@ -83,11 +92,38 @@ class Corpus:
             "samples": self.starts[-1],
             "shards": sum(len(component.sizes) for component in self.components),
         }
+        self._shards = [component.source.shards_by_set() for component in self.components]
+        if any(self._shards) and self._shards != [[self.identity["shards"]]]:
+            self.identity[SHARDS_BY_SOURCE] = self._shards
         if not self.is_plain:
             self._check_parts()
             sizes = [component.total for component in self.components]
             self.identity |= {"sizes": sizes, "weights": list(shares.values()), "epoch_size": self.size}
         self._map = map_fn
+
+    def as_in(self, state: State | None) -> Corpus:
+        """The corpus that a state was saved on: this one, or this one without the items that were appended since."""
+        if not state:
+            return self
+        shards = state.get(SHARDS_BY_SOURCE) or self._shards_of_sizes(state)
+        if (
+            shards == self._shards
+            or not fits(shards, [[int]])
+            or list(map(len, shards)) != list(map(len, self._shards))
+        ):
+            return self
+        if not (self._earlier and self._earlier[0] == shards):
+            self._earlier = shards, self._reopen(shards_by_source=shards)
+        return self._earlier[1]
+
+    def _shards_of_sizes(self, state: State) -> list[list[int]]:
+        """For a state that does not list them. One set has all the shards, and in a blend the sizes tell."""
+        if "sizes" not in state:
+            return [[state["shards"]]]
+        found = zip(self.components, self._shards, state["sizes"], strict=False)
+        return [
+            [bisect_left(starts_of(one.sizes), size)] if own and size < one.total else own for one, own, size in found
+        ]
 
     def _check_parts(self) -> None:
         for number, component in enumerate(self.components):

@@ -187,11 +187,11 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
 
     def __len__(self) -> int:
         """The samples of this rank in one epoch."""
-        plan = self._plan()
+        plan, size = self._plan(), self._corpus.as_in(self._loaded).size
         if plan.shuffle == GLOBAL and not plan.even:
-            turns, rest = divmod(self._corpus.size, plan.world_size)
+            turns, rest = divmod(size, plan.world_size)
             return turns + (states.seat_of(turns, plan.rank, plan.world_size) < rest)
-        return len(order.rank_share(self._corpus.size, plan))
+        return len(order.rank_share(size, plan))
 
     @property
     def epoch(self) -> int:
@@ -219,6 +219,8 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """The next iteration starts at the first sample that had not been given out, and reads none before it.
 
+        If items were appended since the state was saved, they join in the epoch after that one.
+
         To change the numbers of ranks or workers, give every rank the state of any one, or of its StatefulDataLoader.
         """
         self._loaded = states.state_from(state)
@@ -245,7 +247,7 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
         saved = self._saved()
         if saved and saved.get("waiting"):
             raise UsageError("this state has samples waiting in buckets; load it into a DurationBatches")
-        samples = walk(self._corpus, self._plan(), saved, self._batch_size)
+        samples = walk(self._corpus.as_in(saved), self._plan(), saved, self._batch_size)
         self._start(samples)
         return (sample for _, sample in samples)
 
@@ -295,7 +297,9 @@ class DurationBatches(IterableDataset):  # type: ignore[misc]
             self._seconds = torch.full((dataset._corpus.starts[-1],), math.nan, dtype=torch.float32).share_memory_()
 
     def _planned(self, seconds: torch.Tensor, saved: State | None = None) -> PlannedBatches:
-        corpus, limits = self._dataset._corpus, self._limits
+        corpus, limits = self._dataset._corpus.as_in(saved), self._limits
+        if corpus is not self._dataset._corpus:  # Its items have other positions.
+            seconds = torch.full((corpus.starts[-1],), math.nan, dtype=torch.float32)
         field = limits.duration if isinstance(limits.duration, str) else None
         durations = Durations(corpus, seconds.numpy(), field, limits.frame_shift)
         return PlannedBatches(corpus, self._dataset._plan(), limits, durations, saved)
@@ -344,7 +348,7 @@ class DurationBatches(IterableDataset):  # type: ignore[misc]
             planned = self._planned(self._seconds, saved)
             dataset._start(planned)
             return iter(planned)
-        samples = walk(dataset._corpus, dataset._plan(), saved, dataset._batch_size)
+        samples = walk(dataset._corpus.as_in(saved), dataset._plan(), saved, dataset._batch_size)
         self._buckets = Buckets(samples, self._limits, saved)
         dataset._start(samples)
         return iter(self._buckets)

@@ -17,6 +17,7 @@ from kaldi_shar.training.blend import PERIOD
 from kaldi_shar.training.order import Plan
 
 State = dict[str, Any]
+SHARDS_BY_SOURCE = "shards_by_source"  # Where there are several sets: how many shards each had. Appends add to that.
 _NAMES = {*Plan._fields, "samples", "shards", "done"}
 _LAYOUT = ("rank", "world_size", "worker", "num_workers", "batch_size")
 _PROGRESS = ("done", "start", "pending", "window", "waiting")
@@ -67,7 +68,7 @@ def check(saved: Mapping[str, Any], expected: Mapping[str, Any], free: Sequence[
     """Refuse a state that differs from `expected` in anything but its progress and the `free` names."""
     for name in {**expected, **saved}:
         known = name in expected or name in ("weights", "epoch_size", "max_duration")
-        if known and name not in (*free, *_PROGRESS) and saved.get(name) != expected.get(name):
+        if known and name not in (*free, *_PROGRESS, SHARDS_BY_SOURCE) and saved.get(name) != expected.get(name):
             raise UsageError(
                 f"the state was saved with {name}={saved.get(name)}, not {expected.get(name)}; resume with the same "
                 f"data{' and options' if free else ', options, ranks and workers'}, "

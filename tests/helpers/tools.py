@@ -168,6 +168,12 @@ def snapshot(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in Path(folder).rglob("*") if path.is_file()}
 
 
+def without_history(folder):
+    """As `snapshot`, without the files of a Shar set that tell when and how it came to be."""
+    history = ("cuts/kaldi_shar/history", "cuts/kaldi_shar/old/")
+    return {name: data for name, data in snapshot(folder).items() if not name.startswith(history)}
+
+
 def copy_recipes(*names):
     """Copy folders of egs/ into the working directory, so that their output stays out of the checkout."""
     for name in ("utils", *names):

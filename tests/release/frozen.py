@@ -15,6 +15,7 @@ import kaldi_shar as ks
 HERE = Path(__file__).parent
 FIXTURES = HERE.parent / "fixtures/release-0.1.0"
 STORED_0_2_0 = HERE.parent / "fixtures/release-0.2.0.tar.gz"
+STORED_VERSION_3 = HERE.parent / "fixtures/format-3.tar.gz"
 
 
 def unpack(path=FIXTURES / "stored.tar.gz"):

@@ -1,12 +1,13 @@
 """The recipe, the programs and the stored files of release 0.1.0 give what they gave then. See freeze.py.
 
-So do the stored files of release 0.2.0.
+So do the stored files of release 0.2.0, and those of format version 3.
 """
 
 import itertools
 import json
 import re
 import shlex
+import time
 from pathlib import Path
 
 import frozen
@@ -117,6 +118,31 @@ def test_the_parts_that_0_2_0_left_waiting():
     frozen.unpack(frozen.STORED_0_2_0)
     call("shar-commit", "waiting")
     assert [sample["words"] for sample in ks.SampleReader("shar:waiting")] == [1, 2, 1, 1]
+
+
+def test_a_set_of_0_2_0_grows_and_shrinks_beside_its_added_folder():
+    frozen.unpack(frozen.STORED_0_2_0)
+    old = json.loads(Path("samples.json").read_text())["shar:set,added"]
+    call("shar-copy", "--append", "--prefix=new-", "set", "shar:set")
+    call("shar-remove", "--where=key == 'a-2'", "shar:set,added")
+    found = frozen.plain(list(ks.SampleReader("shar:set,added")))
+    assert_agrees(found[:3], [sample for sample in old if sample["__key__"] != "a-2"], "the old items")
+    assert [sample["__key__"] for sample in found[3:]] == [f"new-{sample['__key__']}" for sample in old]
+
+
+def test_what_version_3_stored(monkeypatch):
+    frozen.unpack(frozen.STORED_VERSION_3)
+    stored = json.loads(Path("samples.json").read_text())
+    assert_agrees({source: frozen.plain(list(ks.SampleReader(source))) for source in stored}, stored, "version 3")
+    assert [sample["__key__"] for sample in stored["shar:set,added"]] == ["a-1", "b-1", "a-2"]
+
+    changes = json.loads(Path("set/cuts/kaldi_shar/history").read_text())["changes"]
+    monkeypatch.setattr(time, "time", lambda: changes[-1]["time"] + 60)  # The history has not aged yet.
+    for _ in "correction", "append":
+        call("shar-undo", "set")
+    assert_agrees(frozen.plain(list(ks.SampleReader("shar:set"))), stored["shar:before"], "after undoing")
+    call("shar-copy", "--append", "--skip-existing", "all", "shar:set")
+    assert list(ks.SampleReader("shar:set,added").keys()) == ["a-1", "b-1", "a-2"]  # b-2 was removed for good.
 
 
 def test_the_scheduler_option(cluster):

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from tools import ROOT, call, environment, snapshot
+from tools import ROOT, call, environment, without_history
 
 import kaldi_shar
 
@@ -88,7 +88,7 @@ def moments(total, most):
 def test_kills_at_random_moments_resume_to_the_same_bytes(folder):
     command = ["shar-map", "--num-jobs=1", "--resume", "f.py:describe", *TARGETS[folder]]
     total = in_child(-1, *command)
-    whole, saved = snapshot(folder), 0
+    whole, saved = without_history(folder), 0
     for moment in moments(total, 12):
         start_again()
         assert in_child(moment, *command) is None
@@ -97,7 +97,7 @@ def test_kills_at_random_moments_resume_to_the_same_bytes(folder):
         Path("calls").write_text("")
         call(*command)
         saved += len(Path("calls").read_text().split()) < 12
-        assert snapshot(folder) == whole, moment
+        assert without_history(folder) == whole, moment
     assert saved
 
 
@@ -122,7 +122,7 @@ def test_receipts_are_void_once_a_kill_has_left_their_work_half_cleared(lost):
 def test_a_parallel_run_that_gets_a_signal_resumes_to_the_same_bytes(number):
     arguments = ["--num-jobs=2", "f.py:describe", *TARGETS["set"]]
     call("shar-map", *arguments)
-    whole = snapshot("set")
+    whole = without_history("set")
     start_again()
     with subprocess.Popen(
         [ROOT / "bin/shar-map", *arguments],
@@ -136,7 +136,7 @@ def test_a_parallel_run_that_gets_a_signal_resumes_to_the_same_bytes(number):
         assert b"Traceback" not in command.stderr.read()  # This ends when the workers have ended too.
     assert command.returncode in (128 + number, -number)
     assert "Resuming with" in call("shar-map", "--resume", *arguments).stderr
-    assert snapshot("set") == whole
+    assert without_history("set") == whole
 
 
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

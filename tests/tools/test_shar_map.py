@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sets import shard_bytes, waves
-from tools import call, error_of, ours, peer, snapshot
+from tools import call, error_of, ours, peer, snapshot, without_history
 
 import kaldi_shar
 from kaldi_shar import KaldiSharError, KaldiSharWarning, SampleReader, map_samples
@@ -72,7 +72,7 @@ def reference():
     shutil.copytree("before", "reference")
     shar_map("f.py:describe", "shar:reference/", "shar:reference/")
     calls()
-    return snapshot("reference")
+    return without_history("reference")
 
 
 NUMBERS = {key: at for at, key in enumerate(KEYS) if at % 5 != 4}
@@ -99,14 +99,14 @@ def test_lhotse_reads_the_new_fields():
 @pytest.mark.parametrize("arguments", [["--num-jobs=2", "f.py:describe"], ["--batch-size=4", "f.py:batched"]])
 def test_workers_and_batches_give_the_same_bytes(arguments):
     shar_map(*arguments, "shar:set/", "shar:set/")
-    assert snapshot("set") == reference()
+    assert without_history("set") == reference()
 
 
 def test_a_class_is_made_once_in_each_worker_and_not_in_the_parent():
     shar_map("--num-jobs=2", "f.py:Model", "shar:set/", "shar:set/")
     made = Path("made").read_text().split()
     assert 1 <= len(made) == len(set(made)) <= 2 and str(os.getpid()) not in made
-    assert snapshot("set") == reference()
+    assert without_history("set") == reference()
 
 
 def test_dask_gives_the_same_bytes_and_takes_closures():
@@ -122,7 +122,7 @@ def test_dask_gives_the_same_bytes_and_takes_closures():
             scheduler=cluster.scheduler_address,
         )
     assert Path("made").read_text().count("\n") == 1
-    assert snapshot("set") == reference()
+    assert without_history("set") == reference()
     assert set(column("shar:set/,more/", "n").values()) == {36}
 
 
@@ -133,7 +133,7 @@ def test_array_jobs_may_return_different_fields(target):
     assert sorted(calls()) == KEYS
     assert "the result of describe" in call("shar-commit", "--only=late", target).stderr
     assert column(f"shar:{target}", "number") == NUMBERS and len(column(f"shar:{target}", "late")) == 3
-    assert target == "new/" or snapshot("set") == reference()
+    assert target == "new/" or without_history("set") == reference()
     call("shar-verify", target)
 
 
@@ -183,7 +183,7 @@ def test_resuming_redoes_only_the_unfinished_shards():
     fail_at_13("shar:set/", "shar:set/")
     assert "WARNING" not in shar_map("--resume", "f.py:describe", "shar:set/", "shar:set/").stderr
     assert calls() == KEYS[12:]
-    assert snapshot("set") == reference()
+    assert without_history("set") == reference()
 
 
 def test_resuming_goes_on_when_the_set_has_gained_a_field_that_is_not_read():
@@ -268,7 +268,7 @@ def test_a_batch_that_fails_only_as_a_whole_is_named():
 def test_a_view_computes_its_items_and_update_fills_in_the_rest(source, target, field):
     call("shar-copy", "shar:set/", "tar,shard-size=6:t/")
     Path("first").write_text("\n".join(KEYS[::2]))
-    Path("rest").write_text("\n".join(KEYS[1::2]))
+    Path("rest").write_text("\n".join([KEYS[0], *KEYS[1::2]]))  # With one that has a value, it fills more than gaps.
     shar_map("f.py:describe", source.format(",keys=first"), target.format(""))
     assert calls() == KEYS[::2]
     rest = ["f.py:describe", source.format(",keys=rest")]

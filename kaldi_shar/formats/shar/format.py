@@ -34,7 +34,12 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
 
     if spec.missing != "none" and not (reading.kind or reading.field_name):
         raise UsageError(f"{spec.source}: missing= is for joins of tars; a sample leaves out the fields that it lacks")
-    return SharSource(layout.read_layout(layout.folders_in(locations)), skips, corrected=True)
+    found = layout.read_layout(layout.folders_in(locations))
+    if reading.shards_by_set:
+        tags, count = [file.tag for file in found.cuts], reading.shards_by_set[0]
+        if count and layout.growth_of(found.folders[0]).has_outgrown(tags[:count], tags):
+            found = found.part(slice(count))
+    return SharSource(found, skips, corrected=True)
 
 
 def pieces(source: Source) -> list[Source] | None:

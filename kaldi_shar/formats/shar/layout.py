@@ -6,6 +6,7 @@ import os
 import re
 import stat
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from itertools import islice
 from typing import NamedTuple
 
@@ -17,8 +18,9 @@ from kaldi_shar.errors import (
     MissingFileError,
     UsageError,
 )
+from kaldi_shar.formats.shar.growth import Growth
 from kaldi_shar.model import manifests
-from kaldi_shar.specifier import Location, split_locations, unescape
+from kaldi_shar.specifier import Location, is_specifier, split_locations, unescape
 from kaldi_shar.streams import disk, journal, locks
 from kaldi_shar.streams.files import File, Pin, listed_pin, open_file
 from kaldi_shar.streams.lines import numbered_lines
@@ -33,11 +35,16 @@ PRIVATE = "cuts/kaldi_shar"  # Lhotse takes any other entry of the folder for a 
 INDEX, JOURNAL, PARTS, KEPT, WORK = (f"{PRIVATE}/{name}" for name in ("index", "journal", "parts", "kept", "work"))
 TABLES = f"{PRIVATE}/tables"  # The side tables.
 RUNS = f"{PRIVATE}/runs"  # Which numbered shards each SharWriter wrote.
+GROWTH = f"{PRIVATE}/growth"  # Which shards were appended, and which have lost items.
+REMOVED = f"{PRIVATE}/removed"  # Hashes of the keys that were removed.
+HISTORY, OLD = f"{PRIVATE}/history", f"{PRIVATE}/old"  # The recent changes, and the small files that they replaced.
+APPENDING = "append-"  # Starts the name of the work of an append.
 COMPUTED = "map-"  # Starts the names of the work and the parts of shar-map.
 STATE = "state"  # In a part or in kept work: what is needed to publish it later.
+OFFERED = "offered"  # In a work folder: the source's side tables, before they are cut down.
 STAGED = journal.STAGED
 read_state = journal.read_state
-_NUMBERED = re.compile(r"\.\d{6,}")
+_NUMBERED = re.compile(r"\.\d{6,}|.*\.x\d{6,}")  # The second form follows a shard that has no number.
 _NFS_LEFTOVER = re.compile(r"\.nfs[0-9a-f]+")  # A deleted file that some process still has open.
 _SHARD = re.compile(r"(?P<field>[^.]+)(?P<tag>(?:\..*?)??)\.(?P<ending>tar|tar\.gz|tgz|jsonl|jsonl\.gz)", re.I)
 
@@ -66,21 +73,31 @@ class ShardFile(NamedTuple):
 
 
 class Layout(NamedTuple):
-    """One set: the cuts of its first folder, and the fields of all its folders."""
+    """One set: the cuts of its first folder, and the fields of all its folders.
+
+    Attributes:
+        index_file, tables_file: These files of the first folder, if it may have them.
+        behind: The fields of added folders that end where the set did before an append. Later items have no value.
+        shrunk: If there are added folders, the shards that items were removed from. See `Growth`.
+    """
 
     folders: list[str]
     cuts: list[ShardFile]
     fields: dict[str, list[ShardFile]]
+    index_file: ShardFile | None = None
+    tables_file: ShardFile | None = None
+    behind: Collection[str] = ()
+    shrunk: Sequence[str] = ()
 
     @property
     def name(self) -> str:
         return ",".join(self.folders) or self.cuts[0].path
 
     def files_of(self, field: str) -> list[ShardFile]:
-        """The field's shards, checked to pair up with those of the cuts."""
+        """The field's shards, checked to pair up with those of the cuts. A field that is `behind` has fewer."""
         files = self.fields[field]
         ours, theirs = [file.tag for file in files], [file.tag for file in self.cuts]
-        if ours != theirs:
+        if ours != theirs and field not in self.behind:
             lacking = [f"{field}{tag}" for tag in theirs if tag not in ours]
             lacking += [f"cuts{tag}" for tag in ours if tag not in theirs]
             fault = f"missing: {log.examples(lacking, len(lacking))}" if lacking else "a shard is there twice"
@@ -89,6 +106,11 @@ class Layout(NamedTuple):
                 "restore the set, or write the field again with mode=replace"
             )
         return files
+
+    def part(self, shards: slice) -> Layout:
+        """Some of the shards, with no index. The fields must pair up."""
+        fields = {field: files[shards] for field, files in self.fields.items()}
+        return self._replace(cuts=self.cuts[shards], fields=fields, index_file=None)
 
 
 def folders_in(locations: Sequence[Location]) -> list[str]:
@@ -101,6 +123,26 @@ def folders_in(locations: Sequence[Location]) -> list[str]:
 def folders_of(name: str) -> list[list[str]]:
     """The sets that a `shar:` name chains with `::`, each as its folders."""
     return list(map(folders_in, split_locations(name)))
+
+
+def one_set(name: str) -> list[str]:
+    """The folders of the set that a command is to change. `name` is a folder, or as after `shar:`."""
+    if is_specifier(name) and not name.startswith("shar:") and not os.path.isdir(name):
+        what = (
+            "takes no options here" if name.startswith("shar,") else "is not shar:, and only a Shar set can be changed"
+        )
+        raise UsageError(f"{name} {what}; name its folder, or its folders as in shar:SET,ADDED")
+    chain = [[name]] if os.path.isdir(name) else folders_of(name.removeprefix("shar:"))
+    if len(chain) > 1:
+        raise UsageError(f"{name}: :: is for reading; change one set at a time")
+    return [folder.rstrip("/") or "/" for folder in chain[0]]
+
+
+def local_folders(name: str, command: str) -> list[str]:
+    """As `one_set`, for a change that needs a lock and a history."""
+    if any(map(is_url, folders := one_set(name))):
+        raise UsageError(f"{name}: {command} needs a file system; change a local copy, and upload that")
+    return folders
 
 
 def shard_file(path: str, size: int | None = None, pin: Pin | None = None) -> tuple[str, ShardFile] | None:
@@ -120,43 +162,64 @@ def is_being_published(folder: str, work_name: str) -> bool:
     return found is not None and f"{WORK}/{work_name}" in found.spent
 
 
-def private_path(folder: str, name: str) -> str:
-    """Where the INDEX or the TABLES of the set's present state lie."""
-    found = None if is_url(folder) else journal.read(folder, PRIVATE)
-    staged = found and found.moves.get(name)
-    return f"{folder}/{staged if staged and os.path.exists(f'{folder}/{staged}') else name}"
+def _pin(folder: str, name: str, path: str) -> Pin | None:
+    """The pin of the file `name`, which lies at `path` now. None for a folder."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        status = None
+    if status and stat.S_ISDIR(status.st_mode):
+        return None
+    own = f"{folder}/{name}"
+    return listed_pin(own, status, None if os.path.basename(path) == os.path.basename(own) else path, f"{folder}/{OLD}")
 
 
-def index_path(folder: str) -> str:
-    return private_path(folder, INDEX)
+def private_file(folder: str, name: str) -> ShardFile | None:
+    """One of our own files, such as the INDEX, in the set's present state. Behind a URL it may not exist."""
+    if is_url(folder):
+        return ShardFile(f"{folder}/{name}")
+    staged = (change := journal.read(folder, PRIVATE)) and change.moves.get(name)
+    if change and not staged and name in change.deletes:
+        return None
+    for path in filter(None, (staged, name)):
+        with disk.doing(f"read {folder}/{path}"):
+            pin = _pin(folder, name, f"{folder}/{path}")
+        if pin and pin.identity:
+            return ShardFile(pin.path, pin=pin)
+    return None
+
+
+def open_private(folder: str, name: str) -> File | None:
+    with suppress(MissingFileError):
+        return (file := private_file(folder, name)) and file.open(strict=False)
+    return None
+
+
+def growth_of(folder: str) -> Growth:
+    return Growth.read(open_private(folder, GROWTH))
 
 
 def _pins(folder: str) -> dict[str, Pin]:
     """Each file of a local folder, as of one state of the set."""
-    pins = {}
-    for name, path in journal.view(folder, PRIVATE).items():
-        try:
-            status = os.stat(path)
-        except FileNotFoundError:
-            status = None
-        if not (status and stat.S_ISDIR(status.st_mode)):
-            pins[name] = listed_pin(f"{folder}/{name}", status, None if os.path.basename(path) == name else path)
-    return pins
+    pins = ((name, _pin(folder, name, path)) for name, path in journal.view(folder, PRIVATE).items())
+    return {name: pin for name, pin in pins if pin}
 
 
-def list_shards(folder: str) -> dict[str, list[ShardFile]]:
-    """The shards of each field in one folder, and of "cuts". A folder that is not there has none."""
+def _one_state(folder: str) -> tuple[dict[str, list[ShardFile]], list[ShardFile | None]]:
+    """The shards, and the index and the side tables that go with them."""
     pins: dict[str, Pin] = {}
     sizes: Mapping[str, int | None] = {}
+    own: list[ShardFile | None] = [None, None]
     if is_url(folder):
         from kaldi_shar.streams.urls import remote
 
-        sizes = remote.list_folder(folder) or {}
+        sizes, own = remote.list_folder(folder) or {}, [private_file(folder, name) for name in (INDEX, TABLES)]
     elif os.path.isdir(folder):
         with disk.doing(f"list {folder}"):
-            pins = _pins(folder)
-            while pins != (again := _pins(folder)):  # A publication came in between.
-                pins = again
+            before, pins = None, _pins(folder)
+            while pins != before:  # A publication may come in between.
+                own = [private_file(folder, name) for name in (INDEX, TABLES)]
+                before, pins = pins, _pins(folder)
         sizes = {name: pin.identity.size if pin.identity else None for name, pin in pins.items()}
     elif os.path.exists(folder):
         raise UsageError(f"{folder} is a file, but a Shar set is a folder; read one tar with tar:")
@@ -164,7 +227,12 @@ def list_shards(folder: str) -> dict[str, list[ShardFile]]:
     for name in sorted(sizes):
         if found := shard_file(f"{folder}/{name}", sizes[name], pins.get(name)):
             fields.setdefault(found[0], []).append(found[1])
-    return fields
+    return fields, own
+
+
+def list_shards(folder: str) -> dict[str, list[ShardFile]]:
+    """The shards of each field in one folder, and of "cuts". A folder that is not there has none."""
+    return _one_state(folder)[0]
 
 
 def strays(folder: str) -> list[str]:
@@ -214,8 +282,8 @@ def foreign_files(folder: str, among: Collection[str] | None = None) -> list[str
 
     files = [file for files in fields.values() for file in files if among is None or file.name in among]
     foreign = {file for file in files if not is_shard(file)}
-    has_index = is_url(folder) or os.path.exists(index_path(folder))
-    if among is None and not (len(cuts) == 1 and has_index):
+    has_index = private_file(folder, INDEX) is not None
+    if among is None and not (has_index and all(_NUMBERED.fullmatch(file.tag) for file in cuts[1:])):
         # Cuts with no number and no field beside them are an ordinary Lhotse manifest.
         field_tags = {file.tag for file in files if file not in foreign}
         foreign.update(file for file in cuts if not _NUMBERED.fullmatch(file.tag) and file.tag not in field_tags)
@@ -254,7 +322,7 @@ def advice_on_pending(folder: str) -> str | None:
     if any(locks.is_claimed(os.path.join(folder, WORK, name, journal.OWNER)) for name in work):
         return "a writer has not finished; wait for it"
     discard = f"or drop its work with: shar-commit --discard {folder}"
-    if any(name.startswith("pack") for name in work):
+    if any(name.startswith(("pack", APPENDING)) for name in work):
         return f"its packing has not finished; run the same shar-pack or shar-copy again with --resume, {discard}"
     if any(name.startswith(COMPUTED) for name in work):
         return f"a shar-map has not finished; run it again with --resume, {discard}"
@@ -272,16 +340,25 @@ def _no_shards(folder: str, shards: Mapping[str, object]) -> KaldiSharError:
 
 def read_layout(folders: Sequence[str], writing: bool = False) -> Layout:
     """With `writing`, the last of several folders need not exist yet."""
-    fields = list_shards(folders[0])
+    fields, (index, tables) = _one_state(folders[0])
     if "cuts" not in fields:
         raise _no_shards(folders[0], fields)
     cuts = fields.pop("cuts")
+    tags, behind = [file.tag for file in cuts], set[str]()
+    growth = growth_of(folders[0]) if len(folders) > 1 else Growth()
+    undone = set(growth.appended).difference(tags)
     for folder in folders[1:]:
         more = list_shards(folder)
         if not more and not (writing and folder == folders[-1]):
             raise _no_shards(folder, more)
-        fields.update((field, files) for field, files in more.items() if field != "cuts")
-    return Layout(list(folders), cuts, fields)
+        more.pop("cuts", None)
+        ends = growth_of(folder).ends if growth.appended else {}
+        for field, files in more.items():
+            fields[field] = [file for file in files if file.tag not in undone] or files
+            is_whole = field not in ends or any(file.tag == ends[field] for file in files)
+            is_behind = is_whole and growth.has_outgrown([file.tag for file in fields[field]], tags)
+            (behind.add if is_behind else behind.discard)(field)
+    return Layout(list(folders), cuts, fields, index, tables, behind, growth.shrunk)
 
 
 def staged_layout(path: str) -> Layout:

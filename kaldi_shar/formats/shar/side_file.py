@@ -10,18 +10,20 @@ import json
 import os
 import struct
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError, located
 from kaldi_shar.formats.shar import layout
-from kaldi_shar.formats.shar.layout import STAGED, TABLES, Layout, ShardFile
+from kaldi_shar.formats.shar.layout import OFFERED, STAGED, TABLES, Layout, ShardFile
 from kaldi_shar.formats.shar.read import rows
 from kaldi_shar.formats.shar.write import shards
 from kaldi_shar.model import manifests, side_tables
+from kaldi_shar.model.edits import side_updates
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.side_tables import CMVN, SEGMENT_START, SideRow, SideTables
-from kaldi_shar.streams.files import File, open_file
+from kaldi_shar.sets.source import peek_items
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.lines import key_bytes, key_text
 from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
@@ -31,7 +33,6 @@ _VERSION = 1
 _MARK = b"KSHARTAB"
 _TRAILER = struct.Struct("<QI8s")  # The directory's size, its CRC-32, and the mark.
 _FOOTER_END = 20  # The last bytes of a tar, which hold a checksum of the checksums of its members.
-_OFFERED = "offered"  # In a work folder: the source's tables, before they are cut down.
 
 
 class _Survey(NamedTuple):
@@ -92,9 +93,9 @@ def _row(file: File, name: str, row: Any) -> SideRow:
     return SideRow(key, b"", Span(file, offset, size, crc).read)
 
 
-def _read(path: str) -> tuple[SideTables, dict[str, str]]:
+def _read(stored: ShardFile) -> tuple[SideTables, dict[str, str]]:
     try:
-        file = open_file(path)
+        file, path = stored.open(), stored.path
     except MissingFileError:
         return {}, {}
     try:
@@ -116,14 +117,14 @@ def _read(path: str) -> tuple[SideTables, dict[str, str]]:
     raise DataError(f"{path} is of a later format version; upgrade kaldi-shar")
 
 
-def stored(folder: str) -> tuple[SideTables, dict[str, str]]:
+def stored(one: Layout) -> tuple[SideTables, dict[str, str]]:
     """A set's tables, true or not, and the fingerprints of the set that they were written for."""
-    return _read(layout.private_path(folder, TABLES))
+    return _read(one.tables_file) if one.tables_file else ({}, {})
 
 
 def still_true(one: Layout, items: Iterable[Item]) -> SideTables:
     """The tables of a set that its later changes have not made false. `items` are read only if it has any."""
-    tables, before = stored(one.folders[0]) if one.folders else ({}, {})
+    tables, before = stored(one)
     if not tables:
         return tables
     now = _survey(items, one.fields.get("features", ())).fingerprints
@@ -136,30 +137,44 @@ def still_true(one: Layout, items: Iterable[Item]) -> SideTables:
 
 def offer(work: str, tables: SideTables) -> None:
     """Save the source's tables in a work folder, so that publishing does not need the source."""
-    path = os.path.join(work, _OFFERED + STAGED)
+    path = os.path.join(work, OFFERED + STAGED)
     if tables:
-        _write(work, _OFFERED, tables, {})
+        _write(work, OFFERED, tables, {})
     elif os.path.exists(path):  # From the run that is resumed.
         os.unlink(path)
 
 
-def stage(work: str, first_part: str, moves: Mapping[str, str]) -> dict[str, str]:
-    """Fit the tables offered in a part to the new set, whose files are `moves`. Returns one more move, or none."""
-    tables, _ = _read(os.path.join(first_part, _OFFERED + STAGED))
-    if not tables:
-        return {}
+def offered(first_part: str) -> SideTables:
+    return _read(ShardFile(os.path.join(first_part, OFFERED + STAGED)))[0]
+
+
+def _items_in(files: Mapping[str, str]) -> Iterator[Item]:
+    """The cuts, with their speakers, of a set whose `files` are given as names and paths."""
+    fields = _by_field(files)
+    for tag, cuts in fields["cuts"].items():
+        speakers = {"speaker": fields["speaker"][tag]} if "speaker" in fields else {}
+        yield from peek_items(rows.read_shard(cuts, speakers))
+
+
+def _by_field(files: Mapping[str, str]) -> dict[str, dict[str, ShardFile]]:
     fields: dict[str, dict[str, ShardFile]] = {}
-    for name, path in sorted(moves.items()):
+    for name, path in sorted(files.items()):
         if found := layout.shard_file(name):
             fields.setdefault(found[0], {})[found[1].tag] = found[1]._replace(path=path)
-    items = (
-        item
-        for tag, cuts in fields["cuts"].items()
-        for _, item in rows.read_shard(cuts, {"speaker": fields["speaker"][tag]} if "speaker" in fields else {})
-        if isinstance(item, Item)
-    )
-    survey = _survey(items, list(fields.get("features", {}).values()))
-    if "features" not in fields:
+    return fields
+
+
+def stage(work: str, tables: SideTables, files: Mapping[str, str], removed: Sequence[Item] = ()) -> dict[str, str]:
+    """Fit tables to the set that will consist of `files`, by name and path. Returns one more move, or none.
+
+    Nothing stays of what the `removed` items said.
+    """
+    if not tables:
+        return {}
+    features = _by_field(files).get("features", {})
+    survey = _survey(_items_in(files), list(features.values()))
+    if not features:
         tables = side_tables.without(tables, [CMVN], "the features are not copied")
+    tables = side_updates.without_items(tables, removed, survey.speakers) if removed else tables
     tables = side_tables.cut_down(tables, survey.speakers, survey.recordings)
     return {TABLES: _write(work, "tables", tables, survey.fingerprints)} if tables else {}

@@ -10,11 +10,13 @@ from kaldi_shar.codecs.arrays import ARRAY
 from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.record import place
-from kaldi_shar.errors import located
+from kaldi_shar.errors import KaldiSharError, located
 from kaldi_shar.formats.shar import layout, side_file
 from kaldi_shar.formats.shar.layout import Layout, ShardFile
 from kaldi_shar.formats.shar.read import rows
 from kaldi_shar.formats.shar.read.index import lost_shards
+from kaldi_shar.formats.shar.read.source import SharSource
+from kaldi_shar.formats.shar.removed_keys import RemovedKeys
 from kaldi_shar.formats.shar.renamed import renamed_fields
 from kaldi_shar.formats.tar.verify import check_headers
 from kaldi_shar.model import manifests
@@ -88,19 +90,22 @@ def _strays(folder: str) -> Iterator[str]:
 
 
 def _shar_tasks(one: Layout, faults: Faults) -> Iterator[tuple[ShardFile, dict[str, ShardFile], set[str]]]:
+    source = SharSource(one._replace(index_file=None))
     for field in one.fields:
-        with faults.noting():
-            one.files_of(field)
+        try:
+            source.check_paired(field)
+        except KaldiSharError as fault:
+            faults.found.append(str(fault))
     by_tag = {field: {file.tag: file for file in files} for field, files in one.fields.items()}
     for cuts in one.cuts:
         yield cuts, {field: files[cuts.tag] for field, files in by_tag.items() if cuts.tag in files}, set(one.fields)
 
 
-def _check_side_tables(folder: str, faults: Faults) -> None:
+def _check_side_tables(one: Layout, faults: Faults) -> None:
     with faults.noting():
-        for name, table in side_file.stored(folder)[0].items():
+        for name, table in side_file.stored(one)[0].items():
             for row in table:
-                with faults.noting(place(f"{folder}/{layout.TABLES} ({name})", row.key)):
+                with faults.noting(place(f"{one.folders[0]}/{layout.TABLES} ({name})", row.key)):
                     if row.matrix:
                         row.matrix()
 
@@ -110,7 +115,9 @@ def verify_sets(spec: Specifier, deep: bool, run: RunTasks) -> Iterator[Report]:
         one, faults = layout.read_layout(folders), Faults()
         faults.found += [stray for folder in folders for stray in _strays(folder)]
         faults.found += renamed_fields(one)
-        _check_side_tables(folders[0], faults)
+        _check_side_tables(one, faults)
+        with faults.noting():
+            RemovedKeys.of(folders[0])
         if lost := lost_shards(one):
             faults.found.append(lost)
         yield from run(partial(_check_shar_shard, deep), _shar_tasks(one, faults), len(one.cuts))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
 from typing import NamedTuple, cast
 
@@ -11,6 +12,8 @@ from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.edits.dependence import NEVER, Change, by_manifest
 from kaldi_shar.model.manifests import Aligned, CutLine, Supervision
 from kaldi_shar.model.side_tables import SEGMENT_START
+
+_SPEED_MARK = re.compile(r"sp[0-9]\.[0-9]+-|_sp[0-9]\.[0-9]+(?![^-_])")  # Without the point, sp1- may name a speaker.
 
 
 class ChangedCut(NamedTuple):
@@ -25,6 +28,11 @@ class ChangedCut(NamedTuple):
 def speed_prefix(speed: float | None) -> str:
     """What Kaldi's speed perturbation puts before keys and speakers."""
     return "" if speed in (None, 1) else f"sp{speed:.15g}-"
+
+
+def original_name(name: str) -> str:
+    """A key or a speaker without the marks that Kaldi and Lhotse give to a copy at another speed."""
+    return _SPEED_MARK.sub("", name) if "sp" in name else name
 
 
 def changed_cut(line: CutLine, stored: Mapping[str, Manifest], change: AudioChange) -> ChangedCut:

@@ -49,6 +49,9 @@ class View(Source):
     def state(self) -> str:
         return self.whole.state()
 
+    def shards_by_set(self) -> list[int]:
+        return self.whole.shards_by_set()
+
     def side_tables(self) -> SideTables:
         return self.whole.side_tables()
 

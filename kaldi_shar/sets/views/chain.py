@@ -116,6 +116,9 @@ class Chain(Source):
     def state(self) -> str:
         return " ".join(source.state() for source in self.sources)
 
+    def shards_by_set(self) -> list[int]:
+        return [count for source in self.sources for count in source.shards_by_set()]
+
     def side_tables(self) -> SideTables:
         return merged([source.side_tables() for source in self.sources])
 

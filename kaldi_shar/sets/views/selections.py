@@ -109,6 +109,22 @@ def with_keys(source: Source, lists: KeyLists) -> Source:
     return Selection(source, partial(_passing, lists)) if source.seekable else _StreamWithKeys(source, lists)
 
 
+class KeyTest(KeyLists):
+    """Any other test of keys. It counts those that fail, for the `message` with a place for that number."""
+
+    def __init__(self, passes: Callable[[str], bool], message: str) -> None:
+        super().__init__()
+        self._passes, self._message, self._failed = passes, message, 0
+
+    def __call__(self, key: str) -> bool:
+        self._failed += not (passed := self._passes(key))
+        return passed
+
+    def report(self) -> None:
+        log.info(self._message.format(self._failed))
+        self._failed = 0
+
+
 def _passing(lists: KeyLists, source: Source) -> Sequence[int]:
     chosen = array("q", (position for position, key in enumerate(source.keys()) if key is None or lists(key)))
     lists.report()

@@ -31,16 +31,22 @@ def _receipt_path(work: str, number: int) -> str:
     return os.path.join(work, f"done.{number:06d}")
 
 
-def _receipt_paths(work: str | None) -> list[str]:
+def receipt_paths(work: str | None) -> list[str]:
     return glob.glob(os.path.join(glob.escape(work), "done.*")) if work else []
 
 
 def has_receipts(work: str | None) -> bool:
-    return bool(_receipt_paths(work))
+    return bool(receipt_paths(work))
+
+
+def finished_files(work: str) -> list[str]:
+    """The receipts, and the files of the parts that they stand for."""
+    receipts = receipt_paths(work)
+    return [*receipts, *(os.path.join(work, name) for path in receipts for name in _read(path)["files"])]
 
 
 def forget(work: str) -> None:
-    for path in _receipt_paths(work):
+    for path in receipt_paths(work):
         os.unlink(path)
 
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from array import array
 from collections.abc import Iterable, Sequence
 
 from kaldi_shar.codecs.tokens import check_token
+from kaldi_shar.model.edits.changed_cut import original_name
 from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter
@@ -16,16 +16,14 @@ from kaldi_shar.support.progress import progress
 
 Labels = tuple[str, ...]  # What ties an item to others, such as its speakers. Items that share one stay together.
 
-# Copies at other speeds are the same speech, so they share a list. Without the point, sp1- may name a speaker.
-_SPEED_PREFIX = re.compile(r"sp[0-9]\.[0-9]+-")
-
 
 def key_label(key: str) -> str:
-    return _SPEED_PREFIX.sub("", f"key {key}")
+    """Copies at other speeds are the same speech, so they share a label."""
+    return f"key {original_name(key)}"
 
 
 def _labels(values: Iterable[object]) -> Labels:
-    return tuple(_SPEED_PREFIX.sub("", f"value {value}") for value in values if value not in (None, ""))
+    return tuple(f"value {original_name(str(value))}" for value in values if value not in (None, ""))
 
 
 def _labels_of(row: Row, by: str) -> Labels:

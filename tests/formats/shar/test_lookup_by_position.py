@@ -22,6 +22,7 @@ from kaldi_shar.formats.shar.read import lookup, rows, saved_index
 from kaldi_shar.formats.shar.read.entries import entries
 from kaldi_shar.formats.shar.read.index import SetIndex
 from kaldi_shar.streams import zipped_lines
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.spans import load
 
@@ -184,7 +185,7 @@ def test_a_large_key_index_tells_apart_keys_that_look_like_json(large):
     positions = {key: number for number, key in enumerate([*keys, *(f"k{number}" for number in range(2100))])}
     with Output("index", os.open("index", os.O_WRONLY | os.O_CREAT)) as output:
         saved_index.write(output, iter(sorted(positions.items())), [])
-    index = saved_index.read("index")
+    index = saved_index.read(lambda: File("index"))
     assert {key: index.get(key) for key in positions} == positions
     assert [index.get(key) for key in ("k", "k21000", ":2,", ":8,", "\udce9", "c", "2")] == [None] * 7
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from corpora import judged_cuts
 from sets import cuts_of, matrices, read, same, shard_bytes, waves, write
-from tools import ROOT, call, environment, error_of, lhotse2, peer, python, shell, snapshot
+from tools import ROOT, call, environment, error_of, lhotse2, peer, python, shell, snapshot, without_history
 
 import kaldi_shar as ks
 
@@ -58,7 +58,7 @@ def test_a_partial_rewrite_is_refused_and_kept(base, mode):
     call("shar-commit", f"--mode={mode}", "out/")
     rest = {key: [9] for key in KEYS} if mode == "update" else {}
     assert read("IntVector", "shar:out/") == {**rest, "u4": [7]}
-    assert sorted(snapshot("out/cuts")) == ["kaldi_shar/index", "kaldi_shar/lock"]
+    assert {name.rpartition("/")[2] for name in without_history("out") if "/" in name} == {"index", "lock"}
 
 
 def test_kept_work_does_not_outlive_a_later_write(base):

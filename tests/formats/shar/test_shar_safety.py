@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from faults import fail_at
 from sets import flip_last_byte, matrices, read, same, shard_bytes, waves, write
-from tools import call, error_of, snapshot
+from tools import call, error_of, snapshot, without_history
 
 import kaldi_shar as ks
 from kaldi_shar.formats.shar.jobs import commit
@@ -65,7 +65,7 @@ def test_a_fault_at_every_step(scenario, kill, monkeypatch):
     old = state()
     os.chdir(shutil.copytree(".", "../clean"))
     action()
-    new, clean = state(), snapshot("out")
+    new, clean = state(), without_history("out")
     assert old != new
     seen = []
     for step in itertools.count():
@@ -78,7 +78,7 @@ def test_a_fault_at_every_step(scenario, kill, monkeypatch):
             action()
         else:
             commit.discard("out")
-        assert snapshot("out") == clean, step
+        assert without_history("out") == clean, step
         if outcome == "untouched":
             break
     assert step > 10 and old in seen and seen.count(new) > 2

@@ -13,6 +13,7 @@ from sets import cuts_of, matrices, read, same, shard_bytes, waves, write
 from tools import call, error_of, find_program, installed, kaldi, lhotse2, peer, python, run, shared, snapshot
 
 import kaldi_shar as ks
+from kaldi_shar.streams.files import File
 
 
 def fbank(rate, snip="true"):
@@ -228,8 +229,11 @@ def test_format_version_1_opens_whole():
     assert read("IntVector", f"shar:{folder}") == {"b": [1, 2, 3], "a.1": [4], "c": []}
     assert read("TokenVector", f"shar:{folder}") == {"b": ["déjà", "vu"]}
     from kaldi_shar.formats.shar.read import saved_index
-    from kaldi_shar.streams.files import File
     from kaldi_shar.streams.tar import footer
 
-    assert list(saved_index.read(f"{folder}/cuts/kaldi_shar/index").items()) == [("a.1", 1), ("b", 0), ("c", 2)]
+    assert list(saved_index.read(lambda: File(f"{folder}/cuts/kaldi_shar/index")).items()) == [
+        ("a.1", 1),
+        ("b", 0),
+        ("c", 2),
+    ]
     assert footer.read(File(f"{folder}/ali.000001.tar")).names == ["c.npy", "c.json"]

@@ -13,9 +13,10 @@ from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.jobs import parts, scripts
 from kaldi_shar.formats.shar.layout import COMPUTED, KEPT, PARTS, STATE, WORK
 from kaldi_shar.formats.shar.merge.field_change import Request
+from kaldi_shar.formats.shar.upkeep import append
 from kaldi_shar.formats.shar.write import publish, shards
-from kaldi_shar.formats.shar.write.publish import Work
 from kaldi_shar.formats.shar.write.publish_fields import all_fields, publish_items
+from kaldi_shar.formats.shar.write.work import Work, changing
 from kaldi_shar.formats.shar.write.writer_runs import publish_run
 from kaldi_shar.sets.work.resuming import noted_version
 from kaldi_shar.streams.transaction import remove_if_dead
@@ -24,7 +25,8 @@ from kaldi_shar.support import log
 
 def _request_of(state: dict[str, Any], mode: str | None) -> Request:
     request = Request(**state["request"])
-    return request._replace(mode=mode or request.mode, timing=Timing(*request.timing), computed="function" in state)
+    mode = request.mode if request.mode == "append" else mode or request.mode
+    return request._replace(mode=mode, timing=Timing(*request.timing), computed="function" in state)
 
 
 class _Group(NamedTuple):
@@ -112,6 +114,12 @@ def _check_current(folder: str, group: _Group) -> None:
             f"{folder}: the function changed between the jobs of {group.label}; run the earlier jobs again, "
             "or keep their results with --force"
         )
+    shares_depend_on_set = "field" in group.states[0] or group.states[0].get("skip_existing")
+    if shares_depend_on_set and len({parts.changed_fields(path)[parts.ITEMS] for path in group.paths}) > 1:
+        raise UsageError(
+            f"{folder}: items were appended or removed between the jobs of {group.label}, so their shares may leave "
+            "gaps; run the earlier jobs again, or publish the parts with --force"
+        )
     if outdated := [state for state, reason in zip(group.states, reasons, strict=True) if reason]:
         jobs = log.examples(("{}/{}".format(*state.get("job", [1, 1])) for state in outdated), len(outdated), 50)
         raise UsageError(
@@ -138,6 +146,11 @@ def _publish(work: Work, group: _Group, mode: str | None) -> None:
         for path in group.paths:
             parts.remove(path)
         return
+    if state.get("mode") == "append":
+        append.publish_appended(work, group.paths, state.get("skip_existing", False))
+        for path in group.paths:
+            parts.remove(path)
+        return
     if (mode or state.get("mode")) != "replace" and layout.list_shards(work.folder):
         layout.refuse_foreign(work.folder, layout.foreign_files(work.folder))
         raise ExistsError(f"{work.folder} already holds a Shar set; say --mode=replace to replace it with the parts")
@@ -150,7 +163,7 @@ def commit(folder: str, mode: str | None = None, only: str = "", force: bool = F
     if not os.path.isdir(folder):
         layout.read_layout([folder])
     done = []
-    with Work(folder) as work, work.locked():
+    with changing(folder) as work:
         groups = _groups(folder, only)
         if not groups:
             what = f" for {only}" if only else ""
@@ -170,7 +183,7 @@ def discard(folder: str, only: str = "") -> int:
     """Drop the parts, the kept work and dead writers' leftovers, or one field's work, and count them."""
     if not os.path.isdir(folder):
         layout.read_layout([folder])
-    with Work(folder) as work, work.locked():
+    with changing(folder):
         waiting = [path for _, path in _waiting(folder, only)]
         for path in waiting:
             parts.remove(path)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 import shutil
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import starmap, zip_longest
@@ -21,6 +22,7 @@ from kaldi_shar.formats.shar.read.entries import entries, parse_key
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 
 CHANGED = "changed"  # Lists the fields that others have published since the work began, one on each line.
+ITEMS = "list of items"  # Stands among those fields for an append or a removal.
 _RESTARTED = "restarted"  # The part's job was started again, and has not left a new part.
 _SUPERSEDED = "superseded"  # Another part of its run was made again, with other values for the same keys.
 UNCLOSED = "unclosed"  # Its writer was dropped without being closed, so items may be missing.
@@ -75,12 +77,13 @@ def note_change(folder: str, fields: Collection[str], own: Collection[str]) -> N
                 _note(path, CHANGED, "".join(f"{field}\n" for field in sorted(fields)))
 
 
-def changed_fields(path: str) -> set[str]:
+def changed_fields(path: str) -> Counter[str]:
+    """How often each field has been published since the work began."""
     try:
         with open(os.path.join(path, CHANGED), "rb") as file:
-            return set(os.fsdecode(file.read()).splitlines())
+            return Counter(os.fsdecode(file.read()).splitlines())
     except FileNotFoundError:
-        return set()
+        return Counter()
 
 
 def note_unclosed(path: str) -> None:
@@ -143,7 +146,9 @@ def why_outdated(path: str, state: Mapping[str, Any]) -> str | None:
         return "their jobs were started again and have not finished"
     if _has_note(path, _SUPERSEDED):
         return "other jobs have since been run again with other results"
-    newer = changed_fields(path)
+    if state.get("request", state).get("mode") == "append":  # It replaces nothing.
+        return None
+    newer = set(changed_fields(path))
     if "field" in state:
         fields = set(state["request"]["fields"])
         newer &= fields | {"cuts"} if fields.intersection(SUPERVISION_FIELDS) else fields

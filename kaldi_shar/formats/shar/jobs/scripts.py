@@ -11,7 +11,7 @@ from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.jobs import parts
 from kaldi_shar.formats.shar.read.source import SharSource
-from kaldi_shar.formats.shar.write.publish import Work
+from kaldi_shar.formats.shar.write.work import Work
 from kaldi_shar.model.item import Item, shard_record
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.lines import key_bytes, key_text, numbered_lines

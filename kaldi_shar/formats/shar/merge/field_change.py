@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.arrays import ARRAY
+from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.record import AudioInfo, Encoded, Manifest, Record, StoredRecord, Timing, ValueRecord, place
 from kaldi_shar.codecs.typed import as_json
 from kaldi_shar.errors import UsageError
@@ -17,6 +18,7 @@ from kaldi_shar.model.item import Item, shard_record
 from kaldi_shar.model.manifests import SUPERVISIONS, CutLine
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.row_store import RowStore
+from kaldi_shar.sets.source import good_items
 from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
@@ -58,6 +60,21 @@ def _other_kind(name: str, field: str, old: str, new: str) -> Refusal:
     return Refusal(f"{name}: the field {field} holds {old}, and these are {new}; {_REMEDY}")
 
 
+def as_stored(value: Encoded) -> Record:
+    """The value as a reader of the set would find it."""
+    data = value.joined()
+    if value.extension == "json":
+        return ValueRecord(value.key, jsontext.loads(data), "")
+    encoding = "audio" if isinstance(value.info, AudioInfo) else encoding_of(value.extension)
+    return StoredRecord(value.key, encoding, data, "")
+
+
+def is_per_frame(manifest: Manifest, cut: CutLine) -> bool:
+    """Whether an array has about one row for each frame of its cut."""
+    frames = cut["duration"] / manifest.get("frame_shift", timing.DEFAULT_SHIFT)
+    return frames > 0 and abs((manifests.shape_of(manifest) or (0,))[0] - frames) <= timing.FRAME_SLACK + 1
+
+
 class _Lengths:
     """Tells values per frame, such as voice activity, from values of one size, such as x-vectors."""
 
@@ -71,8 +88,7 @@ class _Lengths:
         self.count += 1
         if len(self.seen) < 2:
             self.seen.add(length)
-        frames = cut["duration"] / manifest.get("frame_shift", timing.DEFAULT_SHIFT)
-        self.follow_cuts &= frames > 0 and abs(length - frames) <= timing.FRAME_SLACK + 1
+        self.follow_cuts &= is_per_frame(manifest, cut)
 
     def in_words(self) -> str:
         return "values per frame" if len(self.seen) > 1 or self.follow_cuts else "values of one size"
@@ -133,6 +149,13 @@ class FieldChange:
             return None
         where, _, info, _ = self._note(position)
         return StoredRecord("", "audio", self._span(*where), "the new audio", info=AudioInfo(*info))
+
+    def only_fills_gaps(self, target: SharSource) -> bool:
+        """Whether the set has the field, and each new value is for an item that lacks it."""
+        if not (self.new_type and self.field in target.layout.fields):
+            return False
+        given = array("q", (position for position, note in enumerate(self._note_of) if note >= 0))
+        return not any(item.has(self.field) for item in good_items(target.read(given, [self.field]), target.skips))
 
     def touches(self, start: int, stop: int) -> bool:
         return self.mode != "update" or max(self._note_of[start:stop], default=-1) >= 0

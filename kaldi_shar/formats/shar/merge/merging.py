@@ -17,6 +17,7 @@ from kaldi_shar.formats.shar.merge.new_audio import NewAudio
 from kaldi_shar.formats.shar.read.index import scan_keys
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.formats.shar.write import publish, shards
+from kaldi_shar.formats.shar.write.work import Work
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.edits.attach import CutEditor, in_attaching_order
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
@@ -71,9 +72,7 @@ def holds_only(target: SharSource, fields: Mapping[str, str]) -> bool:
     return True
 
 
-def merge(
-    work: publish.Work, sources: Sequence[str], request: Request, target: SharSource, spent: Sequence[str]
-) -> int:
+def merge(work: Work, sources: Sequence[str], request: Request, target: SharSource, spent: Sequence[str]) -> int:
     """Align the items staged in `sources` with the cuts of `target`, and publish them. Call it under the lock.
 
     Returns the number of items that `p` left out.
@@ -91,6 +90,8 @@ def merge(
     dropped = skips.count
     skips.report()
     for change in changes:
+        if change.mode is None and change.only_fills_gaps(target):
+            change.mode = "update"
         check_same_type(target, change.field, change.new_type, change.mode)
 
     audio = _new_audio(changes, request, target)
@@ -190,7 +191,7 @@ def _write_shards(
     path: str, changes: list[FieldChange], target: SharSource, sizes: list[int], given: Timing, audio: NewAudio | None
 ) -> tuple[dict[str, str], int]:
     """The staged files by name, and how many cuts got another duration."""
-    folders, all_cuts, fields = target.layout
+    folders, all_cuts, fields, *_ = target.layout
     storages = {change.field: change.storage for change in changes if change.storage != "supervision"}
     # A field that is replaced whole is not read, so that writing it again also mends a damaged one.
     replaced = {change.field for change in changes if change.mode == "replace"}
@@ -200,7 +201,8 @@ def _write_shards(
     refitted = start = 0
     for shard, (cuts, size) in enumerate(zip(progress(all_cuts, len(sizes), "shards"), sizes, strict=True)):
         first, start = start, start + size
-        if all_here and not any(change.touches(first, start) for change in changes):
+        is_there = all_here and all(shard < len(fields[field]) for field in storages)
+        if is_there and not any(change.touches(first, start) for change in changes):
             continue
         ending, edited = cuts.name.removeprefix(f"cuts{cuts.tag}."), False
         with shards.ShardWriter(

@@ -10,6 +10,7 @@ from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.layout import INDEX, STAGED, ShardFile
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.formats.shar.write import publish, shards
+from kaldi_shar.formats.shar.write.work import Work, changing
 from kaldi_shar.model import manifests
 from kaldi_shar.model.edits import field_edits
 from kaldi_shar.model.item import EncodedItem, Item, cut_in
@@ -20,20 +21,17 @@ from kaldi_shar.support.progress import progress
 
 def change(name: str, old: str, new: str | None) -> None:
     """Rename the field `old`, or with None drop it. `name` is a folder, or `shar:BASE,ADDED` to change ADDED."""
-    chain = [[name]] if os.path.isdir(name) else layout.folders_of(name.removeprefix("shar:"))
-    if len(chain) > 1:
-        raise UsageError(f"{name}: :: is for reading; change one set at a time")
-    folders = [folder.rstrip("/") or "/" for folder in chain[0]]
+    folders = layout.one_set(name)
     if (old, new) != (SUPERVISIONS, None):
         for field in (old, old if new is None else new):
             manifests.check_field_name(field)
     layout.read_layout(folders)  # This refuses what is no set, before anything is made in it.
-    with publish.Work(folders[-1]) as work, work.locked():
+    with changing(folders[-1]) as work:
         _Change(work, SharSource(layout.read_layout(folders)), old, new).publish()
 
 
 class _Change:
-    def __init__(self, work: publish.Work, source: SharSource, old: str, new: str | None) -> None:
+    def __init__(self, work: Work, source: SharSource, old: str, new: str | None) -> None:
         self._work, self._source, self._old, self._new = work, source, old, new
         self._has_cuts = len(source.folders) == 1  # An added folder leaves the cuts of its base alone.
         here = layout.list_shards(work.folder)
@@ -72,7 +70,9 @@ class _Change:
         """Stage a tar under its new name without copying it, if its manifests can stay and the file system allows."""
         if self._new_storage() != "tar" or {self._old, self._new} & set(MAIN_FIELDS):
             return None
-        file = self._source.layout.files_of(self._old)[shard]
+        if shard >= len(files := self._source.layout.files_of(self._old)):
+            return None
+        file = files[shard]
         name = f"{self._new}{file.name.removeprefix(self._old)}"
         try:
             os.link(os.path.realpath(file.path), os.path.join(self._work.path, name + STAGED))

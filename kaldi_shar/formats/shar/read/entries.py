@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import suppress
 from typing import Any
 
 import orjson
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import place
-from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.model.cut import checked_cut
 from kaldi_shar.model.manifests import CutLine
@@ -40,9 +39,13 @@ def entries(file: ShardFile, strict: bool = True) -> Iterator[Any]:
 def readable_count(file: ShardFile) -> int:
     """The number of items before the end of the file, or before the first fault in it."""
     count = 0
-    with suppress(KaldiSharError):
-        for _ in entries(file, strict=False):
+    try:
+        for _ in entries(file):
             count += 1
+    except ReplacedError:
+        raise
+    except KaldiSharError:
+        pass
     return count
 
 

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import chain, islice, repeat
 
-from kaldi_shar.errors import DataError, replaced
-from kaldi_shar.formats.shar.layout import Layout, ShardFile, index_path, list_shards
+from kaldi_shar.errors import DataError, ReplacedError, replaced
+from kaldi_shar.formats.shar.layout import Layout, ShardFile, list_shards
 from kaldi_shar.formats.shar.read import saved_index
 from kaldi_shar.formats.shar.read.entries import NumberedLine, entries, parse_key, readable_count
 from kaldi_shar.sets.key_index import KeyIndex
@@ -23,7 +23,7 @@ _MOST_KEYS_HELD = 2_000_000  # A larger set lists its keys from the cuts, which 
 
 def stamp(shard: ShardFile) -> tuple[int, int]:
     """The size and the CRC-32 of a cuts file, by which an index notices a change. gzip has the CRC at its end."""
-    file = shard.open(strict=False)
+    file = shard.open()
     if file.read(0, 2) == b"\x1f\x8b":
         return file.size, int.from_bytes(file.read(max(0, file.size - 8), 4), "little")
     crc = 0
@@ -33,7 +33,7 @@ def stamp(shard: ShardFile) -> tuple[int, int]:
 
 
 def _saved_index_of(layout: Layout) -> saved_index.SavedIndex | None:
-    return saved_index.read(index_path(layout.folders[0])) if layout.folders else None
+    return layout.index_file and saved_index.read(layout.index_file.open)
 
 
 def lost_shards(layout: Layout, index: saved_index.SavedIndex | None = None) -> str | None:
@@ -88,11 +88,11 @@ class SetIndex:
         """The lines of a cuts file. Under `permissive`, None stands for each one that is lost in a damaged file."""
         count = 0
         try:
-            for line in entries(self.layout.cuts[shard], strict=False):
+            for line in entries(self.layout.cuts[shard]):
                 count += 1
                 yield line
-        except DataError:
-            if not self.permissive:
+        except DataError as fault:
+            if not self.permissive or isinstance(fault, ReplacedError):
                 raise
             tag = self.layout.cuts[shard].tag
             fields = [file for files in self.layout.fields.values() for file in files if file.tag == tag]
@@ -171,7 +171,7 @@ def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tu
             if key is None:
                 positions.add_gap()
             elif positions.add(key) != position:
-                number = next(islice(entries(shard, strict=False), position - start, None))[0]
+                number = next(islice(entries(shard), position - start, None))[0]
                 raise repeated_key().at(f"{shard.path}, line {number}, key {key}")
             position += 1
         sizes.append(position - start)
@@ -180,11 +180,12 @@ def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tu
 
 def scan_keys(cuts: Iterable[ShardFile]) -> tuple[KeyIndex, list[int]]:
     """Each key's position, and each shard's count. A repeated key is an error."""
-    return _number_keys((shard, (parse_key(shard, line) for line in entries(shard, strict=False))) for shard in cuts)
+    return _number_keys((shard, (parse_key(shard, line) for line in entries(shard))) for shard in cuts)
 
 
-def write_index(output: Output, cuts: Mapping[str, ShardFile], keys: tuple[KeyIndex, list[int]] | None) -> None:
-    """Index the cuts files, given under the names that they will have. `keys` is what `scan_keys` gives for them."""
-    positions, sizes = keys or scan_keys(cuts.values())
+def write_index(
+    output: Output, cuts: Mapping[str, ShardFile], positions: Iterator[tuple[str, int]], sizes: Sequence[int]
+) -> None:
+    """Index the cuts files, given under the names that they will have. `positions` come in the order of their keys."""
     about = [(name, *stamp(shard), size) for (name, shard), size in zip(cuts.items(), sizes, strict=True)]
-    saved_index.write(output, positions.sorted_items(), about)
+    saved_index.write(output, positions, about)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from kaldi_shar.formats.shar.layout import Layout
+from kaldi_shar.errors import KaldiSharError
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.sets.source import Source
 from kaldi_shar.support.skips import Skips
@@ -15,9 +15,11 @@ def split(source: Source) -> list[Source] | None:
     """Runs of whole shards. None if a shard is too large, or if the fields do not pair up with the cuts."""
     if not isinstance(source, SharSource):
         return None
-    cuts, fields = source.layout.cuts, source.layout.fields
-    tags = [file.tag for file in cuts]
-    if any([file.tag for file in files] != tags for files in fields.values()):
+    cuts = source.layout.cuts
+    try:
+        for field in source.layout.fields:
+            source.check_paired(field)
+    except KaldiSharError:  # It matters only if that field is read.
         return None
     if any(file.size is None or file.size > _MOST_SHARD_BYTES for file in cuts):
         return None
@@ -26,7 +28,7 @@ def split(source: Source) -> list[Source] | None:
     for end, file in enumerate(cuts, 1):
         size += file.size or 0
         if size >= _PIECE_BYTES or end == len(cuts):
-            layout = Layout([], cuts[start:end], {field: files[start:end] for field, files in fields.items()})
-            pieces.append(SharSource(layout, Skips(source.skips.permissive, source.name)))
+            layout = source.layout.part(slice(start, end))._replace(shrunk=())
+            pieces.append(SharSource(layout, Skips(source.skips.permissive, source.name), source.is_corrected))
             start, size = end, 0
     return pieces

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
 from typing import cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import File, open_file
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.spans import Span
 from kaldi_shar.support.checksum import crc32
@@ -83,10 +83,10 @@ def _are_entries(entries: object) -> bool:
     )
 
 
-def read(path: str) -> SavedIndex | None:
+def read(opener: Callable[[], File]) -> SavedIndex | None:
     """None if the index is absent, damaged or of another version. It can always be made again."""
     try:
-        file = open_file(path)
+        file = opener()
         size, crc, magic = _END.unpack(file.read(max(0, file.size - _END.size), _END.size))
         if magic != _MAGIC or size > file.size - _END.size:
             raise DataError

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import os
+import shlex
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 from typing import TYPE_CHECKING, SupportsIndex
 
-from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError
+from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError, UsageError
 from kaldi_shar.formats.shar.layout import Layout, ShardFile, advice_on_pending
 from kaldi_shar.formats.shar.read import rows
 from kaldi_shar.formats.shar.read.entries import readable_count
@@ -19,6 +21,7 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 from kaldi_shar.model.side_tables import SideTables
 from kaldi_shar.sets.source import Entries, Fields, Positions, Source, good_items, locate, peek_items, starts_of
+from kaldi_shar.specifier import escape
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module
@@ -43,7 +46,7 @@ class SharSource(Source):
 
     def __init__(self, layout: Layout, skips: Skips | None = None, corrected: bool = False) -> None:
         super().__init__(layout.name, skips or Skips(False, layout.name))
-        self.layout = layout
+        self.layout, self.is_corrected = layout, corrected
         self.folders, self.shard_count = layout.folders, len(layout.cuts)
         present = {field: files[0] for field, files in layout.fields.items() if files}
         self._corrections = [
@@ -63,7 +66,7 @@ class SharSource(Source):
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """The layout pins each file, so a copy in another process reads the same state or fails."""
-        return _unpickled, (self.layout, self.skips.permissive, bool(self._corrections))
+        return _unpickled, (self.layout, self.skips.permissive, self.is_corrected)
 
     def shard_sizes(self) -> list[int]:
         return self._index.sizes()
@@ -80,10 +83,26 @@ class SharSource(Source):
         for field in layout.fields if fields is None else (*fields, *self._corrections):
             if field in layout.fields:
                 if field not in self._paired:
-                    layout.files_of(field)
-                    self._paired.add(field)
-                files[field] = layout.fields[field][shard]
+                    self.check_paired(field)
+                if shard < len(layout.fields[field]):
+                    files[field] = layout.fields[field][shard]
         return files
+
+    def check_paired(self, field: str) -> None:
+        """Refuse a field that lacks shards, or whose added folder has missed a removal."""
+        layout = self.layout
+        shards = {file.tag: (shard, file) for shard, file in enumerate(layout.files_of(field))}
+        # An added folder catches up with all removals at once, so checking the shard of the latest one is enough.
+        if latest := next((shards[tag] for tag in reversed(layout.shrunk) if tag in shards), None):
+            shard, file = latest
+            folder = os.path.dirname(file.path)
+            if folder != layout.folders[0] and readable_count(file) > readable_count(layout.cuts[shard]):
+                both = shlex.quote(f"shar:{escape(layout.folders[0])},{escape(folder)}")
+                raise UsageError(
+                    f"{folder} still holds items that were removed from {layout.folders[0]}; "
+                    f"erase them there too with: shar-remove {both}"
+                )
+        self._paired.add(field)
 
     def _corrected(self, item: Item) -> Item:
         if item.cut and len(item.cut["supervisions"]) < 2:
@@ -114,7 +133,7 @@ class SharSource(Source):
                 raise
             lost = [at for at in wanted or range(self.shard_sizes()[shard]) if at > last]
             if not lost:  # Only the fields can show items that the cuts lack.
-                stored = [readable_count(self.layout.fields[field][shard]) for field in files]
+                stored = list(map(readable_count, files.values()))
                 self.skips.add(fault, max(0, max(stored, default=0) - self.shard_sizes()[shard]))
             yield from ((at, fault) for at in lost)
 
@@ -160,8 +179,15 @@ class SharSource(Source):
     def keys(self) -> Iterator[str | None]:
         return self._index.keys()
 
+    def sorted_keys(self) -> Iterator[tuple[str, int]]:
+        """The keys in byte order, each with its position."""
+        return self._index.sorted_items()
+
     def sorted_positions(self) -> Iterable[int]:
-        return (position for _, position in self._index.sorted_items())
+        return (position for _, position in self.sorted_keys())
+
+    def shards_by_set(self) -> list[int]:
+        return [len(self.layout.cuts)]
 
     def state(self) -> str:
         return self.state_of(None)
@@ -179,7 +205,7 @@ class SharSource(Source):
         try:
             return side_file.still_true(self.layout, quiet.items(["speaker"]))
         except DataError as fault:
-            if not self.skips.permissive:
+            if not self.skips.permissive or isinstance(fault, ReplacedError):
                 raise
             log.warn(f"The side tables are left out: {fault}")
             return {}

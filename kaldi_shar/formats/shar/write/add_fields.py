@@ -13,13 +13,12 @@ from collections.abc import Mapping, Sequence
 from itertools import islice
 from typing import cast
 
-from kaldi_shar.codecs import jsontext, members, tokens
+from kaldi_shar.codecs import members, tokens
 from kaldi_shar.codecs.arrays import Array
 from kaldi_shar.codecs.audio.wave import WAVE
-from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.policy import Codecs, table_form
-from kaldi_shar.codecs.record import AudioInfo, Encoded, Form, Record, StoredRecord, Timing, ValueRecord, place
+from kaldi_shar.codecs.record import AudioInfo, Encoded, Form, Timing, place
 from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.codecs.typed import kind_of, record_of
 from kaldi_shar.errors import UsageError, located
@@ -27,7 +26,7 @@ from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.jobs import parts, scripts
 from kaldi_shar.formats.shar.merge import merging
-from kaldi_shar.formats.shar.merge.field_change import Refusal, Request, check_same_type, type_in_words
+from kaldi_shar.formats.shar.merge.field_change import Refusal, Request, as_stored, check_same_type, type_in_words
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.formats.shar.write import publish_fields, shards
 from kaldi_shar.formats.shar.write.sink import SharSink
@@ -96,7 +95,7 @@ def staged_item(key: str, values: Mapping[str, Encoded], given: Timing) -> Encod
         value = values[field]
         storage = storages[field] = merging.storage_of(field, value.extension)
         if storage == "supervision":
-            label = _record(value).data
+            label = as_stored(value).data
             editor.supervise(field, label if field == SUPERVISIONS else str(label))
         elif storage == "tar":
             stored[field] = value._replace(manifest=editor.attach(field, _info(value), value.timing))
@@ -108,7 +107,7 @@ def staged_item(key: str, values: Mapping[str, Encoded], given: Timing) -> Encod
 def try_first(target: SharSource, request: Request, staged: EncodedItem) -> None:
     """Try the first item against the set. Most mistakes show here, hours before the merge would find them."""
     for field, value in staged.fields.items():
-        check_same_type(target, field, type_in_words(_record(value)), request.mode)
+        check_same_type(target, field, type_in_words(as_stored(value)), request.mode)
         others = set(MAIN_FIELDS) - ({field} if request.mode == "replace" else set())
         replaces_audio = field == "recording" and field in target.layout.fields  # The cut then follows the audio.
         if (
@@ -207,7 +206,7 @@ class FieldsSink(SharSink):
 
     def begin(self, source: Source, fields: Fields) -> Encoder:
         spec, request = self.spec, self._request
-        target = self._target = publish_fields.open_target(request.base, self._folder)
+        target = self._target = None if self._newcomers else publish_fields.open_target(request.base, self._folder)
         if target is None:
             layout.warn_of_strays(self._folder)
         elif source.seekable and not (request.permissive or request.mode == "replace"):
@@ -356,13 +355,3 @@ class FieldsSink(SharSink):
 
 def _info(value: Encoded) -> AudioInfo | tuple[int, ...]:
     return value.info if isinstance(value.info, AudioInfo) else value.array.shape
-
-
-def _record(value: Encoded) -> Record:
-    """The value as a reader of the set would find it."""
-    data = value.joined()
-    if value.extension == "json":
-        return ValueRecord(value.key, jsontext.loads(data), "")
-    return StoredRecord(
-        value.key, "audio" if isinstance(value.info, AudioInfo) else encoding_of(value.extension), data, ""
-    )

@@ -11,8 +11,9 @@ from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.formats.shar.read.entries import entries, parse_cut
-from kaldi_shar.formats.shar.write import publish, shards, writer_runs
+from kaldi_shar.formats.shar.write import shards, writer_runs
 from kaldi_shar.formats.shar.write.sink import ShardPart, SharSink
+from kaldi_shar.formats.shar.write.work import Work
 from kaldi_shar.model import timing
 from kaldi_shar.model.export import export
 from kaldi_shar.model.item import EncodedItem, Item
@@ -159,7 +160,7 @@ class NumberedShardsSink(SharSink):
             writer_runs.check_no_earlier_run(self._work.home, self._fields, self._numbers.first)
         self._work.close()
 
-    def _publish(self, work: publish.Work) -> None:
+    def _publish(self, work: Work) -> None:
         state = self._state()
         try:
             writer_runs.publish_run(work, work.path, state["first"])

@@ -13,8 +13,9 @@ from kaldi_shar.formats.shar.layout import KEPT
 from kaldi_shar.formats.shar.merge import merging
 from kaldi_shar.formats.shar.merge.field_change import Request
 from kaldi_shar.formats.shar.read.source import SharSource
+from kaldi_shar.formats.shar.upkeep import append
 from kaldi_shar.formats.shar.write import publish, shards
-from kaldi_shar.formats.shar.write.publish import Work
+from kaldi_shar.formats.shar.write.work import Work
 from kaldi_shar.support import log
 
 
@@ -35,14 +36,18 @@ def publish_items(work: Work, request: Request, sources: Sequence[str] | None = 
 
     Returns the number of items that `p` left out.
     """
+    if request.mode == "append":
+        append.publish_appended(work, sources or [work.path])
+        return 0
     target = open_target(request.base, work.home)
     anew = target is None or starts_anew(target, request)
     if target is not None and not any(map(parts.has_keys, sources or [work.path])):
         _check_nothing_erased(target, request, anew)
-    newer = parts.changed_fields(work.path) & request.fields.keys()
+    changed = parts.changed_fields(work.path).keys()
+    newer = changed & request.fields.keys()
     work.fields, dropped = set(request.fields), 0
     if target is None or anew:
-        publish.publish_set(work, sources, force=True)
+        publish.publish_set(work, sources, force=parts.ITEMS not in changed)
     else:
         dropped = merging.merge(work, sources or [work.path], request, target, sources or ())
     if newer:

@@ -11,8 +11,12 @@ from kaldi_shar.codecs.policy import Codecs
 from kaldi_shar.codecs.record import Manifest, Timing
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.shar import layout, side_file
+from kaldi_shar.formats.shar.jobs import parts
 from kaldi_shar.formats.shar.read.source import SharSource
+from kaldi_shar.formats.shar.upkeep import append
+from kaldi_shar.formats.shar.upkeep.newcomers import Newcomers
 from kaldi_shar.formats.shar.write import publish, shards
+from kaldi_shar.formats.shar.write.work import Work, locked
 from kaldi_shar.model import manifests
 from kaldi_shar.model.edits.with_cut import with_cut
 from kaldi_shar.model.export import export
@@ -41,6 +45,11 @@ def _check_agrees(given: Timing, features: Manifest) -> None:
             f"the source gives these features a frame shift of {shift:g} s at {rate} Hz, which a copy keeps; "
             "drop frame-shift= and sampling-rate=, or change those by writing the features with copy-feats"
         )
+
+
+def _checked(newcomers: Newcomers, encode: Encoder, item: Item) -> EncodedItem:
+    newcomers.check_encoded(encoded := encode(item))
+    return encoded
 
 
 class ShardPart(PartWriter):
@@ -77,16 +86,38 @@ class SharSink(StagedSink):
         self._folder, self.part_size = folder, spec.shard_size
         self._fields: dict[str, str] = {}
         self._syncs = True
+        self._newcomers: Newcomers | None = None
+        if spec.mode == "append":
+            if is_url(folder):
+                raise UsageError(
+                    f"{folder}: a store cannot take an append whole; append to a local set, and upload that"
+                )
+            if len(layout.folders_of(spec.name)[0]) > 1:
+                raise UsageError(
+                    f"{spec.source}: append to the set alone. Its added folders stay valid, and can then be given "
+                    "values for the new items with mode=update"
+                )
+            self._newcomers = Newcomers(folder)
+
+    def is_new(self, key: str) -> bool:
+        return self._newcomers is None or self._newcomers.is_new(key)
+
+    def encoder(self, source: Source, fields: Fields) -> Encoder:
+        if self._newcomers is None:
+            return super().encoder(source, fields)
+        if source.seekable:  # This is better found before the long work.
+            self._newcomers.check_keys(filter(None, source.keys()))
+        return partial(_checked, self._newcomers, super().encoder(source, fields))
 
     def _open_work(self, name: str | None = None) -> None:
-        self._work = publish.Work(self._folder, name, self.writing.resume)
+        self._work = Work(self._folder, name, self.writing.resume, layout.APPENDING if self._newcomers else "")
         self.stage_in(self._work)
 
     def _completes_publication(self, name: str) -> bool:
         """Whether the work to resume was interrupted only in its publication, which is then completed."""
         if not (self.writing.resume and layout.is_being_published(self._folder, name)):
             return False
-        with publish.locked(self._folder):
+        with locked(self._folder):
             return True
 
     def _tag(self, number: int) -> str:
@@ -102,7 +133,7 @@ class SharSink(StagedSink):
 
 
 class NewSetSink(SharSink):
-    """The purpose CREATE."""
+    """The purpose CREATE: whole items, as a new set or with mode=append after those of the set that is there."""
 
     keeps_side_tables = True
 
@@ -111,12 +142,14 @@ class NewSetSink(SharSink):
         if more or others or spec.scp or spec.field or spec.mode == "update" or spec.codec in ("kaldi", "jsonl"):
             raise UsageError(f"{spec.source}: this makes a whole set in one folder; add a field with copy-feats")
         super().__init__(spec, writing, folder)
-        self.may_be_empty = bool(spec.job)
+        self.may_be_empty = bool(spec.job) or writing.skip_existing
         self._in_place = False
         self._tags: list[str] = []
-        name = ("pack.{}-of-{}".format(*spec.job) if spec.job else "pack") if writing.resumable else None
-        if name and self._completes_publication(name):
-            self.finished = SharSource(layout.read_layout([folder])).count()
+        # Several appends may run at once, so each is named for what it reads.
+        stem = layout.APPENDING + writing.origin if self._newcomers else "pack"
+        name = (parts.part_name(stem, spec.job) if spec.job else stem) if writing.resumable else None
+        if name and self._completes_publication(name) and not writing.skip_existing:
+            self.finished = 0 if self._newcomers else SharSource(layout.read_layout([folder])).count()
             return
         if name in layout.pending(folder, layout.WORK) and not writing.resume:
             log.warn(f"{folder} has unfinished packing, which starts afresh without --resume")
@@ -127,12 +160,14 @@ class NewSetSink(SharSink):
         old = layout.list_shards(folder)
         if old and self.spec.mode != "replace":  # Other files that are named as shards have a remedy of their own.
             layout.refuse_foreign(folder, layout.foreign_files(folder))
-        self.check_may_replace(folder, old, noun=f"a Shar set{remark}")
+        if not self._newcomers:
+            self.check_may_replace(folder, old, noun=f"a Shar set{remark}")
 
     def begin(self, source: Source, fields: Fields) -> Encoder:
         spec, codecs = self.spec, self.writing.codecs
-        self._in_place = not is_url(self._folder) and source.lies_in(self._folder)
-        if self._in_place and source.shard_count is None:
+        lies_here = not is_url(self._folder) and source.lies_in(self._folder)
+        self._in_place = lies_here and not self._newcomers
+        if lies_here and source.shard_count is None:
             raise UsageError(
                 f"{self._folder} holds the source, and a Shar set needs a folder of its own; name a new one"
             )
@@ -149,28 +184,35 @@ class NewSetSink(SharSink):
             manifests.check_field_name(field)
         if not spec.job or spec.job[0] == 1:  # The first part carries them for all.
             side_file.offer(self._work.path, source.side_tables())
+            publish.offer_removed(self._work, source.folders)
         return partial(_encode, codecs, Timing(spec.frame_shift, spec.sampling_rate), self.writing.keep_outside)
 
     def part_sizes(self, source: Source) -> list[int]:
         """A copy in place keeps its shards, so that folders of added fields still pair up with them."""
         if not self._in_place or "shard-size" in self.spec.given or self.spec.job:
             return super().part_sizes(source)
-        sizes, old = source.shard_sizes(), layout.list_shards(self._folder)["cuts"]
-        if all(sizes) and len(sizes) == len(old):
-            self._tags = [cuts.tag for cuts in old]
+        sizes, old = source.shard_sizes(), SharSource(layout.read_layout([self._folder]), source.skips)
+        if list(map(bool, sizes)) == list(map(bool, old.shard_sizes())):  # A removal may have emptied some.
+            self._tags = [cuts.tag for cuts in old.layout.cuts]
+            return sizes
         return [size for size in sizes if size] or [0]
 
     def _tag(self, number: int) -> str:
         return self._tags[number] if self._tags else super()._tag(number)
 
-    def commit(self, receipts: Sequence[Receipt]) -> None:
-        work = self._work
+    def commit(self, receipts: Sequence[Receipt]) -> int | None:
+        work, count = self._work, None
         self._at_least_one(receipts)
         shards.fill_gaps(work.path)
         if self.spec.job:
-            work.leave_part(self.spec.job, {"mode": self.spec.mode})
+            skipping = {"skip_existing": True} if self.writing.skip_existing else {}
+            work.leave_part(self.spec.job, {"mode": self.spec.mode, **skipping})
         else:
             with work.locked():
                 self._check_old_set(work.home)
-                publish.publish_set(work, [work.path])
+                if self._newcomers:
+                    count = append.publish_appended(work, [work.path], self.writing.skip_existing)
+                else:
+                    publish.publish_set(work, [work.path])
         work.close()
+        return count

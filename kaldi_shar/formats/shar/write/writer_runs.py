@@ -14,8 +14,10 @@ from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.jobs import parts
 from kaldi_shar.formats.shar.layout import INDEX, KEPT, RUNS, STAGED, ShardFile
 from kaldi_shar.formats.shar.read.index import scan_keys
+from kaldi_shar.formats.shar.removed_keys import RemovedKeys
 from kaldi_shar.formats.shar.write import publish
-from kaldi_shar.formats.shar.write.shards import staging, tag_of
+from kaldi_shar.formats.shar.write.shards import tag_of
+from kaldi_shar.formats.shar.write.work import Work
 from kaldi_shar.streams import journal
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import log
@@ -119,7 +121,7 @@ def _repairs_indexed_set(folder: str, old: Mapping[str, ShardFile], new: Mapping
     return new.keys() <= old.keys() and os.path.exists(os.path.join(folder, INDEX)) and _has_same_keys(old, new)
 
 
-def _stage_index(work: publish.Work, cuts: Mapping[str, ShardFile]) -> str:
+def _stage_index(work: Work, cuts: Mapping[str, ShardFile]) -> str:
     cuts = dict(sorted(cuts.items()))
     try:
         keys = scan_keys(cuts.values())
@@ -130,17 +132,23 @@ def _stage_index(work: publish.Work, cuts: Mapping[str, ShardFile]) -> str:
     return publish.stage_index(work, cuts, keys)
 
 
-def _stage_ends(work: publish.Work, ends: Mapping[str, int], new: Shards, first: int | None) -> str:
+def _stage_ends(work: Work, ends: Mapping[str, int], new: Shards, first: int | None) -> dict[str, str]:
     if first is not None:
         replaced = {field + tag for field, files in new.items() for tag in files}
         ends = {start: end for start, end in ends.items() if start not in replaced}
         ends |= {field + tag_of(first): first + len(files) for field, files in new.items()}
-    with staging(work.path)("runs") as output:
-        output.write(journal.encode_state(dict(sorted(ends.items()))))
-    return output.name
+    return work.stage(RUNS, journal.encode_state(dict(sorted(ends.items()))))
 
 
-def publish_run(work: publish.Work, path: str, first: int | None) -> None:
+def stage_appended_run(work: Work, tags: Sequence[str]) -> dict[str, str]:
+    """Record an append as a run, so that a SharWriter that is run again with more cuts does not write over it."""
+    if not tags[0][1:].isdecimal():
+        return {}
+    cuts = {"cuts": dict.fromkeys(tags, ShardFile(""))}
+    return _stage_ends(work, _recorded_ends(work.home), cuts, int(tags[0][1:]))
+
+
+def publish_run(work: Work, path: str, first: int | None) -> None:
     """Publish the shards that are staged in `path`. `first` is the number of the first, or None if they have none."""
     new, name = _staged(path), name_of(path)
     moves = {file.name.removesuffix(STAGED): file.path for files in new.values() for file in files.values()}
@@ -154,6 +162,8 @@ def publish_run(work: publish.Work, path: str, first: int | None) -> None:
         _check_other_fields(work.folder, old, new, {file.tag for file in rest})
         deletes = [file.name for file in gone]
         if "cuts" in new:
+            if removed := RemovedKeys.of(work.home):
+                removed.refuse(scan_keys(new["cuts"].values())[0], work.folder)
             cuts = {file.name.removesuffix(STAGED): file for file in new["cuts"].values()}
             others = {file.name: file for file in old.get("cuts", {}).values() if file.name not in deletes}
             if others and "" in new["cuts"]:
@@ -166,7 +176,7 @@ def publish_run(work: publish.Work, path: str, first: int | None) -> None:
             else:
                 moves[INDEX] = _stage_index(work, others | cuts)
         if (first is not None or ends != recorded) and not is_url(work.home):
-            moves[RUNS] = _stage_ends(work, ends, new, first)
+            moves |= _stage_ends(work, ends, new, first)
         work.publish_files(moves, deletes)
         if not is_url(work.home):
             parts.remove(os.path.join(work.home, KEPT, name))
