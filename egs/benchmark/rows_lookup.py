@@ -67,8 +67,8 @@ def with_new_crcs(tar: bytes) -> bytes:
 
 def make(folder: str, shards: str, write_model: Callable[[str], None] = write_model_shard) -> None:
     """Copy one shard under other keys, which takes a small part of the time that encoding every item would."""
-    from kaldi_shar.streams import zipped_lines
     from kaldi_shar.streams.output import Output
+    from kaldi_shar.streams.zipped_lines import ZippedLines
 
     write_model(folder)
     for model in sorted(Path(folder).glob("*.000000.*")):
@@ -79,7 +79,7 @@ def make(folder: str, shards: str, write_model: Callable[[str], None] = write_mo
             if model.suffix == ".tar":
                 path.write_bytes(with_new_crcs(data))
                 continue
-            with zipped_lines(Output(str(path), os.open(path, os.O_WRONLY | os.O_CREAT, 0o644))) as output:
+            with ZippedLines(Output(str(path), os.open(path, os.O_WRONLY | os.O_CREAT, 0o644))) as output:
                 for line in data.splitlines(keepends=True):
                     output.write(line)
 
