@@ -4,7 +4,8 @@ VENV ?= .venv
 PEERS ?= .peers
 PYTEST_ARGS ?= -n 2
 FUZZ_SECONDS ?= 600
-OTHER_PYTHONS ?= 3.10 3.14
+OLDEST := $(abspath $(PEERS))/pythons/3.10
+NEWEST := $(abspath $(PEERS))/pythons/3.14
 
 BIN := $(abspath $(VENV))/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check
@@ -31,15 +32,14 @@ record: $(VENV)/.test $(PEERS)/kaldi/bin/copy-feats
 	rm -f tests/fixtures/kaldi/*.json
 	$(PYTEST) --record-kaldi $$(grep -rlE '^(from|import) answers' tests --include='test_*.py')
 
-# The tests that need no peer, on the oldest and the newest Python. This also needs micromamba.
-test-pythons: $(OTHER_PYTHONS:%=$(PEERS)/pythons/%/bin/python)
-	for version in $(OTHER_PYTHONS); do \
-	  home=$(abspath $(PEERS))/pythons/$$version; \
-	  $(MAKE) test PYTHON=$$home/bin/python VENV=$$home/venv PYTEST_ARGS='--no-peers $(PYTEST_ARGS)' || exit; \
-	done
+# The tests that need no peer on the oldest Python, and with their coverage on the newest, where counting costs least.
+# This also needs micromamba.
+test-pythons: $(OLDEST)/bin/python $(NEWEST)/bin/python
+	$(MAKE) test PYTHON=$(OLDEST)/bin/python VENV=$(OLDEST)/venv PYTEST_ARGS='--no-peers $(PYTEST_ARGS)'
+	$(MAKE) coverage PYTHON=$(NEWEST)/bin/python VENV=$(NEWEST)/venv
 
 # The oldest Python with the lowest declared versions, without the torch and lhotse extras. This also needs micromamba.
-test-lowest: $(PEERS)/pythons/3.10/bin/python
+test-lowest: $(OLDEST)/bin/python
 	$< -m venv $(PEERS)/lowest
 	$(PEERS)/lowest/bin/python -m pip install --quiet --constraint tests/lowest.txt \
 	  --editable '.[test,remote,dask,plot,parquet,xlsx,ffmpeg]'
@@ -89,7 +89,7 @@ $(VENV)/.peers: tests/peers.txt $(VENV)/.test
 $(PEERS)/kaldi/bin/copy-feats:
 	$(CONDA) $(abspath $(PEERS))/kaldi 'kaldi=5.5.1172=cpu*'
 
-$(PEERS)/pythons/%/bin/python:
+$(abspath $(PEERS))/pythons/%/bin/python:
 	$(CONDA) $(abspath $(PEERS))/pythons/$* python=$*
 
 $(PEERS)/seaweedfs/bin/weed:
