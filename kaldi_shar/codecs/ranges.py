@@ -17,8 +17,7 @@ from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
 from kaldi_shar.codecs.kind import BINARY, Kind
 from kaldi_shar.codecs.record import VALUE, ArrayInfo, Record, StoredRecord, ValueRecord
 from kaldi_shar.errors import DataError, KaldiSharError
-from kaldi_shar.streams.files import File
-from kaldi_shar.streams.spans import Payload, Span, head, load, slice_of
+from kaldi_shar.streams.spans import SMALL, Payload, Span, head, load, slice_of, verified
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module, np
 
@@ -31,7 +30,6 @@ else:
 
 _AXIS = re.compile(r":|([0-9]{1,10}):([0-9]{1,10})")
 _ROW_SLACK = 3  # Segment times overshoot the frames by up to this much when edges are snipped.
-_SMALL = 1 << 16  # Bytes. A smaller payload costs too little to be worth remembering.
 
 _last_decoded: tuple[object, object] = (None, None)
 
@@ -123,7 +121,7 @@ def _stored_rows(kind: Array[np.generic], record: StoredRecord, wanted: slice) -
 def _row_major(payload: Payload, start: int, count: int, rows: range) -> bytes:
     """Some of the `count` rows that fill the payload from `start` on."""
     width = (len(payload) - start) // count
-    return bytes(load(slice_of(_verified(payload), start + rows.start * width, len(rows) * width)))
+    return bytes(load(slice_of(verified(payload), start + rows.start * width, len(rows) * width)))
 
 
 def _column_major(payload: Payload, start: int, shape: tuple[int, ...], rows: range) -> bytes | None:
@@ -132,32 +130,14 @@ def _column_major(payload: Payload, start: int, shape: tuple[int, ...], rows: ra
     codes = start + compressed.ANCHOR_BYTES * cols
     if isinstance(payload, Span) and not payload.file.is_local:
         return None  # A request for each column would cost more than one for the whole.
-    payload = _verified(payload)
-    if isinstance(payload, Span) and (height - len(rows)) * cols > _SMALL:
+    payload = verified(payload)
+    if isinstance(payload, Span) and (height - len(rows)) * cols > SMALL:
         read, offset = payload.file.read, payload.offset + codes + rows.start
         columns = b"".join([read(at, len(rows)) for at in range(offset, offset + height * cols, height)])
         if len(columns) == len(rows) * cols:  # If not, the file was cut, and reading it whole gives the error.
             return bytes(load(slice_of(payload, start, codes - start))) + columns
     data = load(payload)
     return bytes(data[start:codes]) + np.ndarray((cols, height), "u1", data, codes)[:, rows.start : rows.stop].tobytes()
-
-
-def _verified_spans(file: File) -> set[tuple[int, int, int]]:
-    """The offset, size and CRC of each payload of a file that has passed its check. It starts empty."""
-    return set()
-
-
-def _verified(payload: Payload) -> Payload:
-    """The payload with no checksum left to verify, so that it can be read in part."""
-    if not isinstance(payload, Span) or payload.crc is None:
-        return payload
-    verified, identity = payload.file.cached(_verified_spans), (payload.offset, payload.size, payload.crc)
-    if identity in verified:
-        return Span(payload.file, payload.offset, payload.size)
-    data = payload.read()
-    if payload.size > _SMALL:
-        verified.add(identity)
-    return data
 
 
 def _decoded(kind: Array[np.generic], record: Record) -> Any:

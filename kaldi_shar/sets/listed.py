@@ -73,10 +73,6 @@ class ListedSource(Source):
         """The item that a row stands for. Payloads should stay unread, or DEFERRED."""
         raise NotImplementedError
 
-    def is_cheap_to_cut(self, row: bytes) -> bool:
-        """Whether any piece of the row's recording can be read without decoding the rest."""
-        return False
-
     def add(self, key: str, row: bytes, recording: str | None = None) -> None:
         """`row` is whatever `item` needs. Give a `recording` where several items may be cut from one.
 
@@ -147,7 +143,7 @@ class ListedSource(Source):
             if number >= 0 and first[number] < 0:
                 first[number] = position
             elif number >= 0 and number not in costly:
-                costly[number] = not self.is_cheap_to_cut(self.row(position)[1])
+                costly[number] = not self.is_cheap_to_cut(position)
         if not any(costly.values()):
             return None
         return array("q", (number if costly.get(number) else -1 for number in self._recording_of))

@@ -45,6 +45,7 @@ class Reading(NamedTuple):
         exclude: Fields that will not be read, so that their files need not be in order.
         shards_by_set: What an earlier reader's `shards_by_set` was. Each set is read as it was then, before appends.
         timed: Whether arrays must carry their `timing` even where the audio that tells it is not among the fields read.
+        in_pieces: Whether items will be cut, so that each may be asked for many times.
     """
 
     member_fn: MemberFn | None = None
@@ -56,6 +57,7 @@ class Reading(NamedTuple):
     exclude: Collection[str] = ()
     shards_by_set: Sequence[int] = ()
     timed: bool = False
+    in_pieces: bool = False
 
 
 class Source:
@@ -160,6 +162,10 @@ class Source:
         `convert` uses them to decode each recording once. None if no recording is shared.
         """
         return None
+
+    def is_cheap_to_cut(self, position: int) -> bool:
+        """False if a piece of the item's recording is known to need a decoding of all of it, or a command's run."""
+        return True
 
     def input_files(self, position: int) -> Iterable[str]:
         """The files, other than its own listing, that an item is read from. Resumed work checks them for changes."""

@@ -130,6 +130,7 @@ class File:
     """
 
     is_local = True
+    identity: object = None  # What tells it from another version of the file, if anything does.
     modified = 0  # In nanoseconds, for a local file.
     has_ranges = True  # False for a URL whose server can only send the whole file.
     _handle: Handle | None
@@ -142,7 +143,7 @@ class File:
         except OSError as error:
             raise stream_error(error, f"read {path}") from None
         self.size, self.modified = status.st_size, status.st_mtime_ns
-        self.identity: object = status.st_ino, self.size, self.modified
+        self.identity = status.st_ino, self.size, self.modified
         self.longest_record = settings.limit("RECORD")
         _join_pool(self)
 

@@ -9,6 +9,8 @@ from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.scratch import scratch
 
 Buffer = bytes | bytearray | memoryview
+SMALL = 1 << 16  # Bytes. A smaller payload costs too little to be worth reading in part.
+_BLOCK = 1 << 22
 
 
 class Span:
@@ -33,7 +35,7 @@ class Span:
     def read(self) -> bytes:
         self.check_size()
         data = self.start if len(self.start) == self.size else self.file.read(self.offset, self.size)
-        self._check(len(data), crc32(data) if self.crc is not None else 0)
+        self.check(len(data), crc32(data) if self.crc is not None else 0)
         return data
 
     def read_for_now(self) -> memoryview:
@@ -46,9 +48,9 @@ class Span:
         """Fill `target` with all but the first bytes, which the caller has already read as `skipped`."""
         size = len(skipped) + self.file.read_into(self.offset + len(skipped), target)
         if size != self.size or self.crc is not None:
-            self._check(size, crc32(target, crc32(skipped)))
+            self.check(size, crc32(target, crc32(skipped)))
 
-    def _check(self, size: int, crc: int) -> None:
+    def check(self, size: int, crc: int) -> None:
         if size != self.size:
             raise DataError(f"{self.file.name} ends {self.size - size} bytes early; it was cut short, so restore it")
         if self.crc is not None and crc != self.crc:
@@ -80,3 +82,32 @@ def slice_of(payload: Payload, start: int, size: int) -> Payload:
     if isinstance(payload, Span) and payload.crc is None:
         return Span(payload.file, payload.offset + start, size)
     return memoryview(load(payload))[start : start + size]
+
+
+def peek(payload: Payload, start: int, size: int) -> bytes:
+    """Some bytes of a payload, unchecked. They are fewer at its end."""
+    if not isinstance(payload, Span):
+        return bytes(payload[start : start + size])
+    return payload.file.read(payload.offset + start, max(min(size, payload.size - start), 0))
+
+
+def _verified_spans(file: File) -> set[tuple[int, int, int]]:
+    """The offset, size and CRC of each payload of a file that has passed its check. It starts empty."""
+    return set()
+
+
+def verified(payload: Payload) -> Payload:
+    """The payload with no checksum left to verify, so that it can be read in part. A large one is checked once."""
+    if not isinstance(payload, Span) or payload.crc is None:
+        return payload
+    if payload.size <= SMALL:
+        return payload.read()
+    known, identity = payload.file.cached(_verified_spans), (payload.offset, payload.size, payload.crc)
+    if identity not in known:
+        size = crc = 0
+        for start in range(0, payload.size, _BLOCK):
+            block = peek(payload, start, _BLOCK)
+            size, crc = size + len(block), crc32(block, crc)
+        payload.check(size, crc)
+        known.add(identity)
+    return Span(payload.file, payload.offset, payload.size)

@@ -37,6 +37,11 @@ def check_size(name: str, size: int) -> None:
         raise over_limit(name, size)
 
 
+def cache_size() -> int:
+    """The most bytes that the cache of decoded audio may take."""
+    return _number("KALDI_SHAR_MAX_CACHE", 1 << 35)
+
+
 def cores() -> int:
     """How many threads or processes we may keep busy."""
     allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -6,20 +6,18 @@
 from __future__ import annotations
 
 import re
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TYPE_CHECKING, TypeVar
 
 from kaldi_shar.codecs.audio import riff, signatures
-from kaldi_shar.codecs.audio.samples import (
-    Samples,
-    concatenate,
-    not_empty,
-)
+from kaldi_shar.codecs.audio.samples import Samples, concatenate
 from kaldi_shar.codecs.audio.signatures import format_of
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.errors import DataError, MissingExtraError
 from kaldi_shar.streams.spans import Buffer, Payload, head, load
 from kaldi_shar.support import log
 from kaldi_shar.support.lazy import lazy_module, np
+from kaldi_shar.support.signals import keeping_interrupts
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs.audio import ffmpeg, integrity, mpeg, ogg, sndfile
@@ -30,6 +28,8 @@ else:  # A command that only moves bytes needs none of these.
     ogg = lazy_module("kaldi_shar.codecs.audio.ogg")
     sndfile = lazy_module("kaldi_shar.codecs.audio.sndfile")
 
+_T = TypeVar("_T")
+Collect = Callable[[Iterable[Samples]], _T]
 
 _LHOTSE_FORMATS = ("wav", "flac", "sph", "aiff", "au", "mp3", "mp2", "ogg", "opus")
 _LIBSNDFILE_FORMATS = (*_LHOTSE_FORMATS, "w64", "caf", None)
@@ -66,93 +66,138 @@ def decode_audio(payload: Payload, place: str = "the audio") -> Samples:
     """The result may share the payload's memory, and may be read-only. `place` starts any warning."""
     data = load(payload)
     if plain := riff.plain_layout(data):
-        return Samples(np.ndarray((plain.info.samples, plain.channels), "<i2", data, plain.offset), plain.rate)
+        return _plain_samples(data, plain)
+    return decode_blocks(data, place, concatenate)
+
+
+def decode_blocks(data: Buffer, place: str, collect: Collect[_T]) -> _T:
+    """What `collect` makes of the samples, which it gets in blocks. It starts afresh if a second decoder takes over."""
     extension = format_of(data)
     if extension in ("mp3", "mp2"):
-        return not_empty(_decode_mpeg(bytes(data)))
+        return collect(_mpeg_blocks(bytes(data)))
     if extension and data[0] in b"I\0":  # It may start with an ID3 tag or with padding.
         data = data[signatures.audio_offset(data) :]
     if layout := wave_layout(data):
-        return not_empty(_decode_wave(data, layout, place))
+        return _decode_wave(data, layout, place, collect)
     if extension in ("ogg", "opus"):
-        return not_empty(concatenate(_decode_link(link, place) for link in ogg.links(bytes(data))))
-    return not_empty(_decode_container(bytes(data), extension))
+        return _decode_ogg(ogg.links(bytes(data)), place, collect)
+    return _decode_container(bytes(data), extension, collect)
 
 
 def decode_unchecked(data: Buffer) -> Samples | None:
     """As much as libsndfile gives, which is what Lhotse would get."""
     try:
-        return sndfile.decode(data)
+        return concatenate(sndfile.blocks(data))
     except DataError:
         return None
 
 
-def _decode_wave(data: Buffer, layout: riff.WaveLayout, place: str) -> Samples | None:
+def decode_frames(file: bytes, skipped: int, count: int) -> Samples | None:
+    """`count` samples of a small file that was put together from the frames of a long one. None if it lacks any."""
+    try:
+        samples = concatenate(sndfile.blocks(file, most=skipped + count))
+    except DataError:
+        return None
+    return samples._replace(data=samples.data[skipped:]) if len(samples.data) == skipped + count else None
+
+
+def _plain_samples(data: Buffer, layout: riff.WaveLayout) -> Samples:
+    return Samples(np.ndarray((layout.info.samples, layout.channels), "<i2", data, layout.offset), layout.rate)
+
+
+def _decode_wave(data: Buffer, layout: riff.WaveLayout, place: str, collect: Collect[_T]) -> _T:
     if (settled := riff.settled(data, layout, place)) is not data:
         data = load(settled)
         layout = layout._replace(size=len(data) - layout.offset)
     if layout.plain:
-        return Samples(np.ndarray((layout.info.samples, layout.channels), "<i2", data, layout.offset), layout.rate)
+        return collect([_plain_samples(data, layout)])
     if layout.format in riff.MPEG_FORMATS:
-        return _decode_mpeg(bytes(data[layout.offset : layout.offset + layout.size]))
-    samples = _decode_with_fallback(bytes(data), "wav")
-    if samples and layout.format in (riff.PCM, riff.IEEE_FLOAT) and samples.info != layout.info:
+        return collect(_mpeg_blocks(bytes(data[layout.offset : layout.offset + layout.size])))
+    return _decode_with_fallback([bytes(data)], "wav", lambda blocks: collect(_as_laid_out(blocks, layout)))
+
+
+def _as_laid_out(blocks: Iterable[Samples], layout: riff.WaveLayout) -> Iterator[Samples]:
+    found = None
+    for block in blocks:
+        found = block.info._replace(samples=len(block.data) + (found.samples if found else 0))
+        yield block
+    if found and layout.format in (riff.PCM, riff.IEEE_FLOAT) and found != layout.info:
         raise signatures.damaged("the wave header's block alignment does not fit its sample size")
-    return samples
 
 
-def _decode_mpeg(data: bytes) -> Samples | None:
-    def decode_stream(stream: mpeg.MpegStream) -> Samples:
-        samples = not_empty(sndfile.decode(stream.data))
-        if len(samples.data) - stream.skip < stream.least:
-            raise signatures.damaged("the audio is damaged: some of its MPEG frames cannot be decoded")
-        return samples._replace(data=samples.data[stream.skip :])
-
+def _mpeg_blocks(data: bytes) -> Iterator[Samples]:
     streams = mpeg.streams(data)
     if not streams:  # A free bit rate is constant, so libsndfile's guess of the length is right.
-        return sndfile.decode(data)
-    return concatenate(map(decode_stream, streams))
+        yield from sndfile.blocks(data)
+    for stream in streams:
+        count = -stream.skip
+        for block in sndfile.blocks(stream.data):
+            yield block._replace(data=block.data[max(-count, 0) :])
+            count += len(block.data)
+        if count < stream.least:
+            raise signatures.damaged("the audio is damaged: some of its MPEG frames cannot be decoded")
 
 
-def _decode_link(link: ogg.Link, place: str) -> Samples:
-    if not link.closed:
+def _decode_ogg(links: Sequence[ogg.Link], place: str, collect: Collect[_T]) -> _T:
+    if not all(link.closed for link in links):
         log.warn(f"{place}: the Ogg stream has no last page, so it may be truncated; all that is there is read")
-    if link.streams > 1:
-        return not_empty(ffmpeg.decode(link.data, "ogg", "an Ogg file of several streams"))
-    return not_empty(_decode_with_fallback(link.data, "ogg", exact=True))
+    files = [link.data for link in links]
+    if any(link.streams > 1 for link in links):
+        return _by_ffmpeg(files, "ogg", "an Ogg file of several streams", collect)
+    return _decode_with_fallback(files, "ogg", collect, exact=True)
 
 
-def _decode_container(data: bytes, extension: str | None) -> Samples | None:
+def _decode_container(data: bytes, extension: str | None, collect: Collect[_T]) -> _T:
     data = integrity.checked(data, extension)
     if extension not in _LIBSNDFILE_FORMATS:
-        return ffmpeg.decode(data, extension, f"{extension} audio")
+        return _by_ffmpeg([data], extension, f"{extension} audio", collect)
     declared = header_info(data)
     if extension == "flac" and not declared:
         data = signatures.without_end_tags(data)
-    samples = _decode_with_fallback(data, extension)
     promised = declared.samples if declared else 0
     if extension == "sph" and (match := re.search(rb"sample_count -i ([0-9]{1,18})", data[:1024])):
         promised = int(match[1])
-    count = len(samples.data) if samples else 0
+    return _decode_with_fallback(
+        [data], extension, lambda blocks: collect(_just(promised, blocks) if promised else blocks)
+    )
+
+
+def _just(promised: int, blocks: Iterable[Samples]) -> Iterator[Samples]:
+    """libsndfile reads SPHERE to the end of the file, and would take padding for samples."""
+    count = 0
+    for block in blocks:
+        yield block._replace(data=block.data[: max(promised - count, 0)])
+        count += len(block.data)
     if count < promised:
         raise DataError(f"the audio has {count} of its {promised} samples; it is truncated, so restore it")
-    # libsndfile reads SPHERE to the end of the file, and would take padding for samples.
-    return samples._replace(data=samples.data[:promised]) if samples and promised else samples
 
 
-def _decode_with_fallback(data: bytes, extension: str | None, exact: bool = False) -> Samples | None:
+def _by_ffmpeg(files: Sequence[bytes], extension: str, what: str, collect: Collect[_T]) -> _T:
+    return keeping_interrupts(
+        lambda: collect(block for file in files for block in ffmpeg.blocks(file, extension, what))
+    )
+
+
+def _by_libsndfile(files: Sequence[bytes], exact: bool) -> Iterator[Samples]:
+    for file in files:
+        block = None
+        for block in sndfile.blocks(file, exact):
+            yield block
+        if block is None and len(file) >= 4096:  # More than a header. It came from a pipe, with 0 as its length.
+            raise sndfile.unreadable("libsndfile finds no samples")
+
+
+def _decode_with_fallback(
+    files: Sequence[bytes], extension: str | None, collect: Collect[_T], exact: bool = False
+) -> _T:
     """libsndfile's decoding or, if it fails, FFmpeg's. libsndfile knows all of FLAC, so a failure there is damage."""
-    if extension in ("flac", None):
-        return sndfile.decode(data)
     try:
-        if samples := sndfile.decode(data, exact):
-            return samples
-        if len(data) < 4096:  # A header and no more. A longer file came from a pipe, with 0 as its length.
-            return None
+        return collect(_by_libsndfile(files, exact))
     except sndfile.UnreadableError:
-        pass
+        if extension in ("flac", None):
+            raise
     try:
-        return ffmpeg.decode(data, extension, f"this {extension} file, which is damaged or of a rare kind,")
+        return _by_ffmpeg(files, extension, f"this {extension} file, which is damaged or of a rare kind,", collect)
     except MissingExtraError as error:  # Damage is the likelier cause, so the p option may skip the file.
         raise DataError(*error.args) from None
 

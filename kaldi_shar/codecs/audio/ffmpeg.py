@@ -6,11 +6,10 @@ import io
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from kaldi_shar.codecs.audio.samples import LossySamples, Samples, concatenate
+from kaldi_shar.codecs.audio.samples import LossySamples, Samples
 from kaldi_shar.codecs.audio.signatures import damaged
 from kaldi_shar.errors import DataError, MissingExtraError, missing_extra
 from kaldi_shar.support.lazy import np
-from kaldi_shar.support.signals import keeping_interrupts
 
 if TYPE_CHECKING:
     from av import AudioFrame, AudioStream, Packet
@@ -36,13 +35,12 @@ def _import_av(what: str) -> Any:
     return av
 
 
-def decode(data: bytes, extension: str, what: str) -> Samples | None:
-    """The one audio stream, or None if it has no samples. `what` describes the file, should PyAV be missing."""
-    # PyAV discards what a signal's handler raises while it handles an exception of its own, as at each file's end.
-    return keeping_interrupts(lambda: _decode(data, extension, what))
+def blocks(data: bytes, extension: str, what: str) -> Iterator[Samples]:
+    """The one audio stream. `what` describes the file, should PyAV be missing.
 
-
-def _decode(data: bytes, extension: str, what: str) -> Samples | None:
+    Read them under `keeping_interrupts`. PyAV discards what a signal's handler raises while it handles an exception
+    of its own, as at each file's end.
+    """
     av = _import_av(what)
     try:
         # BytesIO runs no Python code, so no signal handler can raise inside FFmpeg's calls to it.
@@ -55,7 +53,7 @@ def _decode(data: bytes, extension: str, what: str) -> Samples | None:
                     f"the file has {len(streams)} audio streams, and all but one would be lost; "
                     "take out the one that is meant, as with: ffmpeg -i FILE -map 0:a:0 -f wav - |"
                 )
-            return concatenate(_pieces(container, streams[0]))
+            yield from _pieces(container, streams[0])
     except av.FFmpegError as error:
         raise damaged(f"the audio cannot be decoded ({error.strerror})") from None
 

@@ -20,7 +20,7 @@ _FRAME_OR_TAG = re.compile(rb"\xff[\xe2-\xe5\xf2-\xf5\xfa-\xfd]|ID3")
 _TAG = re.compile(rb"\0*(?:TAG|ID3|APETAGEX|LYRICSBEGIN)")
 
 
-class _Frame(NamedTuple):
+class Frame(NamedTuple):
     size: int
     samples: int
     xing_offset: int  # Where a Xing header would start, after the side information.
@@ -36,7 +36,7 @@ class MpegStream(NamedTuple):
 
 
 @lru_cache(maxsize=1024)
-def _frame(header: bytes) -> _Frame | None:
+def frame_of(header: bytes) -> Frame | None:
     """None if these four bytes do not start a frame of layer 2 or 3 with a standard bit rate."""
     if len(header) < 4 or header[0] != 0xFF or header[1] < 0xE0:
         return None
@@ -51,15 +51,15 @@ def _frame(header: bytes) -> _Frame | None:
     else:
         table = _KBITS_MPEG2
         samples, side_size = 576 if layer == 3 else 1152, 9 if mono else 17
-    return _Frame(samples * table[bit_rate - 1] * 125 // rate + padding, samples, 4 + side_size, (rate, layer, mono))
+    return Frame(samples * table[bit_rate - 1] * 125 // rate + padding, samples, 4 + side_size, (rate, layer, mono))
 
 
-def _next_run(data: bytes, at: int) -> int | None:
+def next_run(data: bytes, at: int) -> int | None:
     """Where frames start again. Three in a row, or fewer that end the file, tell them from chance bytes."""
     while match := _FRAME_OR_TAG.search(data, at):
         start = end = match.start()
         formats: list[tuple[int, int, bool]] = []
-        while len(formats) < 3 and (frame := _frame(data[end : end + 4])):
+        while len(formats) < 3 and (frame := frame_of(data[end : end + 4])):
             formats.append(frame.format)
             end += frame.size
         if len(set(formats)) == 1 and (len(formats) == 3 or end == len(data)):
@@ -68,22 +68,22 @@ def _next_run(data: bytes, at: int) -> int | None:
     return None
 
 
-def _has_xing(data: bytes, at: int, frame: _Frame) -> bool:
+def has_xing(data: bytes, at: int, frame: Frame) -> bool:
     return data.startswith((b"Xing", b"Info"), at + frame.xing_offset)
 
 
-def _xing_counts(data: bytes, at: int, frame: _Frame) -> tuple[int, int]:
+def xing_counts(data: bytes, at: int, frame: Frame) -> tuple[int, int]:
     """The frames that follow a Xing frame and the bytes of its stream, each 0 if it does not say."""
     fields = at + frame.xing_offset + 4
     flags, frames, size = (int.from_bytes(data[fields + n : fields + n + 4], "big") for n in (0, 4, 8))
     return frames if flags & 1 else 0, size if flags & 3 == 3 else 0
 
 
-def _walk(data: bytes, at: int, first: _Frame, most: int) -> tuple[int, int]:
+def _walk(data: bytes, at: int, first: Frame, most: int) -> tuple[int, int]:
     """The end and the count of the frames from `at` that belong to one stream."""
     count = 0
-    while count < most and (frame := _frame(data[at : at + 4])) and frame.format == first.format:
-        if _has_xing(data, at, frame):
+    while count < most and (frame := frame_of(data[at : at + 4])) and frame.format == first.format:
+        if has_xing(data, at, frame):
             break
         at += frame.size
         count += 1
@@ -95,14 +95,14 @@ def _walk(data: bytes, at: int, first: _Frame, most: int) -> tuple[int, int]:
 
 def _take_stream(data: bytes, start: int) -> tuple[MpegStream, int, bool]:
     """The stream at `start`, its end, and whether a Xing frame vouches that it ends there."""
-    first: _Frame = _frame(data[start : start + 4])  # type: ignore[assignment]
+    first: Frame = frame_of(data[start : start + 4])  # type: ignore[assignment]
     body, promised, size = start, 0, 0
-    if _has_xing(data, start, first):
+    if has_xing(data, start, first):
         body = start + first.size
-        promised, size = _xing_counts(data, start, first)
+        promised, size = xing_counts(data, start, first)
     end, count = _walk(data, body, first, promised or len(data))
     if not promised:
-        padded = _silent_frame(data[start : start + 4]) + data[body:end]
+        padded = silent_frame(data[start : start + 4]) + data[body:end]
         return MpegStream(padded, first.samples, count * first.samples), end, False
     counts_itself = count + 1 == promised and 0 < size <= end - start  # As some encoders' Xing frames do.
     if count < promised and not counts_itself:
@@ -111,21 +111,21 @@ def _take_stream(data: bytes, start: int) -> tuple[MpegStream, int, bool]:
     return MpegStream(data[start:end], 0, count * first.samples - most_trimmed), end, True
 
 
-def _silent_frame(header: bytes) -> bytes:
+def silent_frame(header: bytes) -> bytes:
     """A frame of the lowest bit rate. As a stream's first, it makes libsndfile's guess of the length long enough."""
     lowest = bytes((0xFF, header[1] | 1, header[2] & 0x0C | 0x10, header[3]))
-    return lowest.ljust(_frame(lowest).size, b"\0")  # type: ignore[union-attr]
+    return lowest.ljust(frame_of(lowest).size, b"\0")  # type: ignore[union-attr]
 
 
 def streams(file: bytes) -> list[MpegStream]:
     """The streams of a file, of which joined files have several. It raises if frames are missing."""
     data = without_end_tags(file)
     found = []
-    start = _next_run(data, audio_offset(data))
+    start = next_run(data, audio_offset(data))
     while start is not None:
         stream, end, complete = _take_stream(data, start)
         found.append(stream)
-        start = _next_run(data, end)
+        start = next_run(data, end)
         if start is not None and start > end and not complete and not _TAG.match(data, end):
             raise damaged(f"the audio is damaged: bytes {end} to {start} are not MPEG frames")
     return found

@@ -186,10 +186,16 @@ def settled(payload: Payload, layout: WaveLayout, name: str, piped: bool = False
             raise DataError(f"{sizes}; restore the file, or take what is there by reading it as 'cat FILE |'")
         log.warn(f"{name}: {sizes}; those are kept")
     size = held if layout.format in MPEG_FORMATS else held - held % layout.frame_size
-    header = bytearray(head(payload, layout.offset))
-    struct.pack_into(layout.order + "I", header, 4, _checked_size(layout.offset - 8 + size))
-    struct.pack_into(layout.order + "I", header, layout.offset - 4, size)
-    return b"".join((header, memoryview(load(payload))[layout.offset : layout.offset + size]))
+    body = memoryview(load(payload))[layout.offset : layout.offset + size]
+    return with_samples(head(payload, layout.offset), layout, body)
+
+
+def with_samples(header: bytes, layout: WaveLayout, body: Buffer) -> bytes:
+    """A wave of this header and these samples, with true sizes."""
+    start = bytearray(header)
+    struct.pack_into(layout.order + "I", start, 4, _checked_size(layout.offset - 8 + len(body)))
+    struct.pack_into(layout.order + "I", start, layout.offset - 4, len(body))
+    return b"".join((start, body))
 
 
 def header_for(info: AudioInfo, bits: int = 16, tag: int = PCM) -> bytes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, NamedTuple, cast
 
 from kaldi_shar.codecs.record import AudioInfo
@@ -64,23 +64,31 @@ def side_by_side(files: Sequence[Samples]) -> Samples:
     return files[0]._replace(data=np.hstack([np.pad(one, ((0, length - len(one)), (0, 0))) for one in columns]))
 
 
-def concatenate(pieces: Iterable[Samples]) -> Samples | None:
-    """The pieces of one recording as a whole, or None if there are none. It stops at the size limit of a record."""
+def uniform(blocks: Iterable[Samples]) -> Iterator[Samples]:
+    """The blocks of one recording, which must all have the same rate and channels."""
+    first = None
+    for block in blocks:
+        first = first or block.info
+        if block.info[:2] != first[:2]:
+            raise DataError(
+                f"the audio changes from {first.channels} channel(s) at {first.rate} Hz to "
+                f"{block.info.channels} at {block.rate} Hz; make it uniform with: ffmpeg -i FILE -f wav - |"
+            )
+        yield block
+
+
+def concatenate(blocks: Iterable[Samples]) -> Samples:
+    """The blocks of one recording as a whole. It stops at the size limit of a record."""
     kept: list[Samples] = []
     size = 0
-    for piece in pieces:
-        if kept and piece.info[:2] != kept[0].info[:2]:
-            raise DataError(
-                f"the audio changes from {kept[0].info.channels} channel(s) at {kept[0].rate} Hz to "
-                f"{piece.info.channels} at {piece.rate} Hz; make it uniform with: ffmpeg -i FILE -f wav - |"
-            )
-        size += piece.nbytes
+    for block in uniform(blocks):
+        size += block.nbytes
         if kept:
             settings.check_size("RECORD", size)
-        kept.append(piece)
-    if len(kept) < 2:
-        return kept[0] if kept else None
-    return kept[0]._replace(data=np.concatenate([piece.data for piece in kept]))
+        kept.append(block)
+    if not size:
+        raise no_samples()
+    return kept[0] if len(kept) == 1 else kept[0]._replace(data=np.concatenate([block.data for block in kept]))
 
 
 def note_clipping(key: str, data: NDArray[np.number], what: str) -> None:
@@ -143,7 +151,11 @@ def narrowest(samples: Samples) -> tuple[NDArray[np.number], int]:
     return data, 32
 
 
-def not_empty(samples: Samples | None) -> Samples:
-    if samples is None or not samples.data.size:
-        raise DataError("the audio has no samples; remove this entry")
+def not_empty(samples: Samples) -> Samples:
+    if not samples.data.size:
+        raise no_samples()
     return samples
+
+
+def no_samples() -> DataError:
+    return DataError("the audio has no samples; remove this entry")

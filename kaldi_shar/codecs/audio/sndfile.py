@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from functools import cache, partial
 from typing import IO, TYPE_CHECKING, Any
 
-from kaldi_shar.codecs.audio.samples import LossySamples, Samples, concatenate
+from kaldi_shar.codecs.audio.samples import LossySamples, Samples
 from kaldi_shar.codecs.audio.signatures import damaged
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.errors import DataError, stream_error
@@ -36,7 +36,7 @@ class UnreadableError(DataError):
     """libsndfile cannot read this audio, or only a part of it. Another decoder may."""
 
 
-def _unreadable(reason: str) -> UnreadableError:
+def unreadable(reason: str) -> UnreadableError:
     return UnreadableError(*damaged(f"the audio cannot be decoded ({reason})").args)
 
 
@@ -74,26 +74,23 @@ def _open(file: IO[bytes], *arguments: Any, **options: Any) -> Any:
     return postponing_signals(opening) if sys.version_info >= (3, 14) else opening()
 
 
-def _blocks(sound: Any) -> Iterator[Samples]:
-    """In blocks, since the header's length may be false."""
-    dtype = "int16" if sound.subtype in _WITHIN_16_BITS else "float32"
-    make = LossySamples if sound.subtype.startswith(_LOSSY) else Samples
-    left, step = sound.frames, _BLOCK // sound.channels
-    while left > 0 and len(block := sound.read(min(left, step), dtype, always_2d=True)):
-        yield make(block, sound.samplerate)
-        left -= len(block)
+def blocks(data: Buffer, exact: bool = False, most: int = _UNKNOWN_LENGTH) -> Iterator[Samples]:
+    """The `most` first samples, in blocks, since the header's length may be false.
 
-
-def decode(data: Buffer, exact: bool = False) -> Samples | None:
-    """None if the file has no samples. With `exact`, there must be as many as libsndfile expected on opening it."""
+    With `exact`, there must be as many as libsndfile expected on opening the file.
+    """
     try:
         with _scratch_file(data) as file, _open(file) as sound:
-            samples, expected = concatenate(_blocks(sound)), sound.frames
+            dtype = "int16" if sound.subtype in _WITHIN_16_BITS else "float32"
+            make = LossySamples if sound.subtype.startswith(_LOSSY) else Samples
+            expected, count, step = min(sound.frames, most), 0, _BLOCK // sound.channels
+            while count < expected and len(block := sound.read(min(expected - count, step), dtype, always_2d=True)):
+                yield make(block, sound.samplerate)
+                count += len(block)
     except soundfile.SoundFileError as error:
-        raise _unreadable(getattr(error, "error_string", str(error))) from None
-    if exact and (count := len(samples.data) if samples else 0) != expected:
-        raise _unreadable(f"libsndfile stops after {count} samples")
-    return samples
+        raise unreadable(getattr(error, "error_string", str(error))) from None
+    if exact and count != expected:
+        raise unreadable(f"libsndfile stops after {count} samples")
 
 
 def probe(data: Buffer) -> AudioInfo | None:

@@ -18,7 +18,7 @@ from kaldi_shar.formats.rows.columns import is_usual
 from kaldi_shar.formats.rows.json_rows import as_text, first_row, json_rows
 from kaldi_shar.model import manifests
 from kaldi_shar.model.cut import COMPOSITE, checked_cut, checked_manifest, checked_supervision
-from kaldi_shar.model.excerpts import is_plain_wave
+from kaldi_shar.model.excerpts import is_cheap_to_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.lhotse import storage, through_lhotse
 from kaldi_shar.model.manifests import CutLine
@@ -132,10 +132,10 @@ class CutsSource(ListedSource):
         }
         return Item(key, records, cut, origin=self.name)
 
-    def is_cheap_to_cut(self, row: bytes) -> bool:
-        sources = (jsontext.loads(row).get("recording") or {}).get("sources") or [None]
+    def is_cheap_to_cut(self, position: int) -> bool:
+        sources = (jsontext.loads(self.row(position)[1]).get("recording") or {}).get("sources") or [None]
         return all(
-            isinstance(source, dict) and source.get("type") == "file" and is_plain_wave(str(source.get("source")))
+            isinstance(source, dict) and source.get("type") == "file" and is_cheap_to_cut(str(source.get("source")))
             for source in sources
         )
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import os
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING
@@ -28,14 +28,14 @@ from kaldi_shar.codecs.script.loader import Loader, script_lines
 from kaldi_shar.errors import DataError, KaldiSharError, MissingKeyError, UsageError
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.cut import COMPOSITE
-from kaldi_shar.model.excerpts import Excerpts
+from kaldi_shar.model.excerpts import CommandOutputs, Excerpts
 from kaldi_shar.model.item import Item, cut_in
 from kaldi_shar.model.lhotse import through_lhotse
 from kaldi_shar.model.manifests import CutLine
 from kaldi_shar.streams.files import File, identity, open_file
 from kaldi_shar.streams.names import is_url
-from kaldi_shar.streams.reader import open_command, open_path
-from kaldi_shar.streams.spans import Payload, Span, load
+from kaldi_shar.streams.reader import Reader, open_command, open_path
+from kaldi_shar.streams.spans import Span, load
 from kaldi_shar.support import log, settings
 from kaldi_shar.support.lazy import np
 from kaldi_shar.support.recent import Recent
@@ -110,6 +110,7 @@ class Storage:
         self._scripts: Recent[str, dict[str, tuple[int, str]]] = Recent(2)
         self._files: Recent[tuple[str, object], File] = Recent(4)
         self._matrices = Loader(arrays.MATRIX)
+        self._outputs = CommandOutputs()
         self._from_set = from_set
 
     def deferred(self, line: CutLine, field: str, origin: str, lhotse_cut: LhotseCut | None = None) -> DeferredRecord:
@@ -167,34 +168,32 @@ class Storage:
         for at, source in enumerate(recording["sources"]):
             if columns := [column for column, channel in enumerate(source["channels"]) if channel in channels]:
                 if at not in opened:
-                    opened[at] = self._open(key, source["type"], source["source"], rate)
+                    opened[at] = self._open(
+                        key, source["type"], source["source"], rate, len(span) < recording["num_samples"]
+                    )
                 _check_source(key, opened[at], source, rate, span)
                 pieces.append(opened[at].take(key, span.start, span.stop, columns))
         if len(pieces) == 1:
             return pieces[0]
         return ValueRecord(key, side_by_side([WAVE.decode(piece) for piece in pieces]), pieces[0].origin)
 
-    def _open(self, key: str, kind: str, source: str | bytes, rate: int) -> Excerpts:
-        payload: Payload
+    def _open(self, key: str, kind: str, source: str | bytes, rate: int, in_pieces: bool) -> Excerpts:
+        record: Record
         if kind == "shar":
             raise _not_stored()
         if kind == "memory" and isinstance(source, bytes):
-            origin, payload = "audio in memory", source
-        elif isinstance(source, str) and (kind in ("file", "command") or (kind == "url" and is_url(source))):
-            if kind == "command":
-                check_may_run(f"the command '{source}'", self._from_set)
-            with open_command(source) if kind == "command" else open_path(source) as reader:
-                origin = reader.name
-                if reader.file and reader.file.size and not format_of(reader.peek(40)):
-                    raise NeedsLhotse(f"the format of {source}")
-                try:
-                    payload = WAVE.frame(reader, whole=True)[1]
-                except KaldiSharError as error:
-                    raise type(error)(f"{origin}: {error}") from None
+            record = StoredRecord(key, "audio", source, "audio in memory")
+        elif isinstance(source, str) and kind == "command":
+            check_may_run(f"the command '{source}'", self._from_set)
+            run = partial(_audio_from, key, open_command, source)
+            record = self._outputs.record(key, source, source, run) if in_pieces else run()
+        elif isinstance(source, str) and (kind == "file" or (kind == "url" and is_url(source))):
+            record = _audio_from(key, open_path, source)
         else:
             raise NeedsLhotse(f"an audio source of type {kind}")
-        excerpts = Excerpts(StoredRecord(key, "audio", payload, origin))
-        if excerpts.info.rate != rate and format_of(payload) == "opus":  # Opus has no rate of its own.
+        excerpts, origin = Excerpts(record), record.origin
+        if excerpts.info.rate != rate and record.encoding == "audio" and format_of(record.data) == "opus":
+            # Opus has no rate of its own.
             data = soxr.resample(excerpts.samples().normalized(), excerpts.info.rate, rate)
             return Excerpts(ValueRecord(key, excerpts.samples()._replace(data=data, rate=rate), origin))
         return excerpts
@@ -235,6 +234,16 @@ class Storage:
         record = self._matrices.record(key, rxfilename, origin, line)
         first, end = (0, None) if span is None else (span.start, span.stop)
         return ValueRecord(key, ranges.take_rows(arrays.MATRIX, record, first, end), origin, line)
+
+
+def _audio_from(key: str, open_source: Callable[[str], Reader], source: str) -> StoredRecord:
+    with open_source(source) as reader:
+        if reader.file and reader.file.size and not format_of(reader.peek(40)):
+            raise NeedsLhotse(f"the format of {source}")
+        try:
+            return StoredRecord(key, *WAVE.frame(reader, whole=True), reader.name)
+        except KaldiSharError as error:
+            raise type(error)(f"{reader.name}: {error}") from None
 
 
 def _read_script(path: str) -> dict[str, tuple[int, str]]:

@@ -40,6 +40,9 @@ class View(Source):
     def shared_inputs(self) -> Sequence[int] | None:
         return self.whole.shared_inputs()
 
+    def is_cheap_to_cut(self, position: int) -> bool:
+        return self.whole.is_cheap_to_cut(position)
+
     def input_files(self, position: int) -> Iterable[str]:
         return self.whole.input_files(position)
 
@@ -134,6 +137,9 @@ class Selection(View):
     def shared_inputs(self) -> Sequence[int] | None:
         inputs = self.whole.shared_inputs()
         return inputs and array("q", map(inputs.__getitem__, self.chosen))
+
+    def is_cheap_to_cut(self, position: int) -> bool:
+        return self.whole.is_cheap_to_cut(self.chosen[position])
 
     def input_files(self, position: int) -> Iterable[str]:
         return self.whole.input_files(self.chosen[position])

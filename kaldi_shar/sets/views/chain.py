@@ -106,6 +106,10 @@ class Chain(Source):
             inputs.extend(number if number < 0 else first + number for number in numbers)
         return inputs
 
+    def is_cheap_to_cut(self, position: int) -> bool:
+        number, position = locate(self._starts, position)
+        return self.sources[number].is_cheap_to_cut(position)
+
     def input_files(self, position: int) -> Iterable[str]:
         number, position = locate(self._starts, position)
         return self.sources[number].input_files(position)

@@ -9,7 +9,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from kaldi_shar.codecs import arrays, ints
@@ -28,7 +28,7 @@ from kaldi_shar.formats.kaldi_dir.side_files import read_side_tables
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.edits.with_cut import attach_payload
-from kaldi_shar.model.excerpts import Excerpts, LastRecording, is_plain_wave
+from kaldi_shar.model.excerpts import CommandOutputs, Excerpts, LastRecording, is_cheap_to_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START, SideTables
 from kaldi_shar.sets.listed import RUN_SIZE, file_of
@@ -63,7 +63,7 @@ class KaldiSource(Source):
             str, tuple[str, Kind[object]]
         ] = {}  # Each payload's file and kind, in the order of attaching.
         self._custom: dict[str, str] = {}  # The file of each small field. Its values are in the cuts' `custom` too.
-        self._last_recording = LastRecording()
+        self._last_recording, self._outputs = LastRecording(), CommandOutputs()
         self._warned_of_frames = False
         self._dir = DataDir(folder, skips)
         self.list_pins = list(self._dir.pins.values())
@@ -298,12 +298,15 @@ class KaldiSource(Source):
         name, kind = self._scripts[field]
         return typed(self._loaders[name].record(key, rxfilename, self._dir.columns[name].path), kind)
 
-    def _open_recording(self, recording: str, rxfilename: str) -> Excerpts:
+    def _open_recording(self, recording: str, rxfilename: str, in_pieces: bool) -> Excerpts:
         script = self._dir.columns["wav.scp"].path
-        return Excerpts(self._loaders["wav.scp"].record(recording, rxfilename, script))
+        read = partial(self._loaders["wav.scp"].record, recording, rxfilename, script)
+        is_repeated = in_pieces and rxfilename.endswith("|")
+        return Excerpts(self._outputs.record(recording, rxfilename, script, read) if is_repeated else read())
 
     def _audio(self, key: str, rxfilename: str, segment: Segment | None) -> DeferredRecord:
-        excerpts = self._last_recording.fetch(segment.recording if segment else key, self._open_recording, rxfilename)
+        recording, in_pieces = segment.recording if segment else key, bool(segment) or self._reading.in_pieces
+        excerpts = self._last_recording.fetch(recording, self._open_recording, rxfilename, in_pieces)
         first, end, columns = 0, excerpts.info.samples, None
         if segment:
             try:
@@ -321,8 +324,12 @@ class KaldiSource(Source):
             return None
         waves = self._dir.columns["wav.scp"]
         uses, examples = Counter(waves.rows), {row: position for position, row in enumerate(waves.rows) if row >= 0}
-        costly = {row for row, at in examples.items() if uses[row] > 1 and not _is_cheap_to_cut(waves.value(at) or b"")}
+        costly = {row for row, at in examples.items() if uses[row] > 1 and not self.is_cheap_to_cut(at)}
         return array("q", (examples[row] if row in costly else -1 for row in waves.rows)) if costly else None
+
+    def is_cheap_to_cut(self, position: int) -> bool:
+        waves = self._dir.columns.get("wav.scp")
+        return not waves or is_cheap_to_cut(*file_of(waves.value(position) or b""))
 
     def input_files(self, position: int) -> Iterable[str]:
         values = (self._dir.columns[name].value(position) for name in self._loaders)
@@ -349,12 +356,6 @@ def _samples_of(segment: Segment, recording: AudioInfo) -> tuple[int, int]:
     if (segment.channel or 0) >= recording.channels:
         raise DataError(f"{segment.recording} has no channel {segment.channel}; they are numbered from 0")
     return first, end
-
-
-def _is_cheap_to_cut(rxfilename: bytes) -> bool:
-    """Whether any piece of a recording can be read without decoding the rest."""
-    path, offset = file_of(rxfilename)
-    return not path.endswith(".tar") and is_plain_wave(path, offset)  # A tar's checksum covers a whole member.
 
 
 def _segment_in(key: str, values: dict[str, bytes]) -> Segment | None:

@@ -7,9 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.audio.samples import side_by_side
 from kaldi_shar.codecs.audio.wave import WAVE
-from kaldi_shar.codecs.record import AudioInfo, DeferredRecord, StoredRecord, ValueRecord, place
+from kaldi_shar.codecs.record import AudioInfo, DeferredRecord, StoredRecord, place
 from kaldi_shar.codecs.typed import audio_info_of
 from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError
 from kaldi_shar.features.segments import TO_THE_END, Segment, sample_range
@@ -20,7 +19,7 @@ from kaldi_shar.formats.rows.items import CutNotes, row_item
 from kaldi_shar.formats.rows.manifest.cells import NumberColumns
 from kaldi_shar.formats.rows.manifest.recording_ids import RecordingIds
 from kaldi_shar.formats.rows.manifest.times import RowTimes, Times
-from kaldi_shar.model.excerpts import Excerpts, LastRecording, is_plain_wave
+from kaldi_shar.model.excerpts import ChannelFiles, Excerpts, LastRecording, is_cheap_to_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.listed import ListedSource, MeasuredFile, RequiredFile
@@ -173,9 +172,8 @@ class AudioRows(ListedSource):
             return excerpts.deferred(key, first, end, row.origin), notes
         return excerpts.deferred(key, first, end, row.origin, [channel]), notes._replace(channel=channel)
 
-    def is_cheap_to_cut(self, row: bytes) -> bool:
-        first, *others = _unpacked(row).paths
-        return not others and is_plain_wave(first)
+    def is_cheap_to_cut(self, position: int) -> bool:
+        return all(map(is_cheap_to_cut, _unpacked(self.row(position)[1]).paths))
 
     def input_files(self, position: int) -> Iterable[str]:
         row = _unpacked(self.row(position)[1])
@@ -195,7 +193,7 @@ def _open_recording(joined: str, when_missing: str) -> Excerpts:
     for path, file in zip(paths, files, strict=True):
         if (file.info.rate, file.info.samples) != (files[0].info.rate, files[0].info.samples):
             raise DataError(f"{path} has another rate or length than {paths[0]}, so they are no channels of one file")
-    return Excerpts(ValueRecord("", side_by_side([file.samples() for file in files]), paths[0]))
+    return ChannelFiles(files, paths[0])
 
 
 def _open_audio(path: str, when_missing: str) -> Excerpts:

@@ -1,0 +1,1 @@
+"""Reading a piece of a long recording without decoding the rest."""
