@@ -51,10 +51,12 @@ FORMATS = {
     ),
     "kaldi": Format("kaldi_dir.format", "frame-shift", "mode"),
     "parquet": Format("rows.parquet.format", f"{_COLUMNS} duration", "codec mode shard-size bits"),
-    "cuts": Format("cuts.format", "root trim-to-supervisions"),
+    "cuts": Format("cuts.format", "root"),
     "manifest": Format("rows.manifest.format", f"root {_SHEETS}"),
     "audio": Format("rows.audio_folder.format", _SHEETS, "codec mode bits"),
     "scp": Format("kaldi.format", writes="digits", is_table=True),
     "ark": Format("kaldi.format", writes="digits", is_table=True, writes_script=True),
 }
-VIEW_OPTIONS = "field job keys where prefix resample channel speed"  # For reading any format.
+# For reading any format.
+CUTTING_OPTIONS = "trim-to-supervisions group-supervisions split-at-pauses window"
+VIEW_OPTIONS = f"field job keys where prefix resample channel speed annotations tier {CUTTING_OPTIONS} hop max-pause"

@@ -12,6 +12,7 @@ from kaldi_shar.registry import FORMATS, VIEW_OPTIONS, Format
 ARRAY_CODECS = ("numpy", "lilcom")
 AUDIO_CODECS = ("flac", "wav", "opus", "mp3", "original")
 MISSING_POLICIES = ("none", "skip", "error")
+REPEATABLE = ("where", "annotations", "tier")  # The values of these options add up.
 
 
 class Specifier(NamedTuple):
@@ -45,6 +46,14 @@ class Specifier(NamedTuple):
     resample: int | None = None
     channel: int | str | None = None
     speed: float | None = None
+    annotations: tuple[str, ...] = ()
+    tier: tuple[str, ...] = ()
+    trim_to_supervisions: bool = False
+    group_supervisions: float | None = None
+    split_at_pauses: float | None = None
+    window: float | None = None
+    hop: float | None = None
+    max_pause: float = 2.0
     given: Mapping[str, str] = {}  # Each option with a value that was typed, and its text.
 
     @property
@@ -55,6 +64,19 @@ class Specifier(NamedTuple):
     def has_views(self) -> bool:
         """Whether an option chooses among the items or changes them."""
         return any(option in self.given for option in VIEW_OPTIONS.split() if option != "field")
+
+    @property
+    def cuts_items(self) -> bool:
+        return bool(self.trim_to_supervisions or self.group_supervisions or self.split_at_pauses or self.window)
+
+    @property
+    def annotation_files(self) -> list[str]:
+        return [place for place in self.annotations if place != "none"]
+
+    @property
+    def shows_members(self) -> bool:
+        """Whether its items are the samples of tars. Once annotated or cut, their fields have the common names."""
+        return self.format.has_members and not (self.cuts_items or self.annotation_files)
 
 
 class Location(NamedTuple):
@@ -100,6 +122,8 @@ def _encoding(name: str) -> str | None:
     return name
 
 
+_LENGTH = _between(float, 0.01, 1e6), "a time in seconds from 0.01, such as 30"
+
 # Each option's parser, which gives None for a bad value, and what it wants.
 _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     "field": (lambda text: text or None, "a field name"),
@@ -108,6 +132,11 @@ _VALUES: dict[str, tuple[Callable[[str], object], str]] = {
     "resample": (_between(int, 100, 1_000_000), "a whole number of Hz from 100 to 1000000, such as 16000"),
     "channel": (lambda text: text if text == "mix" else _between(int, 0, 65535)(text), "a number from 0, or mix"),
     "speed": (_between(float, 0.1, 10), "a factor from 0.1 to 10, such as 0.9"),
+    "annotations": (lambda text: text or None, "a file, a folder, a pattern or none"),
+    "tier": (lambda text: text or None, "the name of a tier"),
+    "trim-to-supervisions": ({"true": True, "false": False}.get, "true or false"),
+    **dict.fromkeys(("group-supervisions", "split-at-pauses", "window", "hop"), _LENGTH),
+    "max-pause": (_between(float, 0, 1e6), "a time in seconds, such as 2"),
     "codec": _choice(*ARRAY_CODECS, *AUDIO_CODECS, "jsonl", "kaldi"),
     "mode": _choice("replace", "update", "append"),
     "tick-power": (_between(int, -20, 20), "a whole number from -20 to 20"),
@@ -154,13 +183,15 @@ def is_specifier(text: str) -> bool:
 
 
 def with_options(spec: Specifier, options: Iterable[tuple[str, object]], writing: bool = False) -> Specifier:
-    """A specifier with more options, as a command's flags give them. Only where= can be given in both ways."""
-    found = _options(spec.source, [f"{option}={value}" for option, value in options], spec.container, writing)
+    """A specifier with more options, as a command's flags give them. Only those that add up may come in both ways."""
+    words, known = ([f"{option}={value}" for option, value in pairs] for pairs in (options, spec.given.items()))
+    found = _options(spec.source, words, spec.container, writing, known)
     for option, value in found["given"].items():
-        if option != "where" and spec.given.get(option, value) != value:
+        if option not in REPEATABLE and spec.given.get(option, value) != value:
             raise UsageError(f"{spec.source} has its own {option}=, and a flag asks for {option}={value}; keep one")
-    more = {"given": {**spec.given, **found["given"]}, "where": spec.where + found["where"]}
-    return spec._replace(**found | more)
+    more = {option: getattr(spec, option) + found[option] for option in REPEATABLE}
+    found |= more | {"given": {**spec.given, **found["given"]}}
+    return spec._replace(**found)
 
 
 def parse_rspecifier(text: str) -> Specifier:
@@ -203,24 +234,29 @@ def _parse(text: str, writing: bool) -> Specifier:
     return Specifier(text, container, name, **found)
 
 
-def _options(text: str, words: list[str], container: str, writing: bool) -> dict[str, Any]:
-    """The attributes of the Specifier. A format's own option needs no parser: its text is in `given`."""
+def _options(text: str, words: list[str], container: str, writing: bool, known: Iterable[str] = ()) -> dict[str, Any]:
+    """The attributes of the Specifier. A format's own option needs no parser: its text is in `given`.
+
+    `known` are the options that the specifier already has.
+    """
     flags, about = _WRITE_FLAGS if writing else _READ_FLAGS, FORMATS[container]
     if writing and about.writes is None:
         raise UsageError(f"{text}: {container}: can only be read; write to shar:, or another container")
     valued = (about.writes or "" if writing else f"{VIEW_OPTIONS} {about.reads}").split()
-    found: dict[str, Any] = {"given": {}, "where": ()}
+    if not writing and "encoding" not in valued and any(word.startswith("annotations=") for word in (*words, *known)):
+        valued.append("encoding")
+    found: dict[str, Any] = {"given": {}, **dict.fromkeys(REPEATABLE, ())}
     for word in words:
         option, equals, value = word.partition("=")
         option = option.replace("_", "-")
         if word in flags:
             found[flags[word][0]] = flags[word][1]
         elif equals and option in valued:
-            if option != "where" and found["given"].setdefault(option, value) != value:
+            if option not in REPEATABLE and found["given"].setdefault(option, value) != value:
                 raise UsageError(f"{text} has {option}= twice, as {found['given'][option]} and as {value}; keep one")
             found["given"][option] = value
-            if option == "where":
-                found["where"] += (value,)
+            if option in REPEATABLE:
+                found[option] += (_value(text, option, value) if option in _VALUES else value,)
             elif option in _VALUES:
                 found[option.replace("-", "_")] = _value(text, option, value)
         elif found["where"] and not (word and _OPTION.fullmatch(word)):

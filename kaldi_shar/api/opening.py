@@ -33,5 +33,5 @@ def open_samples(
         common_names, member_fn = True, member_fn if spec.format.has_members else None
     source = formats.open_source(spec, Reading(member_fn, shards_by_set=shards_by_set))
     check_fields(source, fields)
-    member_names = spec.format.has_members and not common_names
+    member_names = spec.shows_members and not common_names
     return source, Sampler(None if fields is None else tuple(fields), decoder, member_names)

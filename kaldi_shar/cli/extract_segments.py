@@ -1,3 +1,5 @@
+from functools import partial
+
 import click
 
 from kaldi_shar.cli.command import kaldi_command, option, was_given
@@ -7,6 +9,7 @@ from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.record import Record
 from kaldi_shar.errors import DataError
 from kaldi_shar.features import segments
+from kaldi_shar.model.excerpts import MANY_RECORDINGS, CommandOutputs, Excerpts, OpenRecordings
 from kaldi_shar.support import log
 
 
@@ -26,21 +29,27 @@ def command(source: str, listing: str, target: str, min_segment_length: float, m
 
     unwanted = [segments.TooShort] if was_given("min_segment_length") else []
 
+    recordings, outputs = OpenRecordings[str, Excerpts](MANY_RECORDINGS), CommandOutputs()
+
+    def opened(name: str) -> Excerpts:
+        return Excerpts(outputs.record(name, name, source, partial(find, name)))
+
     def cut(line: Record) -> Samples:
         with skipping():
             segment = segments.parse_segment(words_in(line))
-        recording: Samples = recordings(segment.recording)
-        data, rate = recording
+        recording = recordings.fetch(segment.recording, opened)
+        rate, channels, length = recording.info
         with skipping(*unwanted):
-            first, last = segments.sample_range(segment, rate, len(data), max_overshoot, min_segment_length)
-        channel, channels = segment.channel or 0, data.shape[1]
+            first, last = segments.sample_range(segment, rate, length, max_overshoot, min_segment_length)
+        channel = segment.channel or 0
         if segment.channel is None and channels > 1:
             raise DataError(f"{segment.recording} has {channels} channels; name one in a fifth field, from 0")
         if channel >= channels:
             raise Skip(f"{segment.recording} has no channel {channel}")
-        return recording._replace(data=data[first:last, channel : channel + 1].copy())
+        piece = recording.piece(first, last)
+        return piece._replace(data=piece.data[:, channel : channel + 1].copy())
 
     with Loop(may_be_empty=True) as loop:
-        recordings = loop.lookup(source, WAVE, "audio")
+        find = loop.lookup_record(source, WAVE, "audio")
         loop.derive(loop.lines(listing), cut, target, WAVE)
     log.info(f"Successfully processed {loop.done} lines out of {loop.done + loop.skipped} in the segments file.")

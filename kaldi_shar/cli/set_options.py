@@ -7,16 +7,23 @@ import click
 
 from kaldi_shar.cli.command import Function, option
 from kaldi_shar.errors import UsageError
-from kaldi_shar.specifier import Specifier, with_options
+from kaldi_shar.specifier import REPEATABLE, Specifier, with_options
 
 where_option = option(
     "--where", (), "Only the items for which this holds. It may be repeated.", multiple=True, metavar="EXPR"
 )
 bits_option = option("--bits", None, "Round the audio to this many bits.", type=click.Choice(["16", "24"]))
 
+_ANNOTATIONS = "Take supervisions from this file, folder or pattern, and not from beside the audio. It may be repeated."
+
 # Each of these stands for the option of the same name in every rspecifier.
 _SOURCE_FLAGS = {
     "--keys": ("FILE", "Only the keys that start the lines of this file."),
+    "--group-supervisions": ("SECONDS", "Make items of neighbouring supervisions, up to this length."),
+    "--split-at-pauses": ("SECONDS", "Make items of the stretches of sound, up to this length."),
+    "--max-pause": ("SECONDS", "A longer pause ends a group or a stretch.  [default: 2]"),
+    "--window": ("SECONDS", "Make items of windows of this length."),
+    "--hop": ("SECONDS", "The step between windows.  [default: their length]"),
     "--prefix": ("TEXT", "Put this before each key."),
     "--resample": ("HZ", "Resample the audio."),
     "--channel": ("N|mix", "Take one channel of the audio, from 0, or the mean of all."),
@@ -32,7 +39,7 @@ _SOURCE_FLAGS = {
     "--start": ("COLUMN", "The column that says where in its file a row's piece starts, or none."),
     "--end": ("COLUMN", "The column that says where it ends, or none."),
     "--duration": ("COLUMN", "The column that says how long it lasts, or none."),
-    "--encoding": ("NAME", "The encoding of sheets and transcripts that are not UTF-8, such as cp1252."),
+    "--encoding": ("NAME", "The encoding of sheets, transcripts and annotations that are not UTF-8, such as cp1252."),
 }
 
 
@@ -40,13 +47,21 @@ def source_flags(function: Function) -> Function:
     """Add --where and the flags above. The command takes them as `**flags`, and passes them to `with_flags`."""
     for name, (metavar, text) in reversed(_SOURCE_FLAGS.items()):
         function = option(name, "", text, metavar=metavar)(function)
-    return where_option(function)
+    for decorate in (
+        option("--trim-to-supervisions", False, "Make one item of each supervision."),
+        option("--tier", (), "The tier of TextGrids that gives the supervisions.", multiple=True, metavar="NAME"),
+        option("--annotations", (), _ANNOTATIONS, multiple=True, metavar="PATH"),
+        where_option,
+    ):
+        function = decorate(function)
+    return function
 
 
 def with_flags(specs: Iterable[Specifier], flags: Mapping[str, Any]) -> list[Specifier]:
     """Each rspecifier with the flags as its options, once for each speed."""
-    options = [("where", expression) for expression in flags["where"]]
-    options += [(name, value) for name, value in flags.items() if value and name not in ("where", "speed")]
+    options = [(name, value) for name in REPEATABLE for value in flags[name]]
+    single = {name: value for name, value in flags.items() if value and name not in (*REPEATABLE, "speed")}
+    options += [(name, "true" if value is True else value) for name, value in single.items()]
     speeds = [[("speed", speed.strip())] for speed in flags["speed"].split(",")] if flags["speed"] else [[]]
     specs = list(specs)
     if len(speeds) > 1 and any(spec.name in ("", "-") for spec in specs):

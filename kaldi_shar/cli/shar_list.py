@@ -14,10 +14,16 @@ from kaldi_shar.tools import listing
     "--where='1 < duration < 20' out/ > short.list",
     "--fields=speaker shar:out/ > utt2spk",
     "--fields=duration,text,json.score --format=jsonl tar:web/",
+    "--format=rttm out/ > ref.rttm",
 )
 @option("--fields", "", "The values to print after the key. They are the names that where= knows.", metavar="A,B")
-@option("--format", "tsv", "Tab-separated columns, or JSON objects.", type=click.Choice(["tsv", "jsonl"]))
-@option("--header", False, "Print the names of the columns first.")
+@option(
+    "--format",
+    "tsv",
+    "Tab-separated columns, JSON objects, or the supervisions as a NIST file with times in their recordings.",
+    type=click.Choice(["tsv", "jsonl", "rttm", "stm", "ctm"]),
+)
+@option("--header", False, "Print the names of the columns first. In RTTM, print a SPKR-INFO line for each speaker.")
 @where_option
 @click.argument("source")
 def command(source: str, fields: str, format: str, header: bool, where: tuple[str, ...]) -> None:
@@ -25,9 +31,14 @@ def command(source: str, fields: str, format: str, header: bool, where: tuple[st
 
     SOURCE is an rspecifier, a folder or a file. With field=, only the items that have that field are listed.
     """
-    if header and format == "jsonl":
-        raise UsageError("JSON lines have no header; drop --header")
-    lines = listing.lines(source, where, list(field_names(fields)), format == "jsonl", header)
+    if header and format not in ("tsv", "rttm"):
+        raise UsageError(f"{'JSON lines have' if format == 'jsonl' else f'{format} has'} no header; drop --header")
+    if format in ("tsv", "jsonl"):
+        lines = listing.lines(source, where, list(field_names(fields)), format == "jsonl", header)
+    elif fields:
+        raise UsageError(f"{format} has fixed columns; drop --fields")
+    else:
+        lines = listing.reference_lines(source, where, format, header)
     with open_output("-") as output, closing(lines):
         for line in lines:
             output.write(line)

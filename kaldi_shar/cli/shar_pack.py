@@ -29,6 +29,7 @@ from kaldi_shar.tools.copy import Choice, copy_set
     "data/train shar/train",
     "--audio=opus --features=lilcom --shuffle data/train shar/train",
     "--field=ali:numpy cuts.jsonl.gz shar/train",
+    "--resample=16000 --channel=mix --group-supervisions=30 podcasts/ shar/train",
     "--append --skip-existing recordings/ shar/train",
     "--job=3/8 data/train shar/train",
 )
@@ -68,7 +69,6 @@ from kaldi_shar.tools.copy import Choice, copy_set
 @append_options
 @option("--resume", False, "Keep the shards that an interrupted run of the same command finished.")
 @option("--job", "", "Pack only part I of N, for shar-commit to publish.", metavar="I/N")
-@option("--trim-to-supervisions", False, "For Lhotse cuts: make one item of each supervision.")
 @bits_option
 @source_flags
 @worker_options
@@ -92,7 +92,6 @@ def command(
     num_jobs: int | None,
     job: str,
     scheduler: str | None,
-    trim_to_supervisions: bool,
     bits: str | None,
     **flags: object,
 ) -> None:
@@ -117,7 +116,6 @@ def command(
         if not all("audio" in spec.format.reads.split() for spec in specs):
             raise UsageError(f"--audio={audio} is not a codec; choose from {', '.join(AUDIO_CODECS)} and none")
         audio, flags["audio"] = None, audio
-    flags["trim-to-supervisions"] = trim_to_supervisions and "true"
     codecs = codecs_by_field(field, (*FIELD_CODECS, "none"))
     for flag, name, codec in ("--audio", "recording", audio), ("--features", "features", features):
         if codec and codecs.get(name, codec) != codec:

@@ -1,7 +1,7 @@
 """Kaldi's features and feature arithmetic as plain numpy functions.
 
-`fbank`, `mfcc`, `spectrogram` and `vad` take a Wave and give float32. The others take a frames-by-dimensions array and
-leave it as it is. Their results are float64 for float64, and otherwise float32.
+`fbank`, `mfcc`, `spectrogram` and `vad` take a Wave and give float32. `speaker_activity` takes supervisions. The others
+take a frames-by-dimensions array and leave it as it is. Their results are float64 for float64, and otherwise float32.
 """
 
 import importlib
@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from kaldi_shar.features.cmvn import apply_cmvn, apply_cmvn_sliding, compute_cmvn_stats
 from kaldi_shar.features.context import add_deltas, splice_feats
 from kaldi_shar.features.linear import transform_feats
+from kaldi_shar.features.speakers import speaker_activity
 
 __all__ = [
     "add_deltas",
@@ -18,6 +19,7 @@ __all__ = [
     "compute_cmvn_stats",
     "fbank",
     "mfcc",
+    "speaker_activity",
     "spectrogram",
     "splice_feats",
     "transform_feats",

@@ -19,12 +19,12 @@ from typing import TYPE_CHECKING, Any
 from kaldi_shar.codecs import tokens
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.errors import UsageError
-from kaldi_shar.registry import FORMATS
+from kaldi_shar.registry import CUTTING_OPTIONS, FORMATS
 from kaldi_shar.sets.sink import Purpose, Sink, Writing
 from kaldi_shar.sets.source import Reading, Source
 from kaldi_shar.sets.table import Table, Wanted
 from kaldi_shar.specifier import Location, Specifier, escape, is_specifier, split_locations
-from kaldi_shar.support import log
+from kaldi_shar.support import advice, log
 from kaldi_shar.support.lazy import lazy_module
 from kaldi_shar.support.skips import Skips
 
@@ -82,6 +82,8 @@ def open_source(spec: Specifier, reading: Reading | None = None, skips: Skips | 
     reading, skips = reading or Reading(), skips or Skips(spec.permissive, spec.source)
     if reading.member_fn and not spec.format.has_members:
         raise UsageError(f"{spec.source} has a fixed layout; leave out the member function or pattern")
+    _check_cutting(spec)
+    reading = reading._replace(in_pieces=spec.cuts_items)
     chain = [[Location(spec.name)]] if spec.format.is_table else split_locations(spec.name)
     if len(chain) == 1:
         source = _open_one(chain[0], spec, reading, skips)
@@ -93,7 +95,41 @@ def open_source(spec: Specifier, reading: Reading | None = None, skips: Skips | 
         source = chained(
             spec.source, [_open_one(one, spec, own, skips) for one, own in zip(chain, readings, strict=True)]
         )
+    if spec.cuts_items or spec.annotation_files:
+        source = _annotated_and_cut(source, spec, reading)
     return _with_views(source, spec)
+
+
+def _check_cutting(spec: Specifier) -> None:
+    """Pauses can serve the items that have no supervisions. No other two ways go together."""
+    ways = [option for option in CUTTING_OPTIONS.split() if getattr(spec, option.replace("-", "_"))]
+    if len(ways) > 1 and (len(ways) > 2 or ways[1] != "split-at-pauses"):
+        raise UsageError(f"{spec.source}: {' and '.join(ways)} are different ways to cut; keep one")
+    if spec.hop and not spec.window:
+        raise UsageError(f"{spec.source}: hop is the step between windows; give {advice.options(window='SECONDS')} too")
+    if "max-pause" in spec.given and not (spec.group_supervisions or spec.split_at_pauses):
+        raise UsageError(f"{spec.source}: max-pause is for group-supervisions and split-at-pauses; drop it")
+    if spec.tier and not spec.annotation_files and spec.container != "audio":
+        raise UsageError(f"{spec.source}: tier is for TextGrids; name them with {advice.options(annotations='DIR')}")
+
+
+def _annotated_and_cut(source: Source, spec: Specifier, reading: Reading) -> Source:
+    from kaldi_shar.sets.views.timed import Timed
+
+    source = Timed(source)
+    if reading.kind and source.schema is None:
+        raise UsageError(f"{spec.source} is a stream of tars, which a table cannot cut or annotate; name the files")
+    if spec.annotation_files:
+        from kaldi_shar.formats.annotations.files import AnnotationReader
+        from kaldi_shar.formats.annotations.view import Annotated
+
+        source = Annotated(source, spec.annotation_files, AnnotationReader(spec.tier, spec.encoding))
+    if spec.cuts_items:
+        from kaldi_shar.sets.views.cutting.rules import Cutting
+        from kaldi_shar.sets.views.cutting.view import in_segments
+
+        source = in_segments(source, Cutting(*(getattr(spec, option) for option in Cutting._fields)))
+    return source
 
 
 def _with_views(source: Source, spec: Specifier) -> Source:

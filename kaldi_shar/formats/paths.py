@@ -46,8 +46,3 @@ def stem_of(path: str) -> str:
 def key_from_stem(path: str) -> str:
     """Whitespace becomes `_`, since a key in a Kaldi table has none."""
     return "_".join(stem_of(without_query(path)).split())
-
-
-def key_of_piece(key: str, start: float, duration: float) -> str:
-    """The key of a piece of a file, with its times in hundredths of a second, as in NeMo."""
-    return f"{key}-{round(start * 100):06d}-{round(duration * 100):06d}"

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Generic, Protocol, TypeVar
 
 from kaldi_shar.codecs.audio.decode import header_info
 from kaldi_shar.codecs.audio.samples import Samples, side_by_side
@@ -18,6 +18,7 @@ from kaldi_shar.streams.files import File
 from kaldi_shar.streams.spans import SMALL, Span, load
 from kaldi_shar.support import log, settings
 from kaldi_shar.support.lazy import lazy_module, np
+from kaldi_shar.support.recent import Recent
 
 if TYPE_CHECKING:
     from kaldi_shar.codecs.audio.seeking import seekers
@@ -25,6 +26,7 @@ else:
     seekers = lazy_module("kaldi_shar.codecs.audio.seeking.seekers")
 
 _T = TypeVar("_T")
+MANY_RECORDINGS = 4096
 _LONG = 1 << 21  # Bytes. A longer file is not decoded into memory just to learn its length.
 
 
@@ -146,30 +148,48 @@ class ChannelFiles(Excerpts):
 class Excerpt(DeferredRecord):
     """Some samples and channels of a recording, which are yet to be read."""
 
-    __slots__ = ("_columns", "_span", "whole")
+    __slots__ = ("_columns", "span", "whole")
 
     def __init__(self, key: str, whole: Excerpts, span: range, columns: Sequence[int] | None, origin: str) -> None:
         info = AudioInfo(whole.info.rate, len(columns) if columns else whole.info.channels, span.stop - span.start)
         super().__init__(key, partial(whole.take, key, span.start, span.stop, columns), origin, info)
-        self.whole, self._span, self._columns = whole, span, columns or range(whole.info.channels)
+        self.whole, self.span, self._columns = whole, span, columns or range(whole.info.channels)
+
+    def samples(self) -> Samples:
+        piece = self.whole.piece(self.span.start, self.span.stop)
+        return piece._replace(data=piece.data[:, list(self._columns)])
 
     def part(self, key: str, span: range, columns: Sequence[int] | None = None) -> Excerpt:
         """Some of its own samples and channels."""
         chosen = self._columns if columns is None else [self._columns[column] for column in columns]
-        return Excerpt(key, self.whole, self._span[span.start : span.stop], chosen, self.origin)
+        return Excerpt(key, self.whole, self.span[span.start : span.stop], chosen, self.origin)
 
 
-class LastRecording:
-    """Keeps the last recording, or its fault, so that a run of segments opens it once."""
+class Held(Protocol):
+    def held(self) -> int: ...
 
-    def __init__(self) -> None:
-        self._last: tuple[str, Excerpts | KaldiSharError] | None = None
 
-    def fetch(self, name: str, open_recording: Callable[..., Excerpts], *arguments: object) -> Excerpts:
+_Name = TypeVar("_Name", bound=Hashable)
+_Opened = TypeVar("_Opened", bound=Held)
+
+
+class OpenRecordings(Generic[_Name, _Opened]):
+    """Keeps the last recording, or its fault, so that a run of segments opens it once.
+
+    As many `others` stay open too, if they hold little in memory.
+    """
+
+    def __init__(self, others: int = 0) -> None:
+        self._last: tuple[_Name, _Opened | KaldiSharError] | None = None
+        self._others: Recent[_Name, _Opened] = Recent(others)
+
+    def fetch(self, name: _Name, open_recording: Callable[..., _Opened], *arguments: object) -> _Opened:
         last = self._last  # Another thread may replace it.
         if last is None or last[0] != name:
+            if last and not isinstance(last[1], KaldiSharError) and last[1].held() <= SMALL:
+                self._others.put(last[0], last[1])
             try:
-                last = name, open_recording(name, *arguments)
+                last = name, self._others.pop(name, None) or open_recording(name, *arguments)
             except KaldiSharError as error:
                 last = name, error
             self._last = last
@@ -191,7 +211,7 @@ class CommandOutputs:
         if not file:
             record, is_first = run(), hash(command) not in self._ran
             self._ran.add(hash(command))
-            if is_first or record.encoding != "audio":
+            if is_first or record.encoding != "audio" or isinstance(record.data, Span):
                 return record
             try:
                 file = cache.fetch(name, lambda write: write(load(record.data)))

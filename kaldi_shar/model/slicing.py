@@ -6,7 +6,7 @@ from typing import cast
 
 from kaldi_shar.codecs import ranges
 from kaldi_shar.codecs.arrays import ARRAY
-from kaldi_shar.codecs.record import Manifest, Record, StoredRecord, ValueRecord
+from kaldi_shar.codecs.record import Field, Manifest, Record, StoredRecord, ValueRecord
 from kaldi_shar.errors import DataError
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.excerpts import Excerpts
@@ -87,9 +87,13 @@ def from_shard(cut: CutLine, field: str, manifest: Manifest, record: StoredRecor
     return rows_of(record, span)
 
 
-def _stored_audio(cut: CutLine, field: str, manifest: Manifest, record: StoredRecord) -> Record:
+def check_is_as_stored(manifest: Manifest, record: Field) -> None:
     if manifest.get("transforms"):
         raise DataError("the stored audio has transforms, which only Lhotse applies; export it again").at(record.place)
+
+
+def _stored_audio(cut: CutLine, field: str, manifest: Manifest, record: StoredRecord) -> Record:
+    check_is_as_stored(manifest, record)
     rate, channels, length = record.info or manifests.audio_info(manifest)
     if channels == 1 and not cut["start"] and abs(cut["duration"] * rate - length) < 1:
         return record  # The usual cut, which is all of its recording.

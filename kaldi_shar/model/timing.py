@@ -13,6 +13,7 @@ from kaldi_shar.support import log
 FRAME_SLACK = 3  # Kaldi's features with snipped edges are up to this many frames short.
 TIME_SLACK = 0.1  # Seconds by which audio may fall short of its cut.
 DEFAULT_SHIFT = 0.01
+CODEC_SHIFT = 1 / 75  # As of EnCodec.
 SAME_TIME = 1e-6
 _USUAL_RATES = (16000, 22050, 44100, 48000)
 _USUAL_SHIFTS = (DEFAULT_SHIFT, 0.02, 0.03, 0.04, 0.0125, 0.005, 0.008, 0.016, 0.025, 0.08)
@@ -68,6 +69,12 @@ def usual_shift_of(lengths: Lengths, rate: int | None = None) -> float | None:
     """The usual frame shift at which the frames last the seconds, if any. With a rate, that may be a usual hop."""
     shifts = (*_USUAL_SHIFTS, *(samples / rate for samples in _USUAL_HOPS if rate))
     return next((shift for shift in shifts if frames_fit(lengths, shift)), None)
+
+
+def exact_shifts(rate: int | None) -> list[float]:
+    """The usual shifts, also as whole samples at a rate. Over a long recording, the two drift apart."""
+    hops = [*(int(shift * rate + 0.01) for shift in _USUAL_SHIFTS), *_USUAL_HOPS, 1] if rate else []
+    return [*_USUAL_SHIFTS, CODEC_SHIFT, *(samples / rate for samples in hops if samples and rate)]
 
 
 def frame_rate_of(lengths: Lengths) -> float:

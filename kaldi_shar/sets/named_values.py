@@ -15,8 +15,9 @@ from kaldi_shar.codecs.typed import TypedRecord
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISION_FIELDS, CutLine
+from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISION_FIELDS, SUPERVISIONS, CutLine
 from kaldi_shar.model.members import check_members, stored_name, text_of_file
+from kaldi_shar.model.side_tables import SEGMENT_START, recording_of
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source
 from kaldi_shar.sets.views.base import below_selections
 from kaldi_shar.sets.views.expression import number_in
@@ -195,11 +196,48 @@ def _speakers(row: Row) -> object:
     return list(dict.fromkeys(row.speakers())) if own is None else own
 
 
+def _recording_id(row: Row) -> object:
+    """A piece that has neither audio nor labels in its cut does not tell, so its audio is opened."""
+    if (own := row.value("recording_id")) is not None:
+        return own
+    item = row.item
+    if (
+        item.cut
+        and not item.cut["supervisions"]
+        and not manifests.data_fields(item.cut)
+        and row.value(SEGMENT_START) is not None
+    ):
+        item = row.with_payload("recording")
+        item = item if item.fields else row.with_payload("features")
+    return recording_of(item)
+
+
+def _segment_start(row: Row) -> object:
+    own = row.value(SEGMENT_START)
+    return own if own is not None else row.item.cut["start"] if row.item.cut else 0
+
+
+def _supervisions(row: Row) -> object:
+    """The label of a whole item lasts as long as that does, which may take opening its audio."""
+    if (own := row.value(SUPERVISIONS)) is not None or not (cut := row.item.cut):
+        return own
+    return [
+        one if one["duration"] or cut["duration"] else one | {"duration": row.seconds()} for one in cut["supervisions"]
+    ]
+
+
+_DERIVED: dict[str, Callable[[Row], object]] = {
+    "key": attrgetter("item.key"),
+    "speakers": _speakers,
+    "recording_id": _recording_id,
+    SEGMENT_START: _segment_start,
+    SUPERVISIONS: _supervisions,
+}
+
+
 def getter(name: str) -> Callable[[Row], object]:
-    if name == "key":
-        return attrgetter("item.key")
-    if name == "speakers":
-        return _speakers
+    if name in _DERIVED:
+        return _DERIVED[name]
     return getattr(Row, name) if name in MEASURES else methodcaller("value", name)
 
 

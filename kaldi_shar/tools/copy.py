@@ -83,7 +83,7 @@ def _open(spec: Specifier, target: Specifier, reading: Reading, skips: Skips) ->
 def _label(sources: Sequence[Specifier], choice: Choice) -> str:
     """The same for a command that is run again. What comes from standard input is never the same."""
     names = [os.urandom(8).hex() if spec.name in ("", "-") else os.path.abspath(spec.name) for spec in sources]
-    options = [(spec.container, spec.given, spec.where) for spec in sources]
+    options = [(spec.container, spec.given, spec.where, spec.annotations, spec.tier) for spec in sources]
     return hashlib.sha256(ascii([names, options, choice.include, choice.exclude]).encode()).hexdigest()[:12]
 
 

@@ -5,10 +5,15 @@ from __future__ import annotations
 import re
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing
+from itertools import chain
+from typing import cast
 
 from kaldi_shar import formats
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.sets.named_values import NameCheck, Row, fields_for, getter
+from kaldi_shar.errors import DataError
+from kaldi_shar.model.item import cut_in
+from kaldi_shar.model.manifests import SUPERVISIONS, Supervision
+from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter
 from kaldi_shar.sets.source import Source
 from kaldi_shar.sets.views.filtering import Conditions, FilterCounts
 from kaldi_shar.streams.lines import key_bytes
@@ -84,3 +89,24 @@ def lines(
                     source.skips.count += skipped
                     yield text
         listing.conditions.report(totals)
+
+
+def reference_lines(name: str, where: Sequence[str], form: str, header: bool) -> Generator[bytes, None, None]:
+    """The supervisions as RTTM, STM or CTM."""
+    from kaldi_shar.formats.annotations import references
+    from kaldi_shar.sets.views.timed import Timed
+
+    def lines_of(row: Row) -> list[references.ReferenceLine]:
+        cut = cut_in(row.item)
+        supervisions = cast("list[Supervision] | None", getter(SUPERVISIONS)(row)) or []
+        if not all(one["duration"] for one in supervisions):
+            raise DataError("it has no length, and so no times to list; add its audio")
+        return references.lines_of(cut | {"supervisions": supervisions}, str(getter("recording_id")(row)), form, header)
+
+    with chosen_items(specifier_for(name, where)) as chosen:
+        source = Timed(chosen)
+        rows = evaluated(source, () if source.seekable else None, NameCheck(source, ()), lines_of)
+        ordered = references.in_order(line for _, _, found in rows for line in found)
+        if (first := next(ordered, None)) is None and not where:
+            raise DataError(f"{source.name} has no supervisions to list; give it some with annotations=")
+        yield from chain([first] if first else [], ordered)

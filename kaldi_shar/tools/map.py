@@ -92,7 +92,7 @@ def map_set(
         log.info("The earlier run had done all the samples, and its result is now published.")
         return sink.finished
     try:
-        member_names = spec.format.has_members and {"recording", "text"}.isdisjoint(fields or ())
+        member_names = spec.shows_members and {"recording", "text"}.isdisjoint(fields or ())
         sampler = Sampler(fields, member_names=member_names)
         source = Computed(_open_source(spec, fields, target.job), function, sampler, batch_size)
         if sink.work_path:

@@ -85,7 +85,7 @@ UNUSED = {
     "train.jsonl": ('{"audio": "wav/utt1.wav", "text": "Hello there."}', None),
     "wav/utt1.json": ('{"text": "Hello there."}', None),
     "wav/utt1_said.txt": ("Hello there.", None),
-    "wav/utt1.en.srt": ("1\n00:00:00,000 --> 00:00:00,400\nHello there.\n", None),
+    "wav/utt1.en.eaf": ("<ANNOTATION_VALUE>Hello there.</ANNOTATION_VALUE>", None),
 }
 
 

@@ -96,15 +96,15 @@ def test_pieces_in_nemo_wenet_and_speechbrain():
     assert labels("shar:out")["long"] == {"late": [1]}
 
 
-def test_a_shared_recording_is_decoded_once(monkeypatch):
-    sound("a.flac", 2), sound("b.flac", 2)
-    save_lines("m.json", *({"wav": f"{'ab'[at % 2]}.flac", "offset": at / 10, "duration": 0.1} for at in range(8)))
+def test_a_shared_recording_that_allows_no_seeking_is_decoded_once(monkeypatch):
+    sound("a.ogg", 2), sound("b.ogg", 2)
+    save_lines("m.json", *({"wav": f"{'ab'[at % 2]}.ogg", "offset": at / 10, "duration": 0.1} for at in range(8)))
     decoded, decode = [], decode_audio
     monkeypatch.setattr(
         "kaldi_shar.codecs.audio.wave.decode_audio", lambda data, place: decoded.append(place) or decode(data, place)
     )
     call("shar-pack", "--num-jobs=1", "--shard-size=3", "m.json", "out")
-    assert decoded == ["a.flac", "b.flac"]
+    assert decoded == ["a.ogg", "b.ogg"]
 
 
 def test_options_name_columns_and_other_columns_get_safe_names():

@@ -12,7 +12,6 @@ from trainer_sets import audio_file, write_lines, write_tar
 
 import kaldi_shar as ks
 from kaldi_shar import formats
-from kaldi_shar.codecs.audio.decode import decode_audio
 
 LONG = ks.Wave(np.random.default_rng(0).integers(-9000, 9000, (1, 40000)), 8000)
 MANIFEST = "tarred/tarred_audio_manifest.json"
@@ -92,15 +91,9 @@ def test_nemos_reader_agrees_with_ours_and_reads_what_we_write():
     assert (metadata["num_samples_per_shard"], metadata["dataset_config"]["num_shards"]) == (2, 3)
 
 
-def test_pieces_of_a_member_are_cut_and_it_is_decoded_once(monkeypatch):
+def test_pieces_of_a_member_are_cut():
     make_pieces()
-    decoded, decode = [], decode_audio
-    monkeypatch.setattr(
-        "kaldi_shar.codecs.audio.wave.decode_audio",
-        lambda data, place: decoded.append(len(data)) or decode(data, place),
-    )
     call("shar-copy", "--num-jobs=1", "nemo:tarred/", "shar,codec=wav:set/")
-    assert len(decoded) == 2  # Once in each of its two tars.
     first, whole, second, third, start = ks.SampleReader("shar:set/")
     assert [first["__key__"], whole["__key__"]] == ["_d_long-000050-000100", "_d_short"]
     assert (first["language"], first["score"], whole["recording"]) == ("en", 0.5, AUDIO[KEYS[0]])

@@ -14,6 +14,7 @@ from pathlib import Path
 from unittest import mock
 
 import numpy as np
+from annotation_targets import ANNOTATION_TARGETS
 from corpus_targets import CORPUS_TARGETS
 
 from kaldi_shar import specifier
@@ -347,6 +348,7 @@ TARGETS = {
     "tar": (fuzz_tar, seed_tar),
     "join": (fuzz_join, seed_join),
     **CORPUS_TARGETS,
+    **ANNOTATION_TARGETS,
 }
 
 

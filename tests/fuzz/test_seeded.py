@@ -24,7 +24,9 @@ def test_changed_samples_give_a_result_or_a_clean_error(name):
         attempt(name, data)
 
 
-@pytest.mark.parametrize("name", ["manifest", "nemo", "cuts", "data-directory"])
+@pytest.mark.parametrize(
+    "name", ["manifest", "nemo", "cuts", "data-directory", "srt", "textgrid", "rttm", "stm", "ctm"]
+)
 def test_the_samples_of_sets_are_sound(name):
     """Or every change to them would meet the same early refusal."""
     fuzz, seeds = TARGETS[name]

@@ -17,7 +17,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 PEERS = ROOT / ".peers"
 NO_PEERS = ROOT / "tests/helpers/no_peers"
-MEDIA_TOOLS = ("sox", "soxi", "ffmpeg", "ffprobe", "espeak-ng")
+MEDIA_TOOLS = ("sox", "soxi", "ffmpeg", "ffprobe", "espeak-ng", "sctk")
 OUTSIDE_FILE = "the outside test file"
 _hidden = False
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import glob
 import os
 from array import array
@@ -11,20 +10,20 @@ from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Field, place
-from kaldi_shar.errors import DataError, UsageError, located
+from kaldi_shar.errors import DataError, located
 from kaldi_shar.formats.cuts import cut_lines
 from kaldi_shar.formats.paths import input_names
 from kaldi_shar.formats.rows.columns import is_usual
 from kaldi_shar.formats.rows.json_rows import as_text, first_row, json_rows
 from kaldi_shar.model import manifests
-from kaldi_shar.model.cut import COMPOSITE, checked_cut, checked_manifest, checked_supervision
+from kaldi_shar.model.cut import checked_manifest, checked_supervision
 from kaldi_shar.model.excerpts import is_cheap_to_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.lhotse import storage, through_lhotse
 from kaldi_shar.model.manifests import CutLine
+from kaldi_shar.model.segments import piece_of, segment_cut
 from kaldi_shar.model.side_tables import SEGMENT_START
 from kaldi_shar.model.timing import TIME_SLACK
-from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields, FieldType, Reading, Source
@@ -33,7 +32,6 @@ from kaldi_shar.streams import lines
 from kaldi_shar.streams.database import scratch_database
 from kaldi_shar.streams.list_pin import ListPin
 from kaldi_shar.streams.reader import open_input
-from kaldi_shar.support import log
 from kaldi_shar.support.skips import Skips
 
 PlacedObjects = Iterator[tuple[str, Any]]  # Each with its place in the file, such as "line 3".
@@ -57,13 +55,7 @@ def recognises(path: str) -> bool | str:
 
 def open_source(locations: list[Location], spec: Specifier, skips: Skips, reading: Reading) -> Source:
     paths = input_names(spec, locations, most=2)
-    trim = spec.given.get("trim-to-supervisions", "false")
-    if trim not in ("true", "false"):
-        raise UsageError(f"{spec.source}: trim-to-supervisions= takes true or false, not '{trim}'")
-    if len(paths) == 2:
-        cuts = _of_supervisions(paths[0], paths[1], skips)
-    else:
-        cuts = _trimmed(paths[0], skips) if trim == "true" else _objects(paths[0], skips)
+    cuts = _of_supervisions(paths[0], paths[1], skips) if len(paths) == 2 else _objects(paths[0], skips)
     pins = [ListPin(path) for path in paths]
     source = CutsSource(paths[-1], cuts, spec.given.get("root"), skips, reading)
     source.list_pins = pins
@@ -153,34 +145,6 @@ def _objects(path: str, skips: Skips, noun: str = "cut") -> PlacedObjects:
         yield from json_rows(as_text(raw, path), path, skips, noun)
 
 
-def _trimmed(path: str, skips: Skips) -> PlacedObjects:
-    """One cut for each supervision. One that runs through several cuts is taken once, and whole."""
-    unsupervised, overhanging = 0, Seen()
-    for where, line in _objects(path, skips):
-        if not _is_cut(line):
-            yield where, line  # The source says what is wrong with it.
-            continue
-        try:
-            with located(f"{path}, {where}"):
-                cut = checked_cut(line)
-                is_mix = cut["type"] in COMPOSITE
-                cuts = cut_lines.trimmed_mix(cut) if is_mix else list(_pieces(cut, overhanging))
-        except DataError as error:
-            skips.add(error)
-            continue
-        unsupervised += not cuts and not cut["supervisions"]
-        yield from ((where, copy.deepcopy(cut)) for cut in cuts)
-    if unsupervised:
-        log.warn(f"{path}: left out {unsupervised} cut(s) with no supervision")
-
-
-def _pieces(cut: CutLine, overhanging: Seen) -> Iterator[CutLine]:
-    for supervision in cut["supervisions"]:
-        start, end = supervision["start"], supervision["start"] + supervision["duration"]
-        if (start >= 0 and end <= cut["duration"]) or overhanging.add(f"{supervision['id']} {supervision['duration']}"):
-            yield cut_lines.trimmed(cut, supervision)
-
-
 def _of_supervisions(recordings: str, supervisions: str, skips: Skips) -> PlacedObjects:
     """One cut for each supervision, in their order. The recordings wait in a temporary database."""
     with scratch_database() as database:
@@ -203,7 +167,7 @@ def _of_supervisions(recordings: str, supervisions: str, skips: Skips) -> Placed
                     if (stored := found.fetchone()) is None:
                         raise DataError(f"{recordings} has no recording {name}; add it, or remove the supervision")
                     whole = cut_lines.whole_cut(checked_manifest(jsontext.loads(stored[0]), "recording"))
-                    cut = cut_lines.trimmed(whole, supervision)
+                    cut = segment_cut(whole, supervision["id"], piece_of([supervision]))
             except DataError as error:
                 skips.add(error)
             else:

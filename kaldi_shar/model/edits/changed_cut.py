@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 from kaldi_shar.codecs.audio.changes import AudioChange, changed_info
 from kaldi_shar.codecs.record import AudioInfo, Manifest
@@ -12,6 +12,7 @@ from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.edits.dependence import NEVER, Change, by_manifest
 from kaldi_shar.model.manifests import Aligned, CutLine, Supervision
 from kaldi_shar.model.side_tables import SEGMENT_START
+from kaldi_shar.model.supervisions import with_times
 
 _SPEED_MARK = re.compile(r"sp[0-9]\.[0-9]+-|_sp[0-9]\.[0-9]+(?![^-_])")  # Without the point, sp1- may name a speaker.
 
@@ -120,11 +121,8 @@ def supervision_at_speed(supervision: Supervision, speed: float) -> Supervision:
 
 
 def _span_at_speed(span: Aligned, speed: float) -> Aligned:
-    symbol, start, duration = manifests.parts_of(span)
-    start, duration = _scaled(start, speed), _scaled(duration, speed)
-    if isinstance(span, dict):
-        return span | {"start": start, "duration": duration}
-    return cast(Aligned, [symbol, start, duration, *span[3:]])
+    _, start, duration = manifests.parts_of(span)
+    return with_times(span, _scaled(start, speed), _scaled(duration, speed))
 
 
 def _keep_channel(cut: CutLine, channels: list[int], chosen: int | str) -> None:

@@ -13,7 +13,6 @@ Sizes = Sequence[tuple[tuple[int, ...], float]]  # For some items, the shape of 
 _FEWEST_FRAMES = 8  # A shorter list fits some frame shift by chance.
 _FRAME_RATES = (10, 400)  # The frames in a second of any usual features lie between these.
 _DENSEST_TEXT = 40  # Tokens in a second. Even bytes, or phones with blanks between them, are fewer.
-_CODEC_SHIFT = 1 / 75  # As of EnCodec.
 _PADDED_LENGTHS = (1500, 3000)  # Whisper pads all its frames to 30 s.
 _EMBEDDING_STEP = 64  # The usual sizes of embeddings are multiples of this.
 _LOWEST_SAMPLING_RATE = 4000
@@ -71,7 +70,7 @@ def _may_be_frames(count: int, seconds: float, is_matrix: bool) -> bool:
     if is_matrix:
         return _FRAME_RATES[0] <= count / seconds <= _FRAME_RATES[1]
     lengths = [(count, seconds)]
-    fits = timing.usual_shift_of(lengths) or timing.frames_fit(lengths, _CODEC_SHIFT)
+    fits = timing.usual_shift_of(lengths) or timing.frames_fit(lengths, timing.CODEC_SHIFT)
     return count / seconds >= _LOWEST_SAMPLING_RATE or bool(fits and count % _EMBEDDING_STEP)
 
 

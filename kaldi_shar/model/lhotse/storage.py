@@ -99,6 +99,20 @@ def _identity(kind: str, source: str | bytes) -> object:
         return None
 
 
+class Outside(DeferredRecord):
+    """A cut's share of data that lies in a file of its own."""
+
+    __slots__ = ("_field", "_storage")
+
+    def __init__(self, storage: Storage, line: CutLine, field: str, origin: str, load: Callable[[], Record]) -> None:
+        super().__init__(line["id"], load, origin)
+        self._storage, self._field = storage, field
+
+    def for_cut(self, line: CutLine) -> DeferredRecord:
+        """The share of another cut with the same manifest."""
+        return self._storage.deferred(line, self._field, self.origin)
+
+
 class Storage:
     """Loads what cuts point at. It keeps each field's last recording, so that a run of cuts decodes that once.
 
@@ -115,7 +129,9 @@ class Storage:
 
     def deferred(self, line: CutLine, field: str, origin: str, lhotse_cut: LhotseCut | None = None) -> DeferredRecord:
         """A record that gives what Lhotse would load for the cut. `lhotse_cut` is the real cut, if there is one."""
-        return DeferredRecord(line["id"], partial(self._load, line, field, lhotse_cut), origin)
+        if type(lhotse_cut).__name__ in COMPOSITE:
+            return DeferredRecord(line["id"], partial(self._load, line, field, lhotse_cut), origin)
+        return Outside(self, line, field, origin, partial(self._load, line, field, lhotse_cut))
 
     def payloads(self, item: Item, fields: Collection[str], lhotse_cut: LhotseCut | None = None) -> dict[str, Field]:
         """The audio and arrays among `fields` that an item's cut lists, both those it holds and those outside."""

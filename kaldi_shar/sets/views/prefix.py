@@ -46,13 +46,13 @@ class _Prefixed(Mapped):
 
     def change(self, item: Item, fields: Fields) -> Item:
         prefix, key = self._prefix, self._prefix + item.key
-        records = {field: _with_key(key, record) for field, record in item.fields.items()}
+        records = {field: with_key(key, record) for field, record in item.fields.items()}
         cut = _prefixed_cut(prefix, item.cut) if item.cut else None
         stored = {field: _with_prefixed_ids(prefix, manifest) for field, manifest in item.manifests.items()}
         return item._replace(key=key, fields=records, cut=cut, manifests=stored)
 
 
-def _with_key(key: str, record: _Field) -> _Field:
+def with_key(key: str, record: _Field) -> _Field:
     renamed = copy.copy(record)
     renamed.key = key
     if isinstance(renamed, DeferredRecord):
@@ -61,7 +61,7 @@ def _with_key(key: str, record: _Field) -> _Field:
 
 
 def _loaded_with_key(key: str, load: Callable[[], Record]) -> Record:
-    return _with_key(key, load())
+    return with_key(key, load())
 
 
 def _with_prefixed_ids(prefix: str, part: _Part) -> _Part:

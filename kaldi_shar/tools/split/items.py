@@ -27,7 +27,7 @@ def _labels(values: Iterable[object]) -> Labels:
 
 
 def _labels_of(row: Row, by: str) -> Labels:
-    return _labels(row.speakers() if by == "speaker" else [getter(by)(row)])
+    return _labels(row.speakers() if by in ("speaker", "speakers") else [getter(by)(row)])
 
 
 class Items:

@@ -28,7 +28,7 @@ from kaldi_shar.formats.kaldi_dir.side_files import read_side_tables
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.edits.with_cut import attach_payload
-from kaldi_shar.model.excerpts import CommandOutputs, Excerpts, LastRecording, is_cheap_to_cut
+from kaldi_shar.model.excerpts import CommandOutputs, Excerpts, OpenRecordings, is_cheap_to_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SEGMENT_END, SEGMENT_START, SideTables
 from kaldi_shar.sets.listed import RUN_SIZE, file_of
@@ -63,7 +63,7 @@ class KaldiSource(Source):
             str, tuple[str, Kind[object]]
         ] = {}  # Each payload's file and kind, in the order of attaching.
         self._custom: dict[str, str] = {}  # The file of each small field. Its values are in the cuts' `custom` too.
-        self._last_recording, self._outputs = LastRecording(), CommandOutputs()
+        self._last_recording, self._outputs = OpenRecordings[str, Excerpts](), CommandOutputs()
         self._warned_of_frames = False
         self._dir = DataDir(folder, skips)
         self.list_pins = list(self._dir.pins.values())

@@ -8,7 +8,9 @@ from contextlib import ExitStack
 
 from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError
+from kaldi_shar.formats.annotations.files import AnnotationReader
 from kaldi_shar.formats.names import TidiedNames
+from kaldi_shar.formats.rows.audio_folder.beside import Beside
 from kaldi_shar.formats.rows.audio_folder.folders import Folder, Splits, walk
 from kaldi_shar.formats.rows.audio_folder.transcripts import Transcripts
 from kaldi_shar.formats.rows.audio_folder.unused_text import UnusedText
@@ -49,11 +51,12 @@ class _Tree:
     def __init__(self, top: str, spec: Specifier, skips: Skips, reading: Reading) -> None:
         self._top, self._spec, self._skips, self._reading = top, spec, skips, reading
         self._pin = ListPin(os.path.join(top, _METADATA[0]), awaited=True)  # The one that our writer makes.
-        self._listing, self._splits = AudioListing(), Splits(top)
+        self._listing, self._splits = AudioListing(AnnotationReader(spec.tier, spec.encoding)), Splits(top)
+        self._beside = Beside(top, spec, skips)
         splits.check_names(spec.where, self._splits.names, split_named)
         self._sources: dict[str | None, AudioRows | None] = {}  # By split. None for one that where= rules out.
         self._transcripts = Transcripts(top, spec.given, skips)
-        may_lack_text = spec.given.get("text") == NONE or reading.kind is WAVE
+        may_lack_text = spec.given.get("text") == NONE or reading.kind is WAVE or spec.annotations
         self._unused_text = None if may_lack_text else UnusedText()
         self._columns: Columns | None = None
         self._described: tuple[str, ...] = ()  # The folders that have a metadata file.
@@ -82,12 +85,14 @@ class _Tree:
 
     def _add_row(self, key: str, row: AudioRow, key_is_stem: bool) -> None:
         split = self._splits.of(row.paths[0])
+        if not row.times.span and (annotation := self._beside.of(row.paths[0])):
+            row = row._replace(annotation=annotation)
         if split not in self._sources:
             is_wanted = not self._splits.names or splits.may_pass(split, self._spec.where)
             self._sources[split] = self._new_source() if is_wanted else None
         if source := self._sources[split]:
             source.add_row(key, row, key_is_stem)
-        if "text" in row.labels:
+        if "text" in row.labels or row.annotation:
             self._unused_text = None
 
     def _add_listed(self, key: str, row: AudioRow, key_is_stem: bool) -> None:
@@ -145,8 +150,9 @@ class _Tree:
             except KaldiSharError as error:
                 self._skips.add(error.at(path))
             else:
-                self._with_text += "text" in labels
-                self._without_text += "text" not in labels
+                has_text = "text" in labels or self._beside.of(path) is not None
+                self._with_text += has_text
+                self._without_text += not has_text
 
     def finish(self) -> Source:
         top, unlisted = self._top, self._unlisted
@@ -165,5 +171,6 @@ class _Tree:
             examples = log.examples(unlisted, len(unlisted))
             source.left_out = [f"{len(unlisted)} audio file(s) that the metadata does not list ({examples})"]
         if total := self._with_text + self._without_text:
-            log.info(f"{top} has {total} audio files, {self._with_text} with a transcript.")
+            labels = "a transcript or annotations" if self._beside else "a transcript"
+            log.info(f"{top} has {total} audio files, {self._with_text} with {labels}.")
         return source

@@ -15,9 +15,9 @@ from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.streams.files import File
 from kaldi_shar.support import advice
 
-_OF_ONE_FILE = ("txt", "lab", "trn", "trs", "srt", "vtt", "textgrid", "stm", "ctm", "wrd", "eaf", "cha", "json")
+_OF_ONE_FILE = ("txt", "lab", "trn", "trs", "wrd", "eaf", "cha", "json")
 _SHEETS = ("csv", "tsv", "psv", "jsonl", "json", "list", "xlsx", "xls", "ods")
-_LISTS = (*_SHEETS, "txt", "trn", "stm", "ctm", "data", "text", "prompts")  # The last two are whole names.
+_LISTS = (*_SHEETS, "txt", "trn", "data", "text", "prompts")  # The last two are whole names.
 _MOST_OF_A_KIND = 200  # The files with one ending that are looked at.
 _START = 1 << 13  # The bytes of each that are looked at.
 _JSON_TEXT = re.compile(rf'"({"|".join(USUAL_NAMES["text"])})"\s*:')

@@ -8,7 +8,7 @@ from itertools import chain, islice
 
 from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.formats.names import TidiedNames
-from kaldi_shar.formats.paths import key_from_stem, key_of_piece
+from kaldi_shar.formats.paths import key_from_stem
 from kaldi_shar.formats.rows import doubts
 from kaldi_shar.formats.rows.channels import ChannelColumn
 from kaldi_shar.formats.rows.columns import OWN_COLUMN, ROLES, SURVEYED, TIME_ROLES, Cells, Columns, is_usual
@@ -22,6 +22,7 @@ from kaldi_shar.formats.rows.manifest.sheets import Sheet
 from kaldi_shar.formats.rows.manifest.source import AudioListing, AudioRow, SheetFacts
 from kaldi_shar.formats.rows.manifest.times import Times
 from kaldi_shar.formats.rows.own_columns import AUDIO_FOLDER, is_unmarked_export
+from kaldi_shar.model.segments import key_of_piece
 from kaldi_shar.support import advice, log
 from kaldi_shar.support.skips import Skips
 

@@ -12,6 +12,8 @@ from kaldi_shar.codecs.record import AudioInfo, DeferredRecord, StoredRecord, pl
 from kaldi_shar.codecs.typed import audio_info_of
 from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError
 from kaldi_shar.features.segments import TO_THE_END, Segment, sample_range
+from kaldi_shar.formats.annotations.files import AnnotationReader
+from kaldi_shar.formats.annotations.supervising import supervised
 from kaldi_shar.formats.rows import doubts
 from kaldi_shar.formats.rows.channels import ChannelColumn
 from kaldi_shar.formats.rows.columns import NONE
@@ -19,7 +21,7 @@ from kaldi_shar.formats.rows.items import CutNotes, row_item
 from kaldi_shar.formats.rows.manifest.cells import NumberColumns
 from kaldi_shar.formats.rows.manifest.recording_ids import RecordingIds
 from kaldi_shar.formats.rows.manifest.times import RowTimes, Times
-from kaldi_shar.model.excerpts import ChannelFiles, Excerpts, LastRecording, is_cheap_to_cut
+from kaldi_shar.model.excerpts import ChannelFiles, Excerpts, OpenRecordings, is_cheap_to_cut
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.listed import ListedSource, MeasuredFile, RequiredFile
@@ -44,6 +46,7 @@ class AudioRow(NamedTuple):
         sheet: Its number among the `AudioListing.sheets`, if a manifest lists it.
         channel: Its cell in the column of channels.
         notes: In a row that we wrote, its CutNotes as text.
+        annotation: The file that gives it its supervisions.
     """
 
     paths: Sequence[str]
@@ -54,6 +57,7 @@ class AudioRow(NamedTuple):
     sheet: int | None = None
     channel: str | None = None
     notes: str | None = None
+    annotation: str | None = None
 
 
 def _present(names: Iterable[str], values: Iterable[object]) -> dict[str, object]:
@@ -62,15 +66,17 @@ def _present(names: Iterable[str], values: Iterable[object]) -> dict[str, object
 
 def _packed(row: AudioRow) -> bytes:
     """Paths stay out of the JSON, since they need not be UTF-8. So does None, which is slow to write."""
-    rest = _present(row._fields[2:], row[2:]) | {"times": _present(RowTimes._fields, row.times)}
-    return b"\0".join((jsontext.dumps(rest), key_bytes(row.origin), *map(key_bytes, row.paths)))
+    rest = _present(row._fields[2:-1], row[2:-1]) | {"times": _present(RowTimes._fields, row.times)}
+    return b"\0".join((jsontext.dumps(rest), *map(key_bytes, (row.origin, row.annotation or "", *row.paths))))
 
 
 def _unpacked(data: bytes) -> AudioRow:
-    packed, origin, *paths = data.split(b"\0")
+    packed, origin, annotation, *paths = data.split(b"\0")
     rest = jsontext.loads(packed)
     rest["times"] = RowTimes(**rest["times"])
-    return AudioRow([key_text(path) for path in paths], key_text(origin), **rest)
+    return AudioRow(
+        [key_text(path) for path in paths], key_text(origin), **rest, annotation=key_text(annotation) or None
+    )
 
 
 class SheetFacts(NamedTuple):
@@ -85,7 +91,8 @@ class SheetFacts(NamedTuple):
 class AudioListing:
     """What the rows of one manifest or one folder have in common, also across its splits."""
 
-    def __init__(self) -> None:
+    def __init__(self, annotations: AnnotationReader | None = None) -> None:
+        self.annotations = annotations
         self.sheets: list[SheetFacts] = []
         self.recordings = RecordingIds()
         self.shared_files = doubts.SharedFiles()
@@ -106,7 +113,7 @@ class AudioRows(ListedSource):
         self._must_measure = "recording" in reading.exclude  # Cuts that are stored without audio get its length.
         self._fields: dict[str, FieldType] = {"recording": "payload"}
         self.schema = self._fields
-        self._last_recording = LastRecording()
+        self._last_recording = OpenRecordings[str, Excerpts]()
 
     def add_row(self, key: str, row: AudioRow, key_is_stem: bool) -> None:
         """Raises DataError for a row that cannot be used."""
@@ -152,7 +159,10 @@ class AudioRows(ListedSource):
                 raise located from None
             duration = audio_info_of(audio).seconds
         values = sheet.numbers.typed(row.values) if sheet and sheet.numbers else row.values
-        return row_item(key, audio if wants_audio else None, row.labels, values, fields, row.origin, duration, notes)
+        item = row_item(key, audio if wants_audio else None, row.labels, values, fields, row.origin, duration, notes)
+        if row.annotation and (reader := self._listing.annotations):
+            return supervised(item, [reader.of_one_recording(row.annotation)], was_named=False)
+        return item
 
     def _audio(
         self, key: str, row: AudioRow, sheet: SheetFacts | None, notes: CutNotes
@@ -178,7 +188,8 @@ class AudioRows(ListedSource):
     def input_files(self, position: int) -> Iterable[str]:
         row = _unpacked(self.row(position)[1])
         is_claimed = row.channel is not None or row.times.stated or row.times.implied
-        return map(MeasuredFile if is_claimed and not row.times.span else RequiredFile, row.paths)
+        audio = map(MeasuredFile if is_claimed and not row.times.span else RequiredFile, row.paths)
+        return [*audio, row.annotation] if row.annotation else audio
 
     def recording_files(self) -> Iterable[tuple[str, str]]:
         return self._listing.recordings

@@ -13,7 +13,7 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import DeferredRecord, StoredRecord, place
 from kaldi_shar.errors import DataError, MissingFileError, UsageError, located
 from kaldi_shar.features.segments import Segment, sample_range
-from kaldi_shar.formats.paths import is_folder, key_of_piece, stem_of, without_query
+from kaldi_shar.formats.paths import is_folder, stem_of, without_query
 from kaldi_shar.formats.rows import doubts
 from kaldi_shar.formats.rows.channels import ChannelColumn
 from kaldi_shar.formats.rows.columns import OWN_COLUMN, ROLES, Columns
@@ -24,6 +24,7 @@ from kaldi_shar.formats.tar.shards import Shard, check_none_lost, find_shards
 from kaldi_shar.model.excerpts import Excerpts
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import MOST_SECONDS, SUPERVISIONS
+from kaldi_shar.model.segments import key_of_piece
 from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.sets.listed import ListedSource
 from kaldi_shar.sets.source import Fields

@@ -1,0 +1,1 @@
+"""Subtitles, TextGrids and NIST's references, which give a recording its supervisions."""

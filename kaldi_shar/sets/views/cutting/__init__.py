@@ -1,0 +1,1 @@
+"""The views that cut items into segments."""
