@@ -11,7 +11,7 @@ def words(text):
 
 
 def test_the_recipe():
-    tools.program("espeak-ng")
+    tools.program("espeak-ng"), tools.program("sox")
     if not tools.installed("transformers"):
         tools.missing("transformers")
     lhotse = tools.peer("lhotse")
@@ -20,16 +20,18 @@ def test_the_recipe():
 
     exp = Path("egs/label/exp")
     lines = re.findall(r"^(\w+) en\S+ \d+ (.*)", Path("egs/label/local/synthesize.sh").read_text(), re.M)
-    spoken = {f"{speaker}-{at % 3 + 1}": text for at, (speaker, text) in enumerate(lines)}
+    cuts = list(lhotse.CutSet.from_shar(in_dir=exp / "set"))
+    assert [cut.supervisions[0].speaker for cut in cuts] == [speaker for speaker, _ in lines]
+    spoken = {cut.id: text for cut, (_, text) in zip(cuts, lines, strict=True)}
     train, dev = (
         [row.split("\t") for row in (exp / f"{name}.tsv").read_text().splitlines()] for name in ("train", "dev")
     )
     assert train and dev and not {row[1] for row in train} & {row[1] for row in dev}
     kept = {key: text for key, _, _, text in train + dev}
-    assert len(kept) >= 4 and not [key for key in kept if key.endswith("-3")]  # The third clips are babble.
-    right = sum(word in words(kept[key]) for key in kept for word in words(spoken[key]))
-    assert right >= 0.75 * sum(len(words(spoken[key])) for key in kept)
+    subtitled, babble = [cut.id for cut in cuts[:4]], {cuts[6].id, cuts[9].id}
+    assert all(kept[key] == spoken[key] for key in subtitled) and not babble & kept.keys()
 
-    cuts = list(lhotse.CutSet.from_shar(in_dir=exp / "set"))
-    assert {cut.labelled_by for cut in cuts} == {"openai/whisper-tiny"} and len(cuts) == 12
-    assert {cut.id: cut.supervisions[0].text for cut in cuts if cut.confidence >= 0.6} == kept
+    labelled = kept.keys() - subtitled
+    right = sum(word in words(kept[key]) for key in labelled for word in words(spoken[key]))
+    assert len(labelled) >= 2 and right >= 0.75 * sum(len(words(spoken[key])) for key in labelled)
+    assert [cut.custom.get("labelled_by") for cut in cuts] == [None] * 4 + ["openai/whisper-tiny"] * 6
