@@ -74,6 +74,11 @@ class Specifier(NamedTuple):
         return [place for place in self.annotations if place != "none"]
 
     @property
+    def expects_annotations(self) -> bool:
+        """A file with no annotation beside it is not known to be silent. Elsewhere, a set lists what speech it has."""
+        return self.container == "audio" and not self.annotations
+
+    @property
     def shows_members(self) -> bool:
         """Whether its items are the samples of tars. Once annotated or cut, their fields have the common names."""
         return self.format.has_members and not (self.cuts_items or self.annotation_files)

@@ -73,7 +73,7 @@ def test_numbered_speakers_do_not_merge_across_recordings():
 @pytest.mark.parametrize("names", ["12", "AB", "ab", "01"])
 def test_channels_reach_their_samples(audio, names):
     save("d/b.stm", f"b {names[0]} ann 1 2 left\nb {names[1]} bob 1.5 3 right\n")
-    left, right = waves(packed("--trim-to-supervisions", "--where=key != 'a'", "d")).values()
+    left, right = waves(packed("--trim-to-supervisions", "--permissive", "d")).values()
     assert np.array_equal(left, audio["b"][1000:2000, :1]) and np.array_equal(right, audio["b"][1500:3000, 1:])
     assert list(listed("out", "speaker", "text").values()) == [("ann", "left"), ("bob", "right")]
 
@@ -117,7 +117,7 @@ def test_speakers_words_and_subtitles_add_up():
 def test_words_of_a_recording_reach_the_segments_that_were_cut_from_it():
     save_subtitles("d/a.srt", [(1, 2, "One, two."), (5, 6, "Three!")])
     save("all.ctm", CTM)
-    packed("--trim-to-supervisions", "d")
+    packed("--trim-to-supervisions", "--permissive", "d")
     found = supervisions("shar,annotations=all.ctm:out")
     assert [aligned(one) for one in found] == [[("one", 0, 0.4), ("two", 0.5, 0.9)], [("three", 0, 0.5)]]
     assert [one["text"] for one in found] == ["One, two.", "Three!"]

@@ -232,7 +232,10 @@ def test_a_models_supervisions_are_cut_by(audio):
 
 def test_recordings_with_no_supervisions_are_not_lost_in_silence(audio):
     sound("d/c.flac", 25, RATE)
-    told = call("shar-pack", "--group-supervisions=10", "d", "out").stderr
+    line = error_of("shar-pack", "--group-supervisions=10", "d", "out", runner=call)
+    assert "d/c.flac" in line and "--split-at-pauses=10" in line
+    assert list(waves(packed("--permissive", "--group-supervisions=10", "d"))) == list(GROUPS)
+    told = call("shar-pack", "--overwrite", "--annotations=d", "--group-supervisions=10", "d", "out").stderr
     assert "left out 1 cut(s) with no supervision (c)" in told and "--split-at-pauses=10" in told
     found = listed(packed("--group-supervisions=10", "--split-at-pauses=10", "d"), "recording_id", "duration")
     assert list(found)[:5] == list(GROUPS)

@@ -53,6 +53,10 @@ def _sound_in(item: Item, cutting: Cutting) -> list[Stretch]:
     return rules.between_pauses(audio, cutting.split_at_pauses or 0, cutting.max_pause)
 
 
+def _at_pauses(cutting: Cutting) -> str:
+    return advice.options(**{"split-at-pauses": f"{cutting.group_supervisions or 30:g}"})
+
+
 def pieces_of(item: Item, cutting: Cutting) -> tuple[list[Piece], bool]:
     """The pieces, and whether they were cut by the item's supervisions. Threads may call this."""
     cut, most = cut_in(item), cutting.group_supervisions
@@ -64,6 +68,11 @@ def pieces_of(item: Item, cutting: Cutting) -> tuple[list[Piece], bool]:
             grouped = rules.groups(supervisions, most, cutting.max_pause) if most else None
             return grouped or [piece_of([one]) for one in supervisions], True
         if not (cutting.window or cutting.split_at_pauses):
+            if cutting.expects_annotations:
+                raise DataError(
+                    "no annotation beside it has supervisions to cut by; add one, cut such recordings where the sound "
+                    f"pauses with {_at_pauses(cutting)}, or leave them out with {advice.permissive()}"
+                )
             return [], True
         if not cut["duration"]:
             raise DataError("it has neither audio nor features to tell its length, so it cannot be cut; add them")
@@ -120,7 +129,7 @@ class Namer:
     def report(self) -> None:
         counts, cutting = self._counts, self._cutting
         shown = {what: log.examples([key], counts[what]) for what, key in self._examples.items()}
-        pauses = advice.options(**{"split-at-pauses": f"{cutting.group_supervisions or 30:g}"})
+        pauses = _at_pauses(cutting)
         if counts[_UNSUPERVISED] and not self._has_any:
             raise UsageError(
                 f"no item of {self._name} has supervisions to cut by; name them with "

@@ -31,14 +31,15 @@ _MOST_WINDOWS = 10_000_000  # Of one item.
 
 
 class Cutting(NamedTuple):
-    """The options of these names. Lengths are in seconds."""
+    """The specifier's options of these names, in seconds, and whether an item with no supervisions is a fault."""
 
-    trim_to_supervisions: bool = False
-    group_supervisions: float | None = None
-    split_at_pauses: float | None = None
-    window: float | None = None
-    hop: float | None = None
-    max_pause: float = 2.0
+    trim_to_supervisions: bool
+    group_supervisions: float | None
+    split_at_pauses: float | None
+    window: float | None
+    hop: float | None
+    max_pause: float
+    expects_annotations: bool
 
     @property
     def by_supervisions(self) -> bool:
