@@ -13,6 +13,7 @@ class Format(NamedTuple):
         reads, writes: Its own options with values, with spaces between. `writes` is None if it cannot be written.
         is_table: Whether it is one Kaldi table. Its name is then an extended filename, with no `::` or list of names.
         has_members: Whether its fields are the members of tars, which a `member_fn` can name.
+        has_annotations: Whether it reads the annotation file that lies beside a recording.
         writes_script: Whether an scp can be written beside it, as in `ark,scp:`.
         needs_name: Whether an empty name is a mistake, and not standard input or output.
         appends: Whether it takes mode=append.
@@ -23,6 +24,7 @@ class Format(NamedTuple):
     writes: str | None = None
     is_table: bool = False
     has_members: bool = False
+    has_annotations: bool = False
     writes_script: bool = False
     needs_name: bool = False
     appends: bool = False
@@ -53,7 +55,7 @@ FORMATS = {
     "parquet": Format("rows.parquet.format", f"{_COLUMNS} duration", "codec mode shard-size bits"),
     "cuts": Format("cuts.format", "root"),
     "manifest": Format("rows.manifest.format", f"root {_SHEETS}"),
-    "audio": Format("rows.audio_folder.format", _SHEETS, "codec mode bits"),
+    "audio": Format("rows.audio_folder.format", _SHEETS, "codec mode bits", has_annotations=True),
     "scp": Format("kaldi.format", writes="digits", is_table=True),
     "ark": Format("kaldi.format", writes="digits", is_table=True, writes_script=True),
 }

@@ -76,7 +76,7 @@ class Specifier(NamedTuple):
     @property
     def expects_annotations(self) -> bool:
         """A file with no annotation beside it is not known to be silent. Elsewhere, a set lists what speech it has."""
-        return self.container == "audio" and not self.annotations
+        return self.format.has_annotations and not self.annotations
 
     @property
     def shows_members(self) -> bool:

@@ -109,7 +109,7 @@ def _check_cutting(spec: Specifier) -> None:
         raise UsageError(f"{spec.source}: hop is the step between windows; give {advice.options(window='SECONDS')} too")
     if "max-pause" in spec.given and not (spec.group_supervisions or spec.split_at_pauses):
         raise UsageError(f"{spec.source}: max-pause is for group-supervisions and split-at-pauses; drop it")
-    if spec.tier and not spec.annotation_files and spec.container != "audio":
+    if spec.tier and not spec.annotation_files and not spec.format.has_annotations:
         raise UsageError(f"{spec.source}: tier is for TextGrids; name them with {advice.options(annotations='DIR')}")
 
 
