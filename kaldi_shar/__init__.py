@@ -1,6 +1,6 @@
 """Kaldi tables, Lhotse Shar sets and WebDataset shards behind one specifier.
 
-The names in `__all__`, `kaldi_shar.features`, `kaldi_shar.kaldiio` and `kaldi_shar.torch` are public.
+The names in `__all__`, and the modules `features`, `transforms`, `torch`, `energon` and `kaldiio`, are public.
 All other modules are internal.
 """
 

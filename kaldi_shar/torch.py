@@ -7,7 +7,8 @@ try:
 except ImportError:
     raise missing_extra("torch", "kaldi_shar.torch") from None
 
-from kaldi_shar.training.datasets import DurationBatches, SampleDataset
-from kaldi_shar.training.tensors import in_step, pad_collate
+from kaldi_shar.training.batches import DurationBatches
+from kaldi_shar.training.datasets import SampleDataset
+from kaldi_shar.training.tensors import k2_collate, pad_collate
 
-__all__ = ["DurationBatches", "SampleDataset", "in_step", "pad_collate"]
+__all__ = ["DurationBatches", "SampleDataset", "k2_collate", "pad_collate"]

@@ -12,8 +12,8 @@ import kaldi_shar
 from kaldi_shar.cli.main import NAMES
 
 LAYERS = (
-    "errors support values registry specifier streams codecs features model sets formats api tools training "
-    "kaldiio torch cli __main__"
+    "errors support values registry specifier streams codecs features model sets formats api tools "
+    "augmentation training transforms kaldiio torch cli __main__"
 )
 SOURCES = sorted((ROOT / "kaldi_shar").rglob("*.py"))
 
@@ -52,7 +52,13 @@ def defined_by_us(cls, name):
 
 
 # With the extra that each needs.
-PUBLIC_MODULES = {"features": None, "kaldiio": None, "torch": "torch", "energon": "megatron.energon"}
+PUBLIC_MODULES = {
+    "features": None,
+    "transforms": None,
+    "kaldiio": None,
+    "torch": "torch",
+    "energon": "megatron.energon",
+}
 
 
 @pytest.mark.parametrize("module", ["kaldi_shar", *(f"kaldi_shar.{name}" for name in PUBLIC_MODULES)])

@@ -13,6 +13,7 @@ import resource
 import sys
 import time
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -27,28 +28,22 @@ SAMPLES, BATCH_SIZE = 100_000, 100  # Of a timed run over many shards.
 MOST_SECONDS, MOST_MEGABYTES = 10, 400
 
 
-def with_fbank(sample: dict[str, Any]) -> dict[str, Any]:
-    from kaldi_shar.features import fbank
-
-    return {
-        "__key__": sample["__key__"],
-        "text": sample["text"],
-        "features": fbank(sample["recording"], preset="lhotse"),
-    }
-
-
-def our_loader(folder: str, field: str) -> tuple[Any, Iterable[Any]]:
+def our_loader(folder: str, field: str, sounds: str) -> tuple[Any, Iterable[Any]]:
     from torch.utils.data import DataLoader
 
-    from kaldi_shar.torch import DurationBatches, SampleDataset, pad_collate
+    from kaldi_shar.torch import DurationBatches, SampleDataset, k2_collate
+    from kaldi_shar.transforms import Fbank, MixNoise, Reverberate, SpecAugment
 
-    map_fn = with_fbank if field == "recording" else None
-    dataset = SampleDataset(f"shar:{folder}", [field, "text"], shuffle="global", map_fn=map_fn)
-    batches = DurationBatches(dataset, MAX_DURATION, count_padding=True)
-    return batches, DataLoader(batches, None, num_workers=WORKERS, collate_fn=pad_collate)
+    transforms = [Fbank(preset="lhotse")] if field == "recording" else []
+    if sounds:
+        rooms = [Reverberate(f"audio:{sounds}/rooms")] if transforms else []
+        transforms = [*rooms, MixNoise(f"shar:{sounds}/set"), *transforms, SpecAugment()]
+    dataset = SampleDataset(f"shar:{folder}", [field, "text"], shuffle="global", transforms=transforms)
+    batches = DurationBatches(dataset, MAX_DURATION)
+    return batches, DataLoader(batches, None, num_workers=WORKERS, collate_fn=k2_collate)
 
 
-def lhotse_loader(folder: str, field: str) -> tuple[Any, Iterable[Any]]:
+def lhotse_loader(folder: str, field: str, sounds: str) -> tuple[Any, Iterable[Any]]:
     """As Lhotse's Shar tutorial has it: each worker samples from its own shards."""
     from lhotse import CutSet, Fbank
     from lhotse.dataset import DynamicBucketingSampler, K2SpeechRecognitionDataset, OnTheFlyFeatures
@@ -57,10 +52,48 @@ def lhotse_loader(folder: str, field: str) -> tuple[Any, Iterable[Any]]:
 
     files = {name: sorted(map(str, Path(folder).glob(f"{name}.*"))) for name in ("cuts", field)}
     cuts = CutSet.from_shar(files, shuffle_shards=True, split_for_dataloading=True)
+    cuts = cuts.map(partial(_mixable, field)) if sounds else cuts
     sampler = DynamicBucketingSampler(cuts, max_duration=MAX_DURATION, shuffle=True, duration_bins=_bins(files))
     options = {"input_strategy": OnTheFlyFeatures(Fbank())} if field == "recording" else {}
+    options |= _lhotse_transforms(field, sounds) if sounds else {}
     wrapper = IterableDatasetWrapper(K2SpeechRecognitionDataset(**options), sampler)
     return wrapper, DataLoader(wrapper, None, num_workers=WORKERS)
+
+
+def _mixable(field: str, cut: Any) -> Any:
+    """Lhotse mixes only features whose extractor it knows, and a data directory does not name one."""
+    cut.features = None if field == "recording" else replace(cut.features, type="kaldi-fbank")
+    return cut
+
+
+def _lhotse_transforms(field: str, sounds: str) -> dict[str, Any]:
+    """With icefall's settings, except that noise does not lengthen an item."""
+    from lhotse import CutSet, RecordingSet
+    from lhotse.dataset import CutMix, ReverbWithImpulseResponse, SpecAugment
+
+    cuts = CutSet.from_file(f"{sounds}/cuts.jsonl").with_features_path_prefix(sounds).with_recording_path_prefix(sounds)
+    noise = CutMix(cuts.to_eager(), (10, 20), 0.5, pad_to_longest=False)
+    rooms = ReverbWithImpulseResponse(list(RecordingSet.from_dir(f"{sounds}/rooms", "*.wav")), p=0.5)
+    return {"cut_transforms": [rooms, noise] if field == "recording" else [noise], "input_transforms": [SpecAugment()]}
+
+
+def make_sounds(folder: str) -> None:
+    """100 noises of 10 s with their features, as icefall prepares MUSAN, and 20 impulse responses of half a second."""
+    import numpy as np
+    import soundfile
+    from lhotse import CutSet, Fbank, NumpyFilesWriter, RecordingSet
+
+    os.mkdir(folder)
+    os.chdir(folder)
+    rng = np.random.default_rng(0)
+    for name, count, envelope in ("noise", 100, np.ones(160_000)), ("rooms", 20, np.exp(-np.arange(8000) / 1000)):
+        os.mkdir(name)
+        for number in range(count):
+            soundfile.write(f"{name}/{number}.wav", envelope * rng.normal(0, 0.1, len(envelope)), 16000)
+    cuts = CutSet.from_manifests(RecordingSet.from_dir("noise", "*.wav"))
+    cuts.compute_and_store_features(Fbank(), "features", storage_type=NumpyFilesWriter).to_file("cuts.jsonl")
+    run(ours("shar-pack --audio=wav noise set"))
+    run(ours("compute-fbank-feats --preset=lhotse shar:set shar:set"))
 
 
 def _bins(files: dict[str, list[str]]) -> list[float]:
@@ -72,18 +105,15 @@ def _bins(files: dict[str, list[str]]) -> list[float]:
     return list(estimate_duration_buckets(cuts, num_buckets=min(10, len(cuts))))
 
 
-def epochs(who: str, folder: str, field: str) -> None:
+def epochs(who: str, folder: str, field: str, sounds: str = "") -> None:
     """Print the seconds, the share of padding, and the texts that came."""
-    dataset, loader = {"ours": our_loader, "lhotse": lhotse_loader}[who](folder, field)
+    dataset, loader = {"ours": our_loader, "lhotse": lhotse_loader}[who](folder, field, sounds)
     frames, padded, texts = 0, 0, []
     start = time.perf_counter()
     for epoch in range(EPOCHS):
         dataset.set_epoch(epoch)
         for batch in loader:
-            if who == "ours":
-                inputs, lengths, text = batch["features"], batch["features_lens"], batch["text"]
-            else:
-                inputs, lengths, text = batch["inputs"], *map(batch["supervisions"].get, ("num_frames", "text"))
+            inputs, lengths, text = batch["inputs"], *map(batch["supervisions"].get, ("num_frames", "text"))
             frames, padded = frames + int(lengths.sum()), padded + inputs.shape[0] * inputs.shape[1]
             texts += text
     print(json.dumps([time.perf_counter() - start, 1 - frames / padded, sorted(texts)]))
@@ -115,11 +145,7 @@ def many_shards(folder: str, way: str) -> None:
 
     dataset = SampleDataset(f"shar:{folder}", ["features", "text"], way != "stored" and "global", batch_size=BATCH_SIZE)
     loader = partial(DataLoader, num_workers=WORKERS, collate_fn=pad_collate)
-    batches = iter(
-        loader(DurationBatches(dataset, 60, count_padding=True), None)
-        if way == "planned"
-        else loader(dataset, BATCH_SIZE)
-    )
+    batches = iter(loader(DurationBatches(dataset, 60), None) if way == "planned" else loader(dataset, BATCH_SIZE))
     next(batches)
     first, count = time.perf_counter(), 0
     for batch in islice(batches, SAMPLES // BATCH_SIZE):
@@ -136,11 +162,12 @@ def _timed(*arguments: object) -> Result:
     return result
 
 
-def beside_lhotse(field: str, target: float) -> list[str]:
+def beside_lhotse(field: str, target: float, augments: bool = False) -> list[str]:
     shard_size = max(1, len(Path("data/text").read_text().splitlines()) // 8)
     line = f"shar-pack --audio=flac --features=numpy --shard-size={shard_size} data"
     folder = kept("training", lambda folder: run(ours(f"{line} {folder}")))
-    theirs, mine = in_turn(*(partial(_timed, "epochs", who, folder, field) for who in ("lhotse", "ours")))
+    sounds = [kept("sounds", lambda folder: run(script("rows_training.py", "make_sounds", folder)))] if augments else []
+    theirs, mine = in_turn(*(partial(_timed, "epochs", who, folder, field, *sounds) for who in ("lhotse", "ours")))
     (_, their_padding, their_texts), (_, my_padding, texts) = (json.loads(one.output) for one in (theirs, mine))
     agree(hash(tuple(their_texts)), hash(tuple(texts)))
     ratio = theirs.seconds / mine.seconds
@@ -192,10 +219,13 @@ TABLES = {
     "Training": {
         "planned batches of stored features": partial(beside_lhotse, "features", 4),
         "planned batches of FLAC, with fbank on the fly": partial(beside_lhotse, "recording", 2),
+        "stored features, noise and SpecAugment": partial(beside_lhotse, "features", 4, True),
+        "FLAC, reverberation, noise, fbank and SpecAugment": partial(beside_lhotse, "recording", 3, True),
         '`shuffle="global"` over many shards': global_shuffle,
         "the first planned batch of many keys": first_batch,
     }
 }
 
 if __name__ == "__main__":
-    {"make": make, "epochs": epochs, "many_shards": many_shards}[sys.argv[1]](*sys.argv[2:])
+    jobs = {"make": make, "make_sounds": make_sounds, "epochs": epochs, "many_shards": many_shards}
+    jobs[sys.argv[1]](*sys.argv[2:])

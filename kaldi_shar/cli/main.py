@@ -21,7 +21,7 @@ GROUPS = {
         "tar-prepare"
     ),
     "Look": "shar-info shar-list shar-diff shar-verify shar-plot feat-to-len feat-to-dim matrix-dim wav-to-duration",
-    "Compute features": "compute-fbank-feats compute-mfcc-feats compute-spectrogram-feats compute-vad",
+    "Compute": "compute-fbank-feats compute-mfcc-feats compute-spectrogram-feats compute-vad wav-reverberate",
     "Cut and join": (
         "subset-feats select-feats paste-feats concat-feats append-vector-to-feats subsample-feats "
         "select-voiced-frames extract-segments extract-feature-segments"

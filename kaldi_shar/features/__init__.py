@@ -1,7 +1,7 @@
 """Kaldi's features and feature arithmetic as plain numpy functions.
 
-`fbank`, `mfcc`, `spectrogram` and `vad` take a Wave and give float32. `speaker_activity` takes supervisions. The others
-take a frames-by-dimensions array and leave it as it is. Their results are float64 for float64, and otherwise float32.
+`fbank`, `mfcc`, `spectrogram`, `whisper` and `vad` take a Wave and give float32. `speaker_activity` takes supervisions.
+The others take a frames-by-dimensions array and leave it as it is. They give float64 for float64, and else float32.
 """
 
 import importlib
@@ -24,10 +24,11 @@ __all__ = [
     "splice_feats",
     "transform_feats",
     "vad",
+    "whisper",
 ]
 
 if TYPE_CHECKING:
-    from kaldi_shar.features.from_audio import fbank, mfcc, spectrogram, vad
+    from kaldi_shar.features.from_audio import fbank, mfcc, spectrogram, vad, whisper
 else:
 
     def __getattr__(name: str) -> object:

@@ -91,7 +91,7 @@ class Extractor:
         elif options.feature_type == "spectrogram":
             features[:] = _floored_log(_power(spectrum))
         elif options.feature_type == "mfcc":
-            _multiply(self._mel_energies(spectrum), self._cepstral_transform, features)
+            multiply(self._mel_energies(spectrum), self._cepstral_transform, features)
         else:
             first = 1 if options.use_energy and not options.htk_compat else 0
             features[:, first : first + options.num_mel_bins] = self._mel_energies(spectrum)
@@ -120,7 +120,7 @@ class Extractor:
         power = _power(spectrum) if options.use_power else np.abs(spectrum)
         energies = np.empty((len(spectrum), options.num_mel_bins), np.float32)
         for fft_bins, mel_bins, weights in self._bands:
-            _multiply(power[:, fft_bins], weights, energies[:, mel_bins])
+            multiply(power[:, fft_bins], weights, energies[:, mel_bins])
         if options.debug_mel:
             for frame in energies:
                 log.info(f"mel energies: {_listed(frame)}")
@@ -149,7 +149,7 @@ def _bands(filters: NDArray[np.floating]) -> list[tuple[slice, slice, NDArray[np
     return bands
 
 
-def _multiply(rows: NDArray[np.floating], weights: NDArray[np.floating], out: NDArray[np.floating]) -> None:
+def multiply(rows: NDArray[np.floating], weights: NDArray[np.floating], out: NDArray[np.floating]) -> None:
     """A matrix product on one thread. In DataLoader workers, BLAS threads would spin on each other's cores."""
     step = max(1, _MOST_MULTIPLICATIONS // weights.size)
     count, rest = divmod(len(rows), step)

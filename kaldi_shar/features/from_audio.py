@@ -9,6 +9,7 @@ from kaldi_shar.features.checks import as_matrix
 from kaldi_shar.features.extractor import extractor_for
 from kaldi_shar.features.options import make_options
 from kaldi_shar.features.voicing import VadOptions, voiced_frames
+from kaldi_shar.features.whisper_mel import log_mel
 from kaldi_shar.values import Wave
 
 if TYPE_CHECKING:
@@ -16,12 +17,16 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike, NDArray
 
 
-def _features(feature_type: str, wave: Wave, key: str, given: dict[str, object]) -> NDArray[np.floating]:
+def _check_is_wave(function: str, wave: object) -> None:
     if not isinstance(wave, Wave):
         raise ValueTypeError(
-            f"{feature_type} takes a Wave, not a {type(wave).__name__}; use Wave(data, sample_freq), "
+            f"{function} takes a Wave, not a {type(wave).__name__}; use Wave(data, sample_freq), "
             "with the data on the int16 scale"
         )
+
+
+def _features(feature_type: str, wave: Wave, key: str, given: dict[str, object]) -> NDArray[np.floating]:
+    _check_is_wave(feature_type, wave)
     options = make_options(feature_type, {"sample_frequency": wave.sample_freq, **given})
     return extractor_for(options).compute(wave.data, wave.sample_freq, key)
 
@@ -47,6 +52,12 @@ def spectrogram(wave: Wave, *, key: str = "", **options: object) -> NDArray[np.f
     As `fbank`, with the options of compute-spectrogram-feats.
     """
     return _features("spectrogram", wave, key, options)
+
+
+def whisper(wave: Wave, num_mel_bins: int = 80) -> NDArray[np.float32]:
+    """Whisper's input for up to 30 s at 16 kHz, padded to 3,000 frames by bins. The model takes its transpose."""
+    _check_is_wave("whisper", wave)
+    return log_mel(wave, num_mel_bins)
 
 
 def vad(wave: Wave | ArrayLike, *, key: str = "", **options: Any) -> NDArray[np.float32]:

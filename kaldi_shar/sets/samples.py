@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from kaldi_shar.codecs.decoding import Decoder, decode_field
 from kaldi_shar.codecs.record import Field, ValueRecord, place
@@ -12,6 +12,10 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.model.members import check_members, json_value, members_in
 from kaldi_shar.sets.source import Fields, Source, good_items
+from kaldi_shar.support.lazy import np
+
+if TYPE_CHECKING:
+    from numpy.random import Generator
 
 KEY = "__key__"
 
@@ -40,6 +44,11 @@ class Sampler(NamedTuple):
                     sample[field] = json_value(field, found, item.cut) if is_label else self.decoder(field, found)
         sample[KEY] = item.key
         return sample
+
+
+def generator_for(sample: Mapping[str, object], purpose: str = "") -> Generator:
+    """For a sample that has no place in an epoch. It follows from the key, so that a run can be repeated."""
+    return np.random.default_rng(list(ascii((sample.get(KEY), purpose)).encode()))
 
 
 def samples(source: Source, sampler: Sampler) -> Iterator[Sample]:

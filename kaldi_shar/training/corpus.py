@@ -11,8 +11,9 @@ from itertools import repeat
 from typing import TYPE_CHECKING
 
 from kaldi_shar.api.opening import open_samples
+from kaldi_shar.augmentation.transform import Transform
 from kaldi_shar.codecs.decoding import Decoder, decode_field
-from kaldi_shar.errors import DataError, KaldiSharError, UsageError
+from kaldi_shar.errors import DataError, KaldiSharError, UsageError, ValueTypeError
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.samples import Sample, Sampler
 from kaldi_shar.sets.source import Entries, Fault, MemberFn, Source, check_splits_apart, locate, starts_of
@@ -24,17 +25,20 @@ from kaldi_shar.training.order import Plan
 from kaldi_shar.training.states import SHARDS_BY_SOURCE, State
 
 if TYPE_CHECKING:
+    from numpy.random import Generator
     from numpy.typing import NDArray
 
 SOURCE = "__source__"
 Entry = tuple[int, Item | Fault]
+TransformFn = Callable[[Sample, "Generator"], Sample]
 
 
 class Component:
     """One source. A spawned worker opens it when it first reads, so that an error there reaches the training loop."""
 
-    def __init__(self, rspecifier: str, source: Source, sampler: Sampler) -> None:
+    def __init__(self, rspecifier: str, source: Source, sampler: Sampler, transforms: Sequence[TransformFn]) -> None:
         check_splits_apart(source)
+        self.transforms = [one.for_set(source) if isinstance(one, Transform) else one for one in transforms]
         self.rspecifier, self.sampler, self.fields = rspecifier, sampler, sampler.fields
         self.sizes = source.shard_sizes()
         self.total = sum(self.sizes)
@@ -60,6 +64,7 @@ class Corpus:
 
     Attributes:
         is_plain: Whether an epoch is simply all of one rspecifier.
+        seconds: How long every sample lasts, if a transform fixes that.
         identity: What a saved state must agree with.
     """
 
@@ -71,17 +76,23 @@ class Corpus:
         epoch_size: int | None = None,
         decoder: Decoder = decode_field,
         member_fn: MemberFn | None = None,
+        transforms: Sequence[TransformFn] = (),
         map_fn: Callable[[Sample], object] | None = None,
         common_names: bool = False,
         shards_by_source: Sequence[Sequence[int]] = (),
     ) -> None:
+        ours = [one for one in transforms if isinstance(one, Transform)]
+        common_names = common_names or bool(ours)
+        self.seconds = next((one.seconds for one in reversed(ours) if one.seconds), None)
         options = {"decoder": decoder, "member_fn": member_fn, "map_fn": map_fn, "common_names": common_names}
-        self._reopen = partial(Corpus, rspecifier, fields, epoch_size=epoch_size, **options)  # type: ignore[arg-type]
+        self._reopen = partial(Corpus, rspecifier, fields, epoch_size=epoch_size, transforms=transforms, **options)  # type: ignore[arg-type]
         self._earlier: tuple[object, Corpus] | None = None
         self._is_blend = isinstance(rspecifier, Mapping)
         shares = shares_of(rspecifier) if isinstance(rspecifier, Mapping) else {rspecifier: 1.0}
         self.components = [
-            Component(name, *open_samples(name, fields, member_fn, common_names, decoder, self._is_blend, shards))
+            Component(
+                name, *open_samples(name, fields, member_fn, common_names, decoder, self._is_blend, shards), transforms
+            )
             for name, shards in zip(shares, shards_by_source or repeat(()), strict=False)
         ]
         self.starts = starts_of(component.total for component in self.components)
@@ -161,8 +172,16 @@ class Corpus:
             own.setdefault(source, []).append(position)
         return self.interleave((source for source, _ in places), {source: [own[source]] for source in own})
 
-    def sample(self, position: int, item: Item | Fault) -> object:
+    def in_slots(self, slots: Sequence[int], positions: Sequence[int]) -> Iterator[tuple[Entry, int]]:
+        return zip(self.read(positions), slots, strict=True)
+
+    @property
+    def changes_samples(self) -> bool:
+        return bool(self._map or self.components[0].transforms)
+
+    def sample(self, entry: Entry, slot: int, plan: Plan) -> object:
         """None if `map_fn` drops it, or if it is damaged and the rspecifier has `p`."""
+        position, item = entry
         component = self.components[locate(self.starts, position)[0]]
         try:
             if not isinstance(item, Item):
@@ -171,15 +190,32 @@ class Corpus:
         except KaldiSharError as error:
             component.source.skips.add(error)
             return None
-        return self._finished(component, sample)
+        return self._finished(component, sample, self._seed(position, slot, plan))
 
-    def _finished(self, component: Component, sample: dict[str, object]) -> object:
+    def _seed(self, position: int, slot: int, plan: Plan) -> list[int]:
+        """Where an epoch has each item once, the position is its place, which no division among workers moves."""
+        return [
+            plan.seed % 2**32,
+            (plan.seed >> 32) % 2**32,
+            plan.epoch,
+            *divmod(position if self.is_plain else slot, 2**32),
+        ]
+
+    def _finished(self, component: Component, sample: Sample, seed: list[int]) -> object:
         if self._is_blend:
             sample[SOURCE] = component.rspecifier
+        if component.transforms:
+            rng = np.random.default_rng(seed)
+            for transform in component.transforms:
+                if (sample := transform(sample, rng)) is None:
+                    name = getattr(transform, "__name__", type(transform).__name__)
+                    raise ValueTypeError(
+                        f"the transform {name} returned None; return the sample, and drop any in map_fn"
+                    )
         return self._map(sample) if self._map else sample
 
-    def stand_in(self, position: int, plan: Plan) -> tuple[int, object]:
-        """A sample of the same source to take the place of a damaged or dropped one, with its position."""
+    def stand_in(self, position: int, slot: int, plan: Plan) -> object:
+        """A sample of the same source to take the place of a damaged or dropped one."""
         source, within = locate(self.starts, position)
         component = self.components[source]
         for other in order.stand_ins(component.total, plan, within):
@@ -187,8 +223,10 @@ class Corpus:
                 sample = component.sampler(component.source.at(other, component.fields))
             except KaldiSharError:
                 continue
-            if (finished := self._finished(component, sample)) is not None:
-                return self.starts[source] + other, finished
+            if (
+                finished := self._finished(component, sample, [*self._seed(position, slot, plan), other + 1])
+            ) is not None:
+                return finished
         if self._map:
             raise DataError(
                 f"too few samples of {component.rspecifier} are intact and kept by map_fn "

@@ -32,9 +32,15 @@ class Plan(NamedTuple):
     worker: int = 0
     num_workers: int = 1
 
-    @property
-    def needs_equal_counts(self) -> bool:
-        return self.even and self.world_size > 1
+
+class Dealing(NamedTuple):
+    """Attributes:
+    batch_size: How many elements in a row go to one worker. Only a rank's last batch is then short.
+    fills_gaps: Whether another sample stands in for a dropped one, so that the ranks keep equal counts.
+    """
+
+    batch_size: int = 1
+    fills_gaps: bool = False
 
 
 def rank_share(total: int, plan: Plan) -> range:
@@ -45,8 +51,10 @@ def rank_share(total: int, plan: Plan) -> range:
     return range(plan.rank * each, (plan.rank + 1) * each)
 
 
-def worker_share(total: int, plan: Plan) -> range:
-    return _part(rank_share(total, plan), plan.worker, plan.num_workers)
+def worker_share(total: int, plan: Plan, batch_size: int = 1) -> range:
+    share = rank_share(total, plan)
+    batches = _part(range(-(-len(share) // batch_size)), plan.worker, plan.num_workers)
+    return share[batches.start * batch_size : batches.stop * batch_size]
 
 
 def _part(whole: range, number: int, parts: int) -> range:
@@ -57,7 +65,7 @@ def seeded(plan: Plan, *purpose: object) -> random.Random:
     return random.Random(repr((plan.seed, plan.epoch, *purpose)))
 
 
-def _runs(sizes: Sequence[int], plan: Plan) -> Iterator[range]:
+def _runs(sizes: Sequence[int], plan: Plan, batch_size: int) -> Iterator[range]:
     """A worker's positions before the windows are shuffled, as pieces of shards."""
     starts = list(accumulate(sizes, initial=0))
     shards = [range(start, start + size) for start, size in zip(starts, sizes, strict=False) if size]
@@ -68,7 +76,7 @@ def _runs(sizes: Sequence[int], plan: Plan) -> Iterator[range]:
         # Without this rotation, a set of one shard would be divided among the ranks alike in every epoch.
         rotation = generator.randrange(total)
     ring = list(accumulate(map(len, shards), initial=0))
-    share = worker_share(total, plan)
+    share = worker_share(total, plan, batch_size)
     done = 0
     while done < len(share):
         place = (share[done] + rotation) % total
@@ -92,10 +100,10 @@ def _windows(runs: Iterator[range], size: int) -> Iterator[list[range]]:
         yield window
 
 
-def blocks(sizes: Sequence[int], plan: Plan, skip: int = 0) -> Iterator[Sequence[int]]:
+def blocks(sizes: Sequence[int], plan: Plan, skip: int = 0, batch_size: int = 1) -> Iterator[Sequence[int]]:
     """A worker's positions after the first `skip`. A block that is a `range` can be read as a stream."""
     mixed = plan.shuffle and plan.buffer_size > 1
-    runs = _runs(sizes, plan)
+    runs = _runs(sizes, plan, batch_size)
     for number, window in enumerate(_windows(runs, plan.buffer_size) if mixed else ([run] for run in runs)):
         size = sum(map(len, window))
         if skip >= size:

@@ -20,7 +20,8 @@ State = dict[str, Any]
 SHARDS_BY_SOURCE = "shards_by_source"  # Where there are several sets: how many shards each had. Appends add to that.
 _NAMES = {*Plan._fields, "samples", "shards", "done"}
 _LAYOUT = ("rank", "world_size", "worker", "num_workers", "batch_size")
-_PROGRESS = ("done", "start", "pending", "window", "waiting")
+HAS_GAPS = "has_gaps"  # Whether a sample or a batch was dropped with none in its place, so that the ranks drift apart.
+_PROGRESS = ("done", "start", "pending", "window", "steady", HAS_GAPS)
 
 
 class Turns(NamedTuple):
@@ -76,11 +77,30 @@ def check(saved: Mapping[str, Any], expected: Mapping[str, Any], free: Sequence[
             )
 
 
+def has_layout(saved: State, plan: Plan) -> bool:
+    return all(saved[name] == getattr(plan, name) for name in ("world_size", "worker", "num_workers"))
+
+
+def is_of_buckets(saved: State) -> bool:
+    """Batches of version 0.2.0 that filled as samples came. No plan can tell which samples those had given out."""
+    return "waiting" in saved
+
+
+def _check_ranks_kept_step(states: Sequence[State]) -> None:
+    if states[0]["world_size"] > 1 and any(state.get(HAS_GAPS) for state in states):
+        raise UsageError(
+            "samples were dropped under even=False, so one rank's state does not tell where the others were; "
+            "load each rank's own state into its loader, with the same ranks and workers"
+        )
+
+
 def resume(saved: State | None, expected: State) -> tuple[Turns, int]:
     """What was left when the saved run began, and how many turns this worker has taken of it."""
     if saved is None:
         return Turns(), 0
     check(saved, expected, _LAYOUT)
+    if saved["rank"] != expected["rank"]:
+        _check_ranks_kept_step([saved])
     if any(saved[name] != expected[name] for name in _LAYOUT if name != "rank"):
         if saved["num_workers"] > 1:
             raise UsageError(
@@ -93,6 +113,7 @@ def resume(saved: State | None, expected: State) -> tuple[Turns, int]:
 
 def _merged(states: Sequence[State]) -> State:
     """Merge the states of a rank's workers into that of a single worker, with `done` 0, that starts on the rest."""
+    _check_ranks_kept_step(states)
     first = states[0]
     world, workers, batch_size = first["world_size"], first["num_workers"], first["batch_size"]
     end = max(
@@ -126,6 +147,14 @@ def _states_in(value: Any) -> Iterator[State]:
                 yield from _states_in(inner)
 
 
+def _steps_since_snapshot(value: object) -> int:
+    """In a StatefulDataLoader's state, which may lie in a checkpoint."""
+    entries = value.items() if isinstance(value, Mapping) else ()
+    return sum(
+        one if str(name).endswith("steps_since_snapshot") else _steps_since_snapshot(one) for name, one in entries
+    )
+
+
 def state_from(given: Mapping[str, Any]) -> State:
     """A dataset's own state, or the one that the states of its workers in a StatefulDataLoader's state add up to."""
     if set(given) >= _NAMES:
@@ -134,12 +163,17 @@ def state_from(given: Mapping[str, Any]) -> State:
     if not states:
         missing = min(_NAMES - set(given))
         raise UsageError(f"this state has no '{missing}'; load what a SampleDataset's state_dict() gave")
-    if len(states) == states[0]["num_workers"] == 1:
-        return states[0]
-    if "start" not in states[0] or "waiting" in states[0]:
+    if steps := _steps_since_snapshot(given):
         raise UsageError(
-            "this is the state of a loader with workers; load it into the loader. Only shuffle='global' without "
-            "buckets, and batches with count_padding=True, resume with other numbers of ranks and workers"
+            f"the loader had given {steps} more batch(es) than its workers' states tell, which would be repeated; "
+            "load the state into a loader with as many workers, or save it with snapshot_every_n_steps=1"
+        )
+    if len(states) == states[0]["num_workers"] == 1 or is_of_buckets(states[0]):
+        return states[0]
+    if "start" not in states[0]:
+        raise UsageError(
+            "this is the state of a loader with workers; load it into the loader. Only shuffle='global' and "
+            "DurationBatches resume with other numbers of ranks and workers"
         )
     if sorted(state["worker"] for state in states) != list(range(states[0]["num_workers"])):
         raise UsageError("this state does not have each worker of one loader once; load one rank's loader state")

@@ -1,27 +1,21 @@
-"""What the training loop calls: a batch as tensors, and ranks that keep in step."""
+"""A batch as tensors."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
-from typing import Any, TypeVar
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import torch
-from torch import distributed
 
-from kaldi_shar.errors import UsageError
+from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.model.manifests import SUPERVISIONS
 from kaldi_shar.sets.samples import KEY, Sample
+from kaldi_shar.support.lazy import np
 from kaldi_shar.training.padding import stack
 from kaldi_shar.training.transfer import new_batch
 
-_T = TypeVar("_T")
-
-
-def process_group() -> tuple[int, int] | None:
-    """This process's rank and the world size, if it is in a group."""
-    if distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return None
+_LOG_OF_SILENCE = math.log(1e-10)  # What Lhotse pads features with.
 
 
 def pad_collate(
@@ -55,35 +49,31 @@ def _is_bfloat16(value: Any) -> bool:
     return getattr(value, "dtype", None) is torch.bfloat16
 
 
-def _device_of(group: torch.distributed.ProcessGroup | None) -> str:
-    """A device that the group can reduce on. One made with no backend named may serve only the GPU."""
-    backends = dict(pair.split(":") for pair in distributed.get_backend_config(group).split(","))
-    if backends.get("cuda") == "nccl" and torch.cuda.is_available():
-        return "cuda"
-    return "cpu" if "cpu" in backends else next(iter(backends))
+def _transcripts(sample: Sample, frame_shift: float) -> list[tuple[str, int, int]]:
+    """The text, the first frame and the number of frames of each supervision."""
+    frames, found = len(sample["features"]), []
+    for one in sample.get(SUPERVISIONS) or [{"text": sample.get("text"), "start": 0, "duration": 0}]:
+        if not isinstance(one.get("text"), str):
+            raise DataError(f"{sample.get(KEY)} has no text; name it among the fields, and add where=text is not None")
+        first, count = (int(max(one[name], 0) / frame_shift + 0.5 + 1e-6) for name in ("start", "duration"))
+        found.append((one["text"], first, min(count or frames, frames - first)))
+    return found
 
 
-def in_step(batches: Iterable[_T], group: torch.distributed.ProcessGroup | None = None) -> Iterator[_T]:
-    """Give every rank the same number of steps: one that runs out repeats its last batch until all have.
+def k2_collate(samples: Sequence[Sample], frame_shift: float = 0.01) -> Sample:
+    """A batch of `features` and `text` as Lhotse's K2SpeechRecognitionDataset gives it to icefall, without `cut`.
 
-    Use it in the training loop, around the DataLoader. It costs one small all-reduce a step.
+    `inputs` has the longest first. `supervisions` has a row for each sample, or for each of its `supervisions` if it
+    has that field, whose times `frame_shift` turns into frames.
     """
-    if not process_group():
-        yield from batches
-        return
-    device = _device_of(group)
-    source = iter(batches)
-    last: list[_T] = []
-    while True:
-        fresh = list(islice(source, 1))
-        source, last = source if fresh else iter(()), fresh or last
-        counts = torch.tensor([len(fresh), not last], device=device)
-        distributed.all_reduce(counts, group=group)
-        going, empty = counts.tolist()
-        if not going:
-            return
-        if empty:  # Only at the first step, as after a resume among the repeats. No rank can go on alone.
-            offers: list[Any] = [None] * distributed.get_world_size(group)
-            distributed.all_gather_object(offers, fresh, group=group)
-            last = last or next(filter(None, offers))
-        yield last[0]
+    if lacking := [sample.get(KEY) for sample in samples if np.ndim(sample.get("features", ())) != 2]:
+        raise DataError(f"{lacking[0]} has no features; name them among the fields, or add Fbank() to the transforms")
+    samples = sorted(samples, key=lambda sample: -len(sample["features"]))
+    padded = pad_collate([{KEY: one.get(KEY), "features": one["features"]} for one in samples], _LOG_OF_SILENCE)
+    rows = [(at, *row) for at, sample in enumerate(samples) for row in _transcripts(sample, frame_shift)]
+    numbers, texts, *frames = zip(*rows, strict=True)
+    names = "sequence_idx", "start_frame", "num_frames"
+    columns = {name: torch.tensor(one, dtype=torch.int32) for name, one in zip(names, (numbers, *frames), strict=True)}
+    batch = new_batch()
+    batch.update(inputs=padded["features"].float(), supervisions={"text": list(texts), **columns})
+    return batch

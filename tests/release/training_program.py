@@ -5,7 +5,7 @@ from pathlib import Path
 
 from torch.utils.data import DataLoader
 
-from kaldi_shar.torch import DurationBatches, SampleDataset, in_step, pad_collate
+from kaldi_shar.torch import DurationBatches, SampleDataset, pad_collate
 
 SOURCES = "shar:many", "tar:many-tars/", "shar:many::set"
 OPTIONS = {
@@ -56,7 +56,6 @@ def batches():
     dataset = SampleDataset("shar:set", ["features", "text", "recording"])
     batch = pad_collate(samples=list(dataset)[:2], padding={"features": -1})
     yield "padded", {name: value.numpy() if hasattr(value, "numpy") else value for name, value in batch.items()}
-    yield "in step", list(in_step(batches=[1, 2], group=None))
     yield "bytes", list(SampleDataset("tar:texts/", decode=False))
     yield "decoders", list(SampleDataset("tar:texts/", decoders={"txt": len}, map_fn=lambda sample: sample["txt"]))
     yield "layout", list(SampleDataset("tar:layout.tar", member_fn=lambda name: (Path(name).stem, name.split("/")[0])))

@@ -8,18 +8,22 @@ import numpy as np
 import pytest
 
 from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.training import walks as walking
 from kaldi_shar.training.blend import Blend
 from kaldi_shar.training.corpus import Corpus
-from kaldi_shar.training.order import Plan
+from kaldi_shar.training.order import Dealing, Plan
 from kaldi_shar.training.permutation import permuted
 from kaldi_shar.training.states import index_of, state_from, turn_of
-from kaldi_shar.training.walks import walk
 
 GLOBAL = Plan("global", seed=5)
 
 
 def keys(samples):
-    return [sample["__key__"] for _, sample in samples]
+    return [sample["__key__"] for sample in samples]
+
+
+def walk(corpus, plan, saved=None, batch_size=1):
+    return walking.walk(corpus, plan, Dealing(batch_size, plan.even and plan.world_size > 1), saved)
 
 
 def cluster(corpus, plan, world, workers, batch_size=1, saved=None):
@@ -134,7 +138,7 @@ def test_every_rank_and_worker_sees_the_weights(shares):
 @pytest.mark.parametrize("plan", [Plan(), Plan(True, buffer_size=30), Plan(True, buffer_size=1), GLOBAL])
 def test_a_blend_of_containers(corpora, plan):
     corpus = Corpus(dict(zip(corpora, (5, 3, 2), strict=True)), ["features"])
-    samples = [sample for _, sample in walk(corpus, plan)]
+    samples = list(walk(corpus, plan))
     assert len(samples) == 254
     for sample in samples:
         assert set(sample) == {"__key__", "__source__", "features"}

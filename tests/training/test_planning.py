@@ -1,4 +1,4 @@
-"""Batches, planned or from buckets, and their padding. None of this needs torch."""
+"""Planned batches and their padding. None of this needs torch."""
 
 import json
 from collections import Counter
@@ -12,11 +12,11 @@ import kaldi_shar as ks
 from kaldi_shar.errors import DataError, KaldiSharWarning, UsageError
 from kaldi_shar.training import planning
 from kaldi_shar.training.blend import Blend
-from kaldi_shar.training.buckets import Buckets, Limits
 from kaldi_shar.training.corpus import Corpus
 from kaldi_shar.training.durations import Durations
-from kaldi_shar.training.order import Plan
+from kaldi_shar.training.order import Dealing, Plan
 from kaldi_shar.training.padding import stack
+from kaldi_shar.training.planning import Limits
 from kaldi_shar.training.states import state_from
 from kaldi_shar.training.walks import walk
 
@@ -30,7 +30,8 @@ def unknown(corpus):
 
 def planned(corpus, plan=GLOBAL, limits=LIMITS, saved=None, table=None):
     durations = Durations(corpus, unknown(corpus) if table is None else table)
-    return planning.PlannedBatches(corpus, plan, limits, durations, saved)
+    dealing = Dealing(1, plan.even and plan.world_size > 1)
+    return planning.PlannedBatches(corpus, plan, dealing, limits, durations, np.zeros(1, np.int64), saved)
 
 
 def keys(batches):
@@ -46,14 +47,14 @@ class Positions(Corpus):
 
     def __init__(self, sizes, shares):
         self.components, self.starts, self.identity = sizes, np.cumsum([0, *sizes]).tolist(), {}
-        self.size = self.starts[-1]
+        self.size, self.is_plain, self.seconds = self.starts[-1], len(sizes) == 1, None
         self.blend = Blend([[size] for size in sizes], shares, self.size)
 
     def read(self, positions):
         return ((position, None) for position in positions)
 
-    def sample(self, position, item):
-        return position
+    def sample(self, entry, slot, plan):
+        return entry[0]
 
     def report(self):
         pass
@@ -61,6 +62,7 @@ class Positions(Corpus):
 
 def known(monkeypatch, corpus, seconds, plan, limits):
     monkeypatch.setattr(Durations, "of", lambda self, positions, *worker: seconds[positions])
+    monkeypatch.setattr(Durations, "measure_all", lambda self: None)
     return list(planned(corpus, plan, limits))
 
 
@@ -94,7 +96,18 @@ def test_limits(corpora):
     assert sum(map(len, frames)) == 203 and max(map(len, frames)) == 5 and max(map(max, frames)) > 250
     assert all(len(batch) * max(batch) <= 250 or len(batch) == 1 for batch in frames)
     assert all(len({(count > 55) + (count > 100) for count in batch}) == 1 for batch in frames)
-    assert max(map(len, Buckets(walk(corpus, GLOBAL), Limits(99, max_samples=3)))) == 3
+
+
+@pytest.mark.parametrize(("size", "window"), [(300, 20_000), (5000, 700), (45_000, 20_000)])
+@pytest.mark.parametrize("count_padding", [True, False])
+def test_every_epoch_has_the_same_number_of_batches(monkeypatch, size, window, count_padding):
+    monkeypatch.setattr(planning, "WINDOW", window)
+    seconds, limits = np.random.default_rng(0).gamma(3, 3, size), Limits(100, count_padding=count_padding)
+    epochs = [known(monkeypatch, Positions([size], [1]), seconds, GLOBAL._replace(epoch=e), limits) for e in range(8)]
+    assert len(set(map(len, epochs))) == 1 and seconds.sum() / len(epochs[0]) > 75
+    for batches in epochs:
+        assert counted(batches) == Counter(range(size))
+        assert max(len(one) * seconds[one].max() if count_padding else seconds[one].sum() for one in batches) <= 100
 
 
 @pytest.mark.parametrize("plan", [Plan(), Plan(True, buffer_size=30), GLOBAL])
@@ -144,16 +157,7 @@ def test_planned_batches_resume_anywhere_and_on_any_cluster(corpora, monkeypatch
     with pytest.raises(UsageError, match="max_duration=12, not 13"):
         planned(corpus, plan, Limits(13), saved)
     with pytest.raises(UsageError, match="max_duration=12, not None"):
-        walk(corpus, plan, first.state())
-
-
-def test_buckets_of_a_blend_resume(corpora):
-    corpus = Corpus(dict.fromkeys(corpora, 1))
-    whole, first = keys(Buckets(walk(corpus, GLOBAL), LIMITS)), Buckets(walk(corpus, GLOBAL), LIMITS)
-    start, saved = keys(islice(first, 9)), first.state()
-    assert start + keys(Buckets(walk(corpus, GLOBAL, saved), LIMITS, saved)) == whole and saved["waiting"]
-    with pytest.raises(UsageError, match="world_size=1, not 2"):
-        Buckets(walk(corpus, GLOBAL._replace(world_size=2), saved), LIMITS, saved)
+        walk(corpus, plan, Dealing(), first.state())
 
 
 def test_the_plan_ignores_what_map_fn_returns(corpora):

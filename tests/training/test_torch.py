@@ -69,12 +69,13 @@ def test_resume_at_any_sample(spec, options):
     dataset.set_epoch(2)
     whole = keys_of(dataset)
     for count in (0, 1, 7, 10, 23, 41):
+        dataset.set_epoch(2)
         assert keys_of(islice(dataset, count)) == whole[:count]
         resumed = SampleDataset(spec, **options)
         resumed.load_state_dict(json.loads(json.dumps(dataset.state_dict())))
         assert resumed.epoch == 2
         resumed.set_epoch(2)
-        assert keys_of(resumed) == whole[count:] and keys_of(resumed) == whole
+        assert keys_of(resumed) == whole[count:] and sorted(keys_of(resumed)) == KEYS and resumed.epoch == 3
 
 
 @pytest.mark.parametrize("shuffle", [False, True])
@@ -110,7 +111,7 @@ def test_refusals(shar, monkeypatch):
     batches = DurationBatches(other, 3)
     next(iter(batches))
     other.load_state_dict(batches.state_dict())
-    with pytest.raises(UsageError, match="into a DurationBatches"):
+    with pytest.raises(UsageError, match=r"max_duration=3\.0, not None"):
         iter(other)
     other.set_epoch(2)
     monkeypatch.setenv("RANK", "2")
@@ -190,7 +191,7 @@ def stateful(dataset, workers, **options):
 def test_a_later_epoch_drops_the_state_of_a_loader(shar):
     def started(epoch, workers, planned, state=None):
         dataset = SampleDataset(shar, shuffle="global", batch_size=3)
-        dataset = DurationBatches(dataset, 4, count_padding=True) if planned else dataset
+        dataset = DurationBatches(dataset, 4) if planned else dataset
         loader = stateful(dataset, workers)
         loader.load_state_dict(state or {})
         dataset.set_epoch(epoch)
@@ -218,7 +219,7 @@ def test_a_loaders_state_resumes_with_other_workers_once(shar):
     resumed.load_state_dict(state := loader.state_dict())
     assert batch_keys(stateful(resumed, 3)) == whole[5:]
     persistent = stateful(resumed, 1, persistent_workers=True)
-    assert batch_keys(persistent) == whole
+    assert batch_keys(persistent) != whole and resumed.epoch == 1
     resumed.load_state_dict(state)
     with pytest.raises(UsageError, match="make a new loader"):
         batch_keys(persistent)
@@ -227,17 +228,18 @@ def test_a_loaders_state_resumes_with_other_workers_once(shar):
 def test_lengths_and_arguments(shar):
     assert [len(SampleDataset(shar, None, "global", even=False, rank=r, world_size=2)) for r in (0, 1)] == [21, 20]
     dataset = SampleDataset({shar: 1}, epoch_size=50)
-    batches = DurationBatches(dataset, 4, count_padding=True)
+    batches = DurationBatches(dataset, 4)
     assert len(dataset) == 50 and len(batches) == len(list(batches)) > 10
-    with pytest.raises(TypeError, match="count_padding"):
-        len(DurationBatches(dataset, 4))
-    for options in ({"max_samples": 0}, {"count_padding": True, "duration": len}):
+    with pytest.raises(TypeError, match=r"take len\(batches\) each epoch"):
+        len(DataLoader(batches, None))
+    for options in ({"max_samples": 0}, {"frame_shift": 0}):
         with pytest.raises(UsageError):
             DurationBatches(dataset, 4, **options)
     with pytest.raises(UsageError, match="epoch_size="):
         SampleDataset(shar, epoch_size=0.5)
-    with pytest.raises(ValueError, match="'global'"):
-        SampleDataset(shar, shuffle="globl")
+    for misspelt in ("globl", "false", "True", "", 2):
+        with pytest.raises(ValueError, match="'global'"):
+            SampleDataset(shar, shuffle=misspelt)
 
 
 def test_a_missing_extra_gives_the_install_command():

@@ -1,11 +1,6 @@
-"""DurationBatches, pad_collate and in_step, under real DataLoaders and a real process group."""
+"""DurationBatches and pad_collate, under real DataLoaders."""
 
-import json
-import subprocess
-import sys
-from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -27,18 +22,21 @@ pytestmark = [
 ]
 
 
-def test_batches_keep_to_their_duration_and_bucket(shar):
-    batches = DurationBatches(SampleDataset(shar, shuffle=True), 2, boundaries=[1.5, 0.7])
-    whole = list(map(keys_of, batches))
+@pytest.mark.parametrize("options", [{}, {"count_padding": False}])
+def test_batches_keep_to_their_duration_and_boundaries(shar, options):
+    def opened(**place):
+        return DurationBatches(SampleDataset(shar, shuffle=True, **place), 2, boundaries=[1.5, 0.7], **options)
+
+    whole = list(map(keys_of, opened()))
     assert sorted(key for batch in whole for key in batch) == KEYS
     seconds = [[len(MATRICES[key]) * 0.01 for key in batch] for batch in whole]
-    assert all(sum(batch) <= 2 or len(batch) == 1 for batch in seconds) and max(map(sum, seconds)) > 2
+    assert max(sum(batch) if options else len(batch) * max(batch) for batch in seconds if len(batch) > 1) <= 2
     assert all(len({(one > 0.7) + (one > 1.5) for one in batch}) == 1 for batch in seconds)
-    assert all(sum(batch) > 1.3 for batch in seconds[:-3] if batch[0] <= 0.7)
+    assert len({len(list(opened(rank=rank, world_size=4))) for rank in range(4)}) == 1
     for count in range(len(whole) + 1):
-        list(islice(batches, count))
-        resumed = DurationBatches(SampleDataset(shar, shuffle=True), 2, boundaries=[1.5, 0.7])
-        resumed.load_state_dict(batches.state_dict())
+        first, resumed = opened(), opened()
+        list(islice(first, count))
+        resumed.load_state_dict(first.state_dict())
         assert list(map(keys_of, resumed)) == whole[count:]
 
 
@@ -49,10 +47,22 @@ def test_what_a_duration_is_taken_from(shar):
     def sizes(**options):
         return [len(batch) for batch in DurationBatches(SampleDataset(shar, map_fn=with_audio), 10, **options)]
 
-    assert sizes() == [20, 20, 1] and sizes(duration=lambda sample: 0.25) == [40, 1]
-    assert sizes(duration="features", frame_shift=1) == [1] * 41
+    assert sizes(duration="audio") == [20, 20, 1] and sizes(duration=lambda sample: 0.25) == [40, 1]
+    assert sizes(duration="features", frame_shift=1) == sizes(frame_shift=1) == [1] * 41
+    assert sizes() == sizes(duration="features")
     with pytest.raises(DataError, match="utt00 has no audio or array in the field ali"):
         sizes(duration="ali")
+
+
+def test_ranks_agree_on_durations_that_a_function_draws(shar):
+    def counts(rank):
+        np.random.seed(rank)
+        dataset = SampleDataset(shar, even=False, rank=rank, world_size=2)
+        return [
+            key for batch in DurationBatches(dataset, 3, duration=lambda _: np.random.rand()) for key in keys_of(batch)
+        ]
+
+    assert sorted(counts(0) + counts(1)) == KEYS
 
 
 def test_pad_collate():
@@ -93,78 +103,3 @@ def test_a_batch_from_a_worker_equals_one_made_here():
         assert type(batch) is dict and list(batch) == list(expected) and batch.pop("text") == expected.pop("text")
         torch.testing.assert_close(batch, expected, rtol=0, atol=0)
         assert batch["x"].add_(1).min() >= 1
-
-
-def test_in_step_finds_a_device_that_the_group_serves(monkeypatch):
-    from kaldi_shar.torch import in_step
-
-    devices, tensor = [], torch.tensor
-    monkeypatch.setattr(torch, "tensor", lambda data, device: devices.append(device) or tensor(data))
-    answers = {"is_initialized": True, "get_rank": 0, "get_world_size": 1, "get_backend": "undefined", "all_reduce": 0}
-    for config, has_gpu, device in (
-        ("cuda:nccl", True, "cuda"),
-        ("cpu:gloo,cuda:nccl", True, "cuda"),
-        ("cpu:gloo,cuda:nccl", False, "cpu"),
-        ("cpu:gloo,cuda:gloo", True, "cpu"),
-        ("xpu:xccl", False, "xpu"),
-    ):
-        for name, answer in {**answers, "get_backend_config": config}.items():
-            monkeypatch.setattr(torch.distributed, name, lambda *_, answer=answer, **__: answer)
-        monkeypatch.setattr(torch.cuda, "is_available", partial(bool, has_gpu))
-        assert list(in_step("a")) == ["a"] and devices[-1] == device
-
-
-RANK_SCRIPT = """
-import itertools, json, sys, torch
-from torchdata.stateful_dataloader import StatefulDataLoader
-from kaldi_shar.torch import DurationBatches, SampleDataset, in_step, pad_collate
-
-def train(loader):
-    steps = []
-    for batch in loader:
-        model(batch["features"]).mean().backward()
-        steps.append(batch["__key__"])
-    return steps
-
-if __name__ == "__main__":
-    spec, other, store, rank = sys.argv[1:]
-    dataset = SampleDataset(spec, shuffle=True)
-    torch.distributed.init_process_group("gloo", store, rank=int(rank), world_size=2)
-    model = torch.nn.parallel.DistributedDataParallel(torch.nn.Linear(3, 1))
-    method = ["fork", "spawn"][int(rank)]
-    loader = torch.utils.data.DataLoader
-    fixed = train(loader(dataset, 4, num_workers=1, multiprocessing_context=method, collate_fn=pad_collate))
-    uneven = train(in_step(loader(DurationBatches(dataset, 3 + 9 * int(rank)), None, collate_fn=pad_collate)))
-    batches = DurationBatches(SampleDataset({spec: 2, other: 1}, shuffle="global"), 4, count_padding=True)
-    stateful = StatefulDataLoader(batches, None, num_workers=2, multiprocessing_context="fork", collate_fn=pad_collate)
-    blended = train(itertools.islice(stateful, 3))
-    torch.save(stateful.state_dict(), f"state{rank}.pt")
-    print(json.dumps([fixed, uneven, list(in_step([[], ["only"]][int(rank)])), blended]))
-    torch.distributed.destroy_process_group()
-"""
-
-
-def test_two_ranks_over_gloo(shar, data):
-    tools.peer("torchdata")
-    tars = f"tar:{data}/base/"
-    Path("rank.py").write_text(RANK_SCRIPT)
-    command = [sys.executable, "rank.py", shar, tars, Path("store").resolve().as_uri()]
-    environment = tools.environment(GLOO_SOCKET_IFNAME="lo0" if sys.platform == "darwin" else "lo")
-    start = partial(subprocess.Popen, stdout=subprocess.PIPE, env=environment)
-    ranks = [start([*command, rank]) for rank in "01"]
-    try:
-        fixed, uneven, lone, blended = zip(
-            *(json.loads(rank.communicate(timeout=240)[0]) for rank in ranks), strict=True
-        )
-    finally:
-        for rank in ranks:
-            rank.kill()
-    for first, second in (fixed, uneven):
-        assert len(first) == len(second) and {key for step in first + second for key in step} == set(KEYS)
-    assert [sum(map(len, steps)) for steps in fixed] == [21, 21]
-    assert uneven[1][-1] == uneven[1][-2] and lone == (["only"], ["only"])
-
-    batches = DurationBatches(SampleDataset({shar: 2, tars: 1}, shuffle="global"), 4, count_padding=True)
-    whole = list(map(keys_of, batches))
-    batches.load_state_dict(torch.load("state1.pt", weights_only=True))
-    assert [batch for step in zip(*blended, strict=True) for batch in step] + list(map(keys_of, batches)) == whole

@@ -36,7 +36,7 @@ def main() -> None:
     pairs = (corpus.rsplit("=", 1) for corpus in options.corpora)
     blend = {rspecifier: float(weight) for rspecifier, weight in pairs}
     dataset = SampleDataset(blend, fields=["recording", "text"], shuffle="global", map_fn=prepare)
-    batches = DurationBatches(dataset, max_duration=2.8, count_padding=True)
+    batches = DurationBatches(dataset, max_duration=2.8)
     loader = DataLoader(batches, batch_size=None, collate_fn=pad_collate)
 
     torch.manual_seed(0)

@@ -122,6 +122,10 @@ class Dependents:
                 self._known = _judged(held) | self._known
             yield from held
 
+    def names(self) -> list[str]:
+        """The fields that have been judged."""
+        return list(self._known)
+
     def surveyed(self, change: Change) -> set[str]:
         """The fields of the first items that this change makes false."""
         return {name for name, least in self._known.items() if least <= change}

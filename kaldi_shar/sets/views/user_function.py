@@ -15,9 +15,10 @@ from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property, partial, reduce
 from types import ModuleType
-from typing import Any, cast
+from typing import Any
 
 from kaldi_shar.errors import KaldiSharError, UsageError, ValueTypeError
+from kaldi_shar.sets.samples import generator_for
 from kaldi_shar.sets.views.user_sources import sources_of
 
 _PLAIN = (str, bytes, int, float, type(None))
@@ -70,14 +71,14 @@ class UserFunction:
         """What to call with a sample. A class is made here, on first use."""
         target = self._target
         if not inspect.isclass(target.func if isinstance(target, partial) else target):
-            return target
+            return _with_generator(target)
         try:
             instance = target()
         except (Exception, SystemExit) as error:
             raise failure(f"{self.name}()", error) from error
         if not callable(instance):
             raise ValueTypeError(f"a {self.name} cannot be called; give the class a __call__(self, sample)")
-        return cast(Callable[[Any], Any], instance)
+        return _with_generator(instance)
 
     @property
     def label(self) -> str:
@@ -110,6 +111,15 @@ class UserFunction:
         code = getattr(definition, "__code__", None)
         compiled = code and (code.co_code, code.co_names, _plain(code.co_consts))
         return _digest([sources_of(files), arguments, _plain(bound), compiled])
+
+
+def _with_generator(function: Callable[..., Any]) -> Callable[[Any], Any]:
+    """A transform, which is a `fn(sample, rng)`, gets a generator that follows from the sample's key."""
+    with suppress(ValueError, TypeError):  # Some built-in functions tell no signature.
+        rng = inspect.signature(function).parameters.get("rng")
+        if rng and rng.default is rng.empty:
+            return lambda sample: function(sample, rng=generator_for(sample))
+    return function
 
 
 def _as_plain(value: object) -> object:

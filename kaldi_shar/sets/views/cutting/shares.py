@@ -40,6 +40,7 @@ class Whole:
     """An item without its supervisions, so that taking a segment costs the same however long the item is.
 
     Attributes:
+        line: Its cut, with the manifests of its data.
         lost: The values that depend on time but cannot be cut.
     """
 
@@ -50,14 +51,14 @@ class Whole:
         ends = (end_of(one) - self._cut["duration"] for one in cut_in(item)["supervisions"])
         self._slack = math.inf if abs(max(ends, default=1)) < TOUCH else MOST_OVERSHOOT
         self._item = item._replace(cut=self._cut)
-        self._whole_line = self._item.line()
-        self._line = manifests.editable(self._whole_line)  # As the segments have it.
+        self.line = self._item.line()
+        self._line_of_segments = manifests.editable(self.line)
         self._list_shifts: dict[str, float] = {}
         self._loaded: dict[str, Record] = {}
         self._audio: dict[str, Excerpt] = {}
         self.lost: set[str] = set()
-        manifests.set_entry(self._line, "text", None)
-        for field, value in list(self._line.get("custom", {}).items()):
+        manifests.set_entry(self._line_of_segments, "text", None)
+        for field, value in list(self._line_of_segments.get("custom", {}).items()):
             self._time(field, value, field in along_time)
 
     def _time(self, field: str, value: object, is_along_time: bool) -> None:
@@ -70,23 +71,23 @@ class Whole:
         if not (is_along_time or max(shape, default=0) > _LONGEST_EMBEDDING):
             return
         for axis in sorted({0, len(shape) - 1}) if shape and is_of_numbers else ():
-            if shift := _shift_of(shape[axis], self._whole_line):
+            if shift := _shift_of(shape[axis], self.line):
                 if kind:
                     timed = manifests.array(shape, shift, self._cut["start"]) | {"temporal_dim": axis}
-                    manifests.set_entry(self._line, field, timed)
+                    manifests.set_entry(self._line_of_segments, field, timed)
                 else:
                     self._list_shifts[field] = shift
                 return
         if is_along_time:
             self.lost.add(field)
-            manifests.set_entry(self._line, field, None)
+            manifests.set_entry(self._line_of_segments, field, None)
 
     def held(self) -> int:
         """Roughly the bytes of payload that it keeps in memory."""
         records = [*self._item.fields.values(), *self._loaded.values()]
         audio = {one.whole for one in (*records, *self._audio.values()) if isinstance(one, Excerpt)}
         in_memory = (one.size() for one in records if one.encoding != DEFERRED and not isinstance(one.data, Span))
-        lists = (len(value) for value in self._whole_line.get("custom", {}).values() if isinstance(value, list))
+        lists = (len(value) for value in self.line.get("custom", {}).values() if isinstance(value, list))
         return sum(one.held() for one in audio) + sum(in_memory) + _BYTES_OF_A_NUMBER * sum(lists)
 
     def is_all(self, piece: Piece) -> bool:
@@ -94,7 +95,7 @@ class Whole:
 
     def segment(self, key: str, piece: Piece) -> Item:
         is_all = self.is_all(piece)
-        cut = segment_cut(self._whole_line if is_all else self._line, key, piece, self._slack)
+        cut = segment_cut(self.line if is_all else self._line_of_segments, key, piece, self._slack)
         for field, shift in () if is_all else self._list_shifts.items():
             first = timing.samples_in((cut["start"] - self._cut["start"]) / shift, 1)
             frames = cast(list[object], manifests.entry(cut, field))

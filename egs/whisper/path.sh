@@ -1,0 +1,2 @@
+# Source this from the recipe's folder.
+. ../utils/path.sh

@@ -1,0 +1,1 @@
+"""The transforms that `kaldi_shar.transforms` gives."""
