@@ -56,14 +56,14 @@ class Crop(Transform):
     `supervisions` are clipped to the stretch, and other JSON with times is dropped. `text` stays that of the whole.
     """
 
-    seconds: float
+    _seconds: float
 
     def __init__(self, seconds: float) -> None:
-        self.seconds = number_within("seconds", seconds, 0.01, 1e5)
+        self._seconds = number_within("seconds", seconds, 0.01, 1e5)
         self._frame_shift = timing.DEFAULT_SHIFT  # Of features with no audio beside them.
         self._runs_along_time: dict[str, bool] = {}  # One sample cannot always tell frames from tokens or an x-vector.
 
-    def for_set(self, source: Source) -> Crop:
+    def _for_set(self, source: Source) -> Crop:
         informed, dependents = copy.copy(self), Dependents(source)
         timed = dependents.surveyed(Change.TIMES)
         informed._runs_along_time = {field: field in timed for field in dependents.names()}
@@ -96,20 +96,20 @@ class Crop(Transform):
                     )
         return tracks
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         seconds, rate = self._duration_of(sample)
         for field, value in list(sample.items()):
             if field != SUPERVISIONS and has_times(value, str(sample.get("text", "")), seconds):
                 del sample[field]
         tracks = self._tracks(sample, seconds, rate)
         step = max(track.shift for track in tracks.values())
-        room = min(track.frames * track.shift for track in tracks.values()) - self.seconds
+        room = min(track.frames * track.shift for track in tracks.values()) - self._seconds
         start = step * int(rng.integers(max(int(room / step + timing.SAME_TIME), 0) + 1))
         for field, (axis, frames, shift) in tracks.items():
             first, value = round(start / shift), sample[field]
-            places = np.arange(first, first + round(self.seconds / shift))
+            places = np.arange(first, first + round(self._seconds / shift))
             places = np.minimum(
-                places % max(round(seconds / shift), 1) if seconds < self.seconds else places, frames - 1
+                places % max(round(seconds / shift), 1) if seconds < self._seconds else places, frames - 1
             )
             if isinstance(value, Wave):
                 sample[field] = type(value)(value.data.take(places, axis), value.sample_freq)
@@ -118,4 +118,4 @@ class Crop(Transform):
                     [value[at] for at in places] if isinstance(value, list) else np.take(value, places, axis)
                 )
         if sample.get(SUPERVISIONS):
-            sample[SUPERVISIONS] = _supervisions_in(sample[SUPERVISIONS], seconds, start, self.seconds)
+            sample[SUPERVISIONS] = _supervisions_in(sample[SUPERVISIONS], seconds, start, self._seconds)

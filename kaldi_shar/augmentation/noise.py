@@ -60,7 +60,7 @@ class MixNoise(Transform):
         self._snr, self._p = range_within("snr", snr, -100, 200), number_within("p", p, 0, 1)
         self._sounds = Sounds(rspecifier)
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         is_mixed, ratio = rng.random() < self._p, 10 ** (-rng.uniform(*self._snr) / 10)
         if sample.get("recording") is not None:
             self._sounds.check_has_audio("give a set that has, or mix its features into samples that have only those")
@@ -95,8 +95,9 @@ class MixNoise(Transform):
             raise DataError(
                 f"it has {bins} bins, and the noise of {self._sounds.name} {features.shape[-1]}; compute them alike"
             )
-        energies: Values = np.exp(features - highest)
-        energies /= energies.mean()
+        energies: Values = features - highest
+        np.exp(energies, out=energies)
+        energies *= 1 / energies.mean()
         return energies
 
 

@@ -27,7 +27,7 @@ class Reverberate(Transform):
         self._p, self._sounds = number_within("p", p, 0, 1), Sounds(rspecifier)
         self._sounds.check_has_audio("give a set of impulse responses")
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         wave = audio_to_change(sample)
         if rng.random() < self._p and wave.data.size:
             response = self._sounds.audio(rng, wave.sample_freq)
@@ -42,7 +42,7 @@ class Gain(Transform):
     def __init__(self, scale: float | tuple[float, float] = (0.125, 2.0), p: float = 1.0) -> None:
         self._scale, self._p = range_within("scale", scale, 0, 1e6), number_within("p", p, 0, 1)
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         wave = audio_to_change(sample)
         if rng.random() < self._p:
             sample["recording"] = type(wave)(wave.data * np.float32(rng.uniform(*self._scale)), wave.sample_freq)
@@ -55,18 +55,18 @@ class Fbank(Transform):
         make_options("fbank", options)
         self._options = options
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         sample["features"] = fbank(audio_of(sample), key=str(rng.integers(2**63)), **self._options)
 
 
 class WhisperLogMel(Transform):
     """Sets `features` from `recording` with `features.whisper`: 3,000 frames by `num_mel_bins`."""
 
-    seconds = whisper_mel.SECONDS
+    _seconds = whisper_mel.SECONDS
 
     def __init__(self, num_mel_bins: int = 80) -> None:
         whisper_mel.mel_filters(num_mel_bins)
         self._num_mel_bins = num_mel_bins
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         sample["features"] = whisper(audio_of(sample), self._num_mel_bins)

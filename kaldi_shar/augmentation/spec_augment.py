@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from kaldi_shar.augmentation.transform import Transform, features_of, number_within
 from kaldi_shar.sets.samples import Sample
 from kaldi_shar.support.lazy import np
+from kaldi_shar.support.scratch import scratch_array
 
 if TYPE_CHECKING:
     from numpy.random import Generator
@@ -17,23 +18,21 @@ if TYPE_CHECKING:
 _CUBIC = ((0, 1, 0, 0), (-0.75, 0, 0.75, 0), (1.5, -2.25, 1.5, -0.75), (-0.75, 1.25, -1.25, 0.75))
 
 
-def _resized(frames: NDArray[np.float32], out: NDArray[np.float32]) -> None:
-    places = (np.arange(len(out)) + 0.5) * (len(frames) / len(out)) - 0.5
-    before = np.floor(places)
-    weights = (np.vander(places - before, 4, increasing=True) @ _CUBIC).astype(np.float32)
-    nearest = frames.take(before.astype(np.intp)[:, None] + np.arange(-1, 3), axis=0, mode="clip")
-    np.matmul(weights[:, None], nearest, out=out[:, None])
-
-
 def _warped(features: NDArray[np.float32], most: int, rng: Generator) -> NDArray[np.float32]:
     """A copy in which one frame has moved by up to `most`, and those on each side are stretched to follow."""
-    if not most or len(features) <= 2 * most + 1:
+    if not most or (count := len(features)) <= 2 * most + 1:
         return features.copy()
-    centre = int(rng.integers(most + 1, len(features) - most))
-    moved, result = centre + int(rng.integers(-most, most + 1)), np.empty(features.shape, np.float32)
-    _resized(features[:centre], result[:moved])
-    _resized(features[centre:], result[moved:])
-    return result
+    centre = int(rng.integers(most + 1, count - most))
+    moved = centre + int(rng.integers(-most, most + 1))
+    places = np.interp(np.arange(count) + 0.5, (0, moved, count), (0, centre, count)) - 0.5
+    before = np.floor(places)
+    weights = (np.vander(places - before, 4, increasing=True) @ _CUBIC).astype(np.float32)
+    nearest = before.astype(np.intp)[:, None] + np.arange(-1, 3)
+    np.minimum(nearest[:moved], centre - 1, out=nearest[:moved])  # Each side is stretched alone.
+    np.maximum(nearest[moved:], centre, out=nearest[moved:])
+    frames = scratch_array("warp", (count, 4, features.shape[1]), "float32")
+    warped: NDArray[np.float32] = np.matmul(weights[:, None], features.take(nearest, 0, frames, "clip"))
+    return warped[:, 0]
 
 
 def _mask(rows: NDArray[np.float32], count: int, narrower_than: int, value: float, rng: Generator) -> None:
@@ -72,7 +71,7 @@ class SpecAugment(Transform):
         self._fraction = number_within("max_frames_mask_fraction", max_frames_mask_fraction, 0, 1)
         self._p = number_within("p", p, 0, 1)
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         features = features_of(sample)
         if rng.random() >= self._p or not features.size:
             return

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Real
 from typing import TYPE_CHECKING
 
@@ -19,11 +19,7 @@ if TYPE_CHECKING:
 
 
 class Transform:
-    """Attributes:
-    seconds: How long each of its results lasts, if that is fixed. Batches are planned by it.
-    """
-
-    seconds: float | None = None
+    _seconds: float | None = None  # How long each of its results lasts, if that is fixed.
 
     def __call__(self, sample: Mapping[str, object], rng: Generator | None = None) -> Sample:
         name = type(self).__name__
@@ -31,16 +27,28 @@ class Transform:
             raise ValueTypeError(f"{name} takes one sample, which is a dict, and not a {type(sample).__name__}")
         changed = dict(sample)
         with located(f"{name}, key {sample.get(KEY)}"):
-            self.change(changed, rng or generator_for(sample, name))
+            self._change(changed, rng or generator_for(sample, name))
         return changed
 
-    def change(self, sample: Sample, rng: Generator) -> None:
+    def _change(self, sample: Sample, rng: Generator) -> None:
         """Put new values into the sample. Its old ones are left as they are."""
         raise NotImplementedError
 
-    def for_set(self, source: Source) -> Transform:
+    def _for_set(self, source: Source) -> Transform:
         """The transform to use on the samples of this set."""
         return self
+
+
+TransformFn = Callable[[Sample, "Generator"], Sample]
+
+
+def for_set(transforms: Sequence[TransformFn], source: Source) -> list[TransformFn]:
+    return [one._for_set(source) if isinstance(one, Transform) else one for one in transforms]
+
+
+def fixed_seconds(transforms: Sequence[TransformFn]) -> float | None:
+    """How long every sample lasts after them, if one of them fixes that."""
+    return next((one._seconds for one in reversed(transforms) if isinstance(one, Transform) and one._seconds), None)
 
 
 def number_within(name: str, value: object, least: float, most: float = math.inf) -> float:

@@ -24,7 +24,7 @@ class Addition(NamedTuple):
 
 
 def power_of(signal: Signal) -> float:
-    return float(np.square(signal).sum(dtype=np.float64)) / max(signal.size, 1)
+    return float(np.square(signal).sum()) / max(signal.size, 1)
 
 
 def sample_at(seconds: float, rate: int, origin: int = 0) -> int:
@@ -41,14 +41,16 @@ def convolved(signal: Signal, response: Signal) -> Signal:
     size = 1 << (4 * len(response) - 1).bit_length()
     step = size - len(response) + 1
     count = -(-len(signal) // step)
-    blocks = np.pad(signal, (0, count * step - len(signal))).reshape(count, step)
-    # numpy's FFT works in float32 only when it also has to scale.
-    gains = np.fft.rfft(response, size, norm="forward") * np.float32(size * size)
-    spectra = np.fft.rfft(blocks, size, norm="forward")
+    # numpy's FFT is quick for whole rows in fours, and works in float32 only when it also has to scale.
+    rows = np.zeros((count + 4 - count % 4, size), np.float32)
+    rows[:count, :step] = np.pad(signal, (0, count * step - len(signal))).reshape(count, step)
+    rows[-1, : len(response)] = response
+    spectra = np.fft.rfft(rows, norm="forward")
+    gains = spectra[-1] * np.float32(size * size)
     ends = (spectra[:, 0] + 1j * spectra[:, -1]) * (gains[0] + 1j * gains[-1])
     spectra *= gains
     spectra[:, 0], spectra[:, -1] = ends.real, ends.imag
-    pieces, result = np.fft.irfft(spectra, size), np.zeros((count + 1, step), np.float32)
+    pieces, result = np.fft.irfft(spectra)[:count], np.zeros((count + 1, step), np.float32)
     result[:-1] = pieces[:, :step]
     result[1:, : size - step] += pieces[:, step:]
     return result.ravel()[: len(signal) + len(response) - 1]

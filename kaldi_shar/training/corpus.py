@@ -11,7 +11,7 @@ from itertools import repeat
 from typing import TYPE_CHECKING
 
 from kaldi_shar.api.opening import open_samples
-from kaldi_shar.augmentation.transform import Transform
+from kaldi_shar.augmentation.transform import Transform, TransformFn, fixed_seconds, for_set
 from kaldi_shar.codecs.decoding import Decoder, decode_field
 from kaldi_shar.errors import DataError, KaldiSharError, UsageError, ValueTypeError
 from kaldi_shar.model.item import Item
@@ -25,12 +25,10 @@ from kaldi_shar.training.order import Plan
 from kaldi_shar.training.states import SHARDS_BY_SOURCE, State
 
 if TYPE_CHECKING:
-    from numpy.random import Generator
     from numpy.typing import NDArray
 
 SOURCE = "__source__"
 Entry = tuple[int, Item | Fault]
-TransformFn = Callable[[Sample, "Generator"], Sample]
 
 
 class Component:
@@ -38,7 +36,7 @@ class Component:
 
     def __init__(self, rspecifier: str, source: Source, sampler: Sampler, transforms: Sequence[TransformFn]) -> None:
         check_splits_apart(source)
-        self.transforms = [one.for_set(source) if isinstance(one, Transform) else one for one in transforms]
+        self.transforms = for_set(transforms, source)
         self.rspecifier, self.sampler, self.fields = rspecifier, sampler, sampler.fields
         self.sizes = source.shard_sizes()
         self.total = sum(self.sizes)
@@ -81,9 +79,8 @@ class Corpus:
         common_names: bool = False,
         shards_by_source: Sequence[Sequence[int]] = (),
     ) -> None:
-        ours = [one for one in transforms if isinstance(one, Transform)]
-        common_names = common_names or bool(ours)
-        self.seconds = next((one.seconds for one in reversed(ours) if one.seconds), None)
+        common_names = common_names or any(isinstance(one, Transform) for one in transforms)
+        self.seconds = fixed_seconds(transforms)
         options = {"decoder": decoder, "member_fn": member_fn, "map_fn": map_fn, "common_names": common_names}
         self._reopen = partial(Corpus, rspecifier, fields, epoch_size=epoch_size, transforms=transforms, **options)  # type: ignore[arg-type]
         self._earlier: tuple[object, Corpus] | None = None

@@ -9,12 +9,13 @@ from typing import Any
 
 from torch.utils.data import IterableDataset
 
+from kaldi_shar.augmentation.transform import TransformFn
 from kaldi_shar.codecs.decoding import Decoder, Decoders
 from kaldi_shar.errors import UsageError
 from kaldi_shar.sets.samples import Sample
 from kaldi_shar.sets.source import MemberFn
 from kaldi_shar.training import order, states
-from kaldi_shar.training.corpus import Corpus, TransformFn
+from kaldi_shar.training.corpus import Corpus
 from kaldi_shar.training.order import GLOBAL, Dealing, Plan
 from kaldi_shar.training.progress import Progress
 from kaldi_shar.training.states import State

@@ -58,12 +58,12 @@ class Durations:
             self._fill(piece[np.isnan(self._table[piece])])
         return self._table[positions]  # type: ignore[no-any-return]
 
-    def measure_all(self) -> None:
+    def measure_all(self, worker: int = 0, num_workers: int = 1) -> None:
         """Shard by shard, which costs far less for each item than fetching it."""
         first = 0
         for component in self._corpus.components:
             for size in component.sizes:
-                self.of(np.arange(first, first + size))
+                self.of(np.arange(first, first + size), worker, num_workers)
                 first += size
 
     def _fill(self, ascending: NDArray[np.integer]) -> None:

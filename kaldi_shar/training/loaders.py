@@ -28,17 +28,19 @@ _TRAINERS = {
 Place = tuple[int, int]  # A rank and the world size.
 
 
-class Loader(NamedTuple):
+class LoaderFacts(NamedTuple):
     """Attributes:
     batch_size: How many elements in a row it takes from one worker. None if it makes no batches.
     is_prepared: Whether accelerate has prepared it, and so divides it among the ranks.
     dispatches: Whether that is done by joining the first rank's batches and cutting them evenly.
+    saves_states: Whether accelerate also keeps its state.
     first_epoch: The epoch of a first pass for which none was set.
     """
 
     batch_size: int | None = None
     is_prepared: bool = False
     dispatches: bool = False
+    saves_states: bool = False
     first_epoch: int = 0
 
 
@@ -74,14 +76,16 @@ def _epoch_of_trainer() -> int:
     return 0
 
 
-def calling_loader() -> Loader | None:
+def calling_loader() -> LoaderFacts | None:
     if not (loaders := [loader for loader, _ in _calls()]):
         return None
     size, dataset = loaders[0].batch_size, loaders[0].dataset
     if size and _is_accelerates(dataset, "IterableDatasetShard"):
         size *= dataset.num_processes
     dispatches = any(_is_accelerates(loader, "DataLoaderDispatcher") for loader in loaders)
-    return Loader(size, any(map(_is_prepared, loaders)), dispatches, _epoch_of_trainer())
+    prepared = list(filter(_is_prepared, loaders))
+    saves_states = any(loader.use_stateful_dataloader for loader in prepared)
+    return LoaderFacts(size, bool(prepared), dispatches, saves_states, _epoch_of_trainer())
 
 
 def is_being_counted() -> bool:

@@ -180,7 +180,7 @@ class PlannedBatches:
         if not (window == self._windows - 1 and self.has_steady_count and plan.shuffle):
             return self._window(window, plan) if window < self._windows else []
         if not self._steady_count[0]:
-            self._durations.measure_all()
+            self._durations.measure_all(plan.worker, plan.num_workers)
             counts = (len(self._window(number, plan._replace(epoch=0))) for number in range(self._windows))
             self._steady_count[0] = sum(counts) + math.ceil(_MARGIN * math.sqrt(self._windows - 1))
         return self._window(window, plan, int(self._steady_count[0]) - first)

@@ -11,13 +11,13 @@ from torch.utils.data import get_worker_info
 from kaldi_shar.errors import UsageError
 from kaldi_shar.support import log
 from kaldi_shar.training import loaders, states
-from kaldi_shar.training.loaders import Loader, Place
+from kaldi_shar.training.loaders import LoaderFacts, Place
 from kaldi_shar.training.order import Dealing, Plan
 from kaldi_shar.training.passes import MOST_EPOCHS, Pass, Passes
 from kaldi_shar.training.states import State
 
 
-class Run(Protocol):
+class WorkerRun(Protocol):
     """One worker's samples or batches in one epoch."""
 
     def state(self) -> State: ...
@@ -25,7 +25,7 @@ class Run(Protocol):
     def __iter__(self) -> Iterator[object]: ...
 
 
-MakeRun = Callable[[Plan, Dealing, State | None], Run]
+MakeRun = Callable[[Plan, Dealing, State | None], WorkerRun]
 
 
 class Progress:
@@ -34,17 +34,17 @@ class Progress:
     def __init__(self, options: Plan, batch_size: int, place: Place | None) -> None:
         self._options, self._batch_size, self._given_place = options, batch_size, place
         self._passes = Passes()
-        self._parents: tuple[Place | None, Loader | None] = None, None
+        self._parents: tuple[Place | None, LoaderFacts | None] = None, None
         self._loaded: State | None = None
         self._loaded_for: int | None = None  # The number of its pass. None is the next that this worker begins.
-        self._running: Run | None = None
+        self._running: WorkerRun | None = None
 
     def __getstate__(self) -> dict[str, object]:
         """A spawned worker is not in the process group, and does not see its loader."""
         return {**vars(self), "_parents": (loaders.process_group(), loaders.calling_loader()), "_running": None}
 
-    def loader(self) -> Loader:
-        return (get_worker_info() and self._parents[1]) or loaders.calling_loader() or Loader()
+    def loader(self) -> LoaderFacts:
+        return (get_worker_info() and self._parents[1]) or loaders.calling_loader() or LoaderFacts()
 
     def _own_place(self) -> Place | None:
         return loaders.process_group() or self._parents[0] or loaders.place_in_environment()
@@ -54,7 +54,7 @@ class Progress:
         place = self._own_place()
         return place[0] if place and place[1] > 1 else None
 
-    def is_divided_by(self, loader: Loader) -> bool:
+    def is_divided_by(self, loader: LoaderFacts) -> bool:
         return loader.is_prepared and self._rank is not None
 
     def plan(self, epoch: int) -> Plan:
@@ -70,6 +70,11 @@ class Progress:
         return plan._replace(worker=worker.id, num_workers=worker.num_workers) if worker else plan
 
     def _check_who_divides(self) -> None:
+        if (loader := self.loader()).saves_states and self.is_divided_by(loader):
+            raise UsageError(
+                "among several ranks, the states of accelerate's use_stateful_dataloader would repeat or miss samples; "
+                "switch it off, and leave a StatefulDataLoader out of prepare()"
+            )
         if self._given_place:
             return
         if self._own_place() is None:

@@ -74,6 +74,7 @@ def k2_collate(samples: Sequence[Sample], frame_shift: float = 0.01) -> Sample:
     numbers, texts, *frames = zip(*rows, strict=True)
     names = "sequence_idx", "start_frame", "num_frames"
     columns = {name: torch.tensor(one, dtype=torch.int32) for name, one in zip(names, (numbers, *frames), strict=True)}
-    batch = new_batch()
-    batch.update(inputs=padded["features"].float(), supervisions={"text": list(texts), **columns})
+    batch, supervisions = new_batch(), new_batch()
+    supervisions.update(text=list(texts), **columns)
+    batch.update(inputs=padded["features"].float(), supervisions=supervisions)
     return batch

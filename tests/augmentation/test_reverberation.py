@@ -13,6 +13,7 @@ from speech import speech
 from tools import call, error_of, kaldi, ours, program
 
 import kaldi_shar as ks
+from kaldi_shar.cli.main import load
 from kaldi_shar.transforms import Reverberate
 
 
@@ -72,9 +73,10 @@ def test_it_agrees_on_audio_of_a_usual_length(arguments):
     assert_within_a_step(samples(call("wav-reverberate", *arguments.split(), "-").stdout), samples(expected))
 
 
-def test_it_has_the_options_of_kaldi():
-    usage = call("wav-reverberate", "--help").stdout.decode()
-    assert len(options := kaldi_options("wav-reverberate")) == 12 and all(option in usage for option in options)
+def test_options_and_defaults_are_kaldis():
+    own = [param for param in load("wav-reverberate").params if param.opts[0].startswith("--") and param.expose_value]
+    defaults = {param.opts[0]: str(param.default).lower().removesuffix(".0") for param in own}
+    assert defaults == kaldi_options("wav-reverberate")
 
 
 def test_the_lines_of_kaldis_augmentation_scripts():

@@ -8,9 +8,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from noises import hiss, room, stored
 from sets import read, same
+from speech import write_waves
 from tars import make_tar
-from tools import ROOT, call, examples, kaldi, peer, shell, snapshot
+from tools import ROOT, call, examples, installed, kaldi, missing, peer, python, shell, snapshot
 
 import kaldi_shar as ks
 
@@ -98,8 +100,42 @@ def test_training(data, capsys):
     peer("torchdata")
     call("shar-pack", "data", "train")
     call("shar-copy", "shar:train", "tar:other/")
+    write_waves("audio:rooms/", {"hall": room()})
+    stored("musan", hiss(2))
     exec("\n".join(examples("docs/training.md", "python")), {})
     assert capsys.readouterr().out.count("seven red kites") == 2
+
+
+TRAINER_SET_UP = """
+import accelerate, lightning, torch, transformers
+
+class Model(lightning.LightningModule):
+    def __init__(self):
+        super().__init__()
+        self.layer = torch.nn.Linear(40, 1)
+
+    def forward(self, features, text, **_):
+        print("saw", len(text))
+        return {"loss": self.layer(features).mean()}
+
+    def training_step(self, batch):
+        return self(**batch)
+
+    def configure_optimizers(self):
+        return torch.optim.SGD(self.parameters())
+
+model = Model()
+"""
+
+
+def test_the_lines_for_each_trainer(data):
+    for library in "accelerate", "lightning", "transformers":
+        if not installed(library):
+            missing(library)
+    call("shar-pack", "data", "train")
+    blocks = [TRAINER_SET_UP, examples("docs/training.md", "python")[0], *examples("docs/training.md", "py")]
+    output = python("\n".join([*blocks, "for batch in samples: model(**batch)"]), env={"HF_HUB_DISABLE_TELEMETRY": "1"})
+    assert sum(map(int, re.findall(rb"saw (\d+)", output.stdout))) == (2 + 3 + 3 + 1) * len(data)
 
 
 def test_array_jobs(data):

@@ -196,6 +196,22 @@ def test_training_from_s3_in_forked_workers(s3, container):
     assert len(list(dataset)) == len(MATRICES)
 
 
+@pytest.mark.parametrize("container", ["shar", "tar"])
+@pytest.mark.parametrize("ranges", [True, False])
+def test_batches_of_a_remote_stream_have_the_same_guarantees(site, container, ranges):
+    torch = tools.peer("torch")
+    from kaldi_shar.torch import DurationBatches, SampleDataset
+
+    site.ranges, ranks = ranges, []
+    for rank in range(3):
+        options = {"buffer_size": 1, "common_names": True, "rank": rank, "world_size": 3}
+        batches = DurationBatches(SampleDataset(READ[container].format(site.url), shuffle=True, **options), 14)
+        ranks.append(list(torch.utils.data.DataLoader(batches, None, num_workers=rank, timeout=60 * rank)))
+    batches = [batch for rank in ranks for batch in rank]
+    check(sorted((sample["__key__"], sample["features"]) for batch in batches for sample in batch))
+    assert len(set(map(len, ranks))) == 1 and max(map(len, batches)) == 4
+
+
 def test_whole_sets_go_to_s3_and_back(s3, tmp_path):
     demo = {"cwd": tools.ROOT / "egs/demo"}
     tools.ours("shar-pack", "--shard-size=3", "data", tmp_path / "local", **demo)

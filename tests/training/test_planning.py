@@ -62,7 +62,7 @@ class Positions(Corpus):
 
 def known(monkeypatch, corpus, seconds, plan, limits):
     monkeypatch.setattr(Durations, "of", lambda self, positions, *worker: seconds[positions])
-    monkeypatch.setattr(Durations, "measure_all", lambda self: None)
+    monkeypatch.setattr(Durations, "measure_all", lambda *_: None)
     return list(planned(corpus, plan, limits))
 
 

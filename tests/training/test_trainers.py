@@ -59,7 +59,7 @@ def test_plain_ddp():
 
 @pytest.mark.parametrize(
     ("trainer", "library", "ways"),
-    [("accelerate", "accelerate", 11), ("hugging_face", "transformers", 8), ("lightning", "lightning", 8)],
+    [("accelerate", "accelerate", 12), ("hugging_face", "transformers", 8), ("lightning", "lightning", 8)],
 )
 def test_a_trainer(trainer, library, ways):
     if not tools.installed(library):

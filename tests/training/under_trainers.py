@@ -87,6 +87,8 @@ def accelerate():
             prepared = loader if name == "batches" else accelerator.prepare(loader)
             yield f"{name}, {dispatches}", looped(prepared, accelerator.prepare)
         yield f"refused batches, {dispatches}", refusal(read, accelerator, DurationBatches(samples(), 12))
+    stateful = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_stateful_dataloader=True))
+    yield "refused states", refusal(read, stateful, samples())
     yield "refused rank", refusal(read, accelerator, samples(rank=accelerator.process_index, world_size=2))
 
 
