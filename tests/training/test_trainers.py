@@ -39,7 +39,7 @@ def assert_two_whole_epochs(ranks, name):
     for steps_of_one, steps_of_other in epochs:
         assert len(steps_of_one) == len(steps_of_other), name
         assert sorted(chain(*steps_of_one, *steps_of_other)) == list(range(SIZE)), name
-    assert len(set(map(frozenset, chain(*first))) & set(map(frozenset, chain(*second)))) < 3, name
+    assert sum(set(one) == set(other) for one, other in zip(chain(*first), chain(*second), strict=True)) < 2, name
 
 
 def test_plain_ddp():
