@@ -10,7 +10,6 @@ import sys
 from itertools import islice, product
 
 import frozen
-from freeze import scratch
 
 import kaldi_shar as ks
 
@@ -35,6 +34,8 @@ def loader_of(source, shuffle, kind, workers, **place):
 
 
 def main():
+    from freeze import scratch  # It needs torch.
+
     if ks.__version__ != "0.2.0":
         sys.exit("put a checkout of release 0.2.0 on PYTHONPATH")
     found = {}
