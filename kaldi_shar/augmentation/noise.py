@@ -65,12 +65,8 @@ class MixNoise(Transform):
         if sample.get("recording") is not None:
             self._sounds.check_has_audio("give a set that has, or mix its features into samples that have only those")
             wave = audio_to_change(sample)
-            if (
-                is_mixed
-                and (noise := _covering(wave.data.shape[1], partial(self._audio, rng, wave.sample_freq))) is not None
-            ):
-                noise *= np.float32((ratio * power_of(wave.data) / power_of(noise)) ** 0.5)
-                sample["recording"] = type(wave)(wave.data + noise, wave.sample_freq)
+            if is_mixed:
+                sample["recording"] = self._noisy_audio(wave, ratio, rng)
         elif sample.get("features") is None:
             raise lacks(sample, "recording or features", "name one of them among the fields")
         elif is_mixed:
@@ -78,12 +74,20 @@ class MixNoise(Transform):
             if (noise := _covering(len(features), partial(self._energies, rng, features.shape[1]))) is not None:
                 sample["features"] = _with_energies(features, noise, ratio)
 
+    def _noisy_audio(self, wave: Wave, ratio: float, rng: Generator) -> Wave:
+        """`ratio` is the power of the noise over that of the wave."""
+        if (noise := _covering(wave.data.shape[1], partial(self._audio, rng, wave.sample_freq))) is None:
+            return wave
+        noise *= np.float32((ratio * power_of(wave.data) / power_of(noise)) ** 0.5)
+        return type(wave)(wave.data + noise, wave.sample_freq)
+
     def _audio(self, rng: Generator, rate: int, most: int) -> Values | None:
+        """Up to `most` samples of noise with a power of 1, or None for silence."""
         samples = self._sounds.audio(rng, rate, most)
         return samples * np.float32(power**-0.5) if 1e-30 < (power := power_of(samples)) < np.inf else None
 
     def _energies(self, rng: Generator, bins: int, most: int) -> Values | None:
-        """The level is set here, so it does not matter on which scale the noise's features were computed."""
+        """Up to `most` frames of mel energies with a mean of 1, whatever their stored scale, or None for silence."""
         if "features" in self._sounds.fields:
             features = self._sounds.frames(rng, most)
         else:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
@@ -18,6 +17,7 @@ from kaldi_shar.training.datasets import SampleDataset, check_count
 from kaldi_shar.training.durations import Durations
 from kaldi_shar.training.order import Dealing, Plan
 from kaldi_shar.training.planning import Limits, PlannedBatches
+from kaldi_shar.training.progress import copy_with_own_progress
 from kaldi_shar.training.states import State
 
 
@@ -76,10 +76,7 @@ class DurationBatches(IterableDataset):  # type: ignore[misc]
         self._steady_count.share_memory_()
 
     def __copy__(self) -> DurationBatches:
-        """It counts its own epochs."""
-        other = object.__new__(type(self))
-        other.__dict__ = {**vars(self), "_progress": copy.deepcopy(self._progress)}
-        return other
+        return copy_with_own_progress(self)
 
     def _planned(self, plan: Plan, dealing: Dealing, saved: State | None = None) -> PlannedBatches:
         corpus, seconds, count = self._corpus.as_in(saved), self._seconds, self._steady_count
@@ -90,6 +87,7 @@ class DurationBatches(IterableDataset):  # type: ignore[misc]
         return PlannedBatches(corpus, plan, dealing, limits, durations, count.numpy(), saved)
 
     def _check_loader(self) -> None:
+        """accelerate can deal whole batches out only where each rank reads, from a loader with a batch size."""
         loader = self._progress.loader()
         if self._progress.is_divided_by(loader) and (loader.dispatches or not loader.batch_size):
             raise UsageError(
@@ -110,6 +108,7 @@ class DurationBatches(IterableDataset):  # type: ignore[misc]
         return self._counted[plan]
 
     def __bool__(self) -> bool:
+        """Otherwise `if dataset:` would call `len()`, and read every duration."""
         return True
 
     @property

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from numbers import Integral
 from typing import Any
@@ -17,7 +16,7 @@ from kaldi_shar.sets.source import MemberFn
 from kaldi_shar.training import order, states
 from kaldi_shar.training.corpus import Corpus
 from kaldi_shar.training.order import GLOBAL, Dealing, Plan
-from kaldi_shar.training.progress import Progress
+from kaldi_shar.training.progress import Progress, copy_with_own_progress
 from kaldi_shar.training.states import State
 from kaldi_shar.training.walks import Walk, walk
 
@@ -112,10 +111,7 @@ class SampleDataset(IterableDataset):  # type: ignore[misc]
             self._corpus.prepare_look_ups()
 
     def __copy__(self) -> SampleDataset:
-        """It counts its own epochs."""
-        other = object.__new__(type(self))
-        other.__dict__ = {**vars(self), "_progress": copy.deepcopy(self._progress)}
-        return other
+        return copy_with_own_progress(self)
 
     def __len__(self) -> int:
         """The samples of this rank in one epoch."""

@@ -44,14 +44,14 @@ class LoaderFacts(NamedTuple):
     first_epoch: int = 0
 
 
-def _is_accelerates(owner: object, *names: str) -> bool:
-    """By its true type, since a prepared loader passes for a DataLoader."""
+def _is_of_accelerate(owner: object, *names: str) -> bool:
+    """Whether it is of one of these classes of accelerate's. `isinstance` would believe a faked `__class__`."""
     module = sys.modules.get("accelerate.data_loader")
     return module is not None and issubclass(type(owner), tuple(getattr(module, name) for name in names))
 
 
 def _is_prepared(owner: object) -> bool:
-    return _is_accelerates(owner, "DataLoaderDispatcher", "DataLoaderShard")
+    return _is_of_accelerate(owner, "DataLoaderDispatcher", "DataLoaderShard")
 
 
 def _methods() -> Iterator[tuple[object, str]]:
@@ -63,7 +63,7 @@ def _methods() -> Iterator[tuple[object, str]]:
         frame = frame.f_back
 
 
-def _calls() -> Iterator[tuple[DataLoader[object], str]]:
+def _loader_calls() -> Iterator[tuple[DataLoader[object], str]]:
     return (call for call in _methods() if issubclass(type(call[0]), DataLoader) or _is_prepared(call[0]))
 
 
@@ -77,23 +77,24 @@ def _epoch_of_trainer() -> int:
 
 
 def calling_loader() -> LoaderFacts | None:
-    if not (loaders := [loader for loader, _ in _calls()]):
+    if not (loaders := [loader for loader, _ in _loader_calls()]):
         return None
     size, dataset = loaders[0].batch_size, loaders[0].dataset
-    if size and _is_accelerates(dataset, "IterableDatasetShard"):
+    if size and _is_of_accelerate(dataset, "IterableDatasetShard"):
         size *= dataset.num_processes
-    dispatches = any(_is_accelerates(loader, "DataLoaderDispatcher") for loader in loaders)
+    dispatches = any(_is_of_accelerate(loader, "DataLoaderDispatcher") for loader in loaders)
     prepared = list(filter(_is_prepared, loaders))
     saves_states = any(loader.use_stateful_dataloader for loader in prepared)
     return LoaderFacts(size, bool(prepared), dispatches, saves_states, _epoch_of_trainer())
 
 
 def is_being_counted() -> bool:
-    return any(method == "__len__" for _, method in _calls())
+    """Whether the caller is a loader's `len()`."""
+    return any(method == "__len__" for _, method in _loader_calls())
 
 
 def is_being_started_by_accelerate() -> bool:
-    return any(method == "__iter__" and _is_prepared(loader) for loader, method in _calls())
+    return any(method == "__iter__" and _is_prepared(loader) for loader, method in _loader_calls())
 
 
 def has_prepared_loader_running() -> bool:

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from numbers import Integral
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from torch.utils.data import get_worker_info
 
@@ -15,6 +16,8 @@ from kaldi_shar.training.loaders import LoaderFacts, Place
 from kaldi_shar.training.order import Dealing, Plan
 from kaldi_shar.training.passes import MOST_EPOCHS, Pass, Passes
 from kaldi_shar.training.states import State
+
+_Dataset = TypeVar("_Dataset")
 
 
 class WorkerRun(Protocol):
@@ -34,20 +37,21 @@ class Progress:
     def __init__(self, options: Plan, batch_size: int, place: Place | None) -> None:
         self._options, self._batch_size, self._given_place = options, batch_size, place
         self._passes = Passes()
-        self._parents: tuple[Place | None, LoaderFacts | None] = None, None
+        self._seen_by_parent: tuple[Place | None, LoaderFacts | None] = None, None
         self._loaded: State | None = None
         self._loaded_for: int | None = None  # The number of its pass. None is the next that this worker begins.
         self._running: WorkerRun | None = None
 
     def __getstate__(self) -> dict[str, object]:
-        """A spawned worker is not in the process group, and does not see its loader."""
-        return {**vars(self), "_parents": (loaders.process_group(), loaders.calling_loader()), "_running": None}
+        """A spawned worker cannot see the process group or its loader, so it is told of them here."""
+        seen = loaders.process_group(), loaders.calling_loader()
+        return {**vars(self), "_seen_by_parent": seen, "_running": None}
 
     def loader(self) -> LoaderFacts:
-        return (get_worker_info() and self._parents[1]) or loaders.calling_loader() or LoaderFacts()
+        return (get_worker_info() and self._seen_by_parent[1]) or loaders.calling_loader() or LoaderFacts()
 
     def _own_place(self) -> Place | None:
-        return loaders.process_group() or self._parents[0] or loaders.place_in_environment()
+        return loaders.process_group() or self._seen_by_parent[0] or loaders.place_in_environment()
 
     @property
     def _rank(self) -> int | None:
@@ -90,13 +94,12 @@ class Progress:
             )
 
     def _dealing(self, plan: Plan, saved: State | None = None) -> Dealing:
-        """A saved run that did not go by its loader's batch size goes on without it."""
+        """The loader's batch size counts, except for a state that was saved without regard to it, as in 0.2.0."""
         loader = self.loader()
-        size = loader.batch_size if loader.batch_size not in (None, 1) else None
-        own = self._batch_size if saved and "batch_size" in saved else 1
-        if saved and saved.get("batch_size", 1) == own and states.has_layout(saved, plan):
-            size = own
-        return Dealing(size or self._batch_size, plan.even and (plan.world_size > 1 or self.is_divided_by(loader)))
+        size = loader.batch_size if loader.batch_size and loader.batch_size > 1 else self._batch_size
+        if saved and states.has_layout(saved, plan) and saved.get("batch_size") in (None, self._batch_size):
+            size = saved.get("batch_size", 1)
+        return Dealing(size, plan.even and (plan.world_size > 1 or self.is_divided_by(loader)))
 
     def pending(self) -> State | None:
         """The loaded state, unless its pass has begun here or in the workers."""
@@ -147,9 +150,10 @@ class Progress:
         if saved or (begun.number == 1 and self._passes.epoch_set_for(self._rank, 1) is None):
             begun = begun._replace(epoch=saved["epoch"] if saved else self.loader().first_epoch)
         if saved and states.is_of_buckets(saved):
-            log.warn_once(f"The state is of batches that were not planned, so epoch {begun.epoch} starts again.")
+            log.warn_once(f"The state is from the buckets of an earlier release, so epoch {begun.epoch} starts again.")
             saved = None
-        return Iteration(self, make, begun, _refusal() if has_missed_state else self._start(make, begun, saved))
+        elements = _refusing_iterator() if has_missed_state else self._start(make, begun, saved)
+        return Iteration(self, make, begun, elements)
 
     def _start(self, make: MakeRun, begun: Pass, saved: State | None) -> Iterator[object]:
         self._passes.note_running(self._rank, begun, bool(get_worker_info()) or self.loader().is_prepared)
@@ -167,10 +171,19 @@ class Progress:
         return self._start(make, resumed._replace(epoch=wanted), None)
 
 
-def _refusal() -> Iterator[object]:
-    """Only an error from `next` reaches the training loop."""
+def _refusing_iterator() -> Iterator[object]:
+    """It raises at the first `next`, since only that error of a persistent worker reaches the training loop."""
     yield from ()
     raise UsageError("persistent workers cannot see a state loaded after their start; make a new loader")
+
+
+def copy_with_own_progress(dataset: _Dataset) -> _Dataset:
+    """A shallow copy that counts its own epochs."""
+    other = object.__new__(type(dataset))
+    other.__dict__ = {
+        name: copy.deepcopy(value) if isinstance(value, Progress) else value for name, value in vars(dataset).items()
+    }
+    return other
 
 
 class Iteration:

@@ -59,7 +59,7 @@ def test_plain_ddp():
 
 @pytest.mark.parametrize(
     ("trainer", "library", "ways"),
-    [("accelerate", "accelerate", 12), ("hugging_face", "transformers", 8), ("lightning", "lightning", 8)],
+    [("accelerate", "accelerate", 14), ("hugging_face", "transformers", 8), ("lightning", "lightning", 8)],
 )
 def test_a_trainer(trainer, library, ways):
     if not tools.installed(library):
@@ -69,6 +69,8 @@ def test_a_trainer(trainer, library, ways):
     for name, ranks in found.items():
         if name.startswith("refused"):
             assert all("leave" in message and "out of prepare()" in message for message in ranks), name
+        elif name == "unclear":
+            assert all("may divide these samples among the ranks or not" in message for message in ranks)
         elif name.startswith("resumed"):
             skipped = {"samples": 3, "workers": 3, "batches": 2}.get(way := name.split()[1], 0)
             whole = found[way if skipped else "samples"]

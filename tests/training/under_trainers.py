@@ -87,6 +87,10 @@ def accelerate():
             prepared = loader if name == "batches" else accelerator.prepare(loader)
             yield f"{name}, {dispatches}", looped(prepared, accelerator.prepare)
         yield f"refused batches, {dispatches}", refusal(read, accelerator, DurationBatches(samples(), 12))
+    whole = DataLoader(DurationBatches(samples(), 12, max_samples=1), 1, collate_fn=lambda one: pad_collate(one[0]))
+    yield "dealt batches", looped(accelerator.prepare(whole), accelerator.prepare)
+    for _ in accelerator.prepare(DataLoader([0, 1])):
+        yield "unclear", refusal(iter, samples())
     stateful = Accelerator(cpu=True, dataloader_config=DataLoaderConfiguration(use_stateful_dataloader=True))
     yield "refused states", refusal(read, stateful, samples())
     yield "refused rank", refusal(read, accelerator, samples(rank=accelerator.process_index, world_size=2))
