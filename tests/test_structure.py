@@ -12,7 +12,7 @@ import kaldi_shar
 from kaldi_shar.cli.main import NAMES
 
 LAYERS = (
-    "errors support values registry specifier streams codecs features model sets formats api tools "
+    "errors support values registry specifier streams codecs text features model sets formats api tools "
     "augmentation training transforms kaldiio torch cli __main__"
 )
 SOURCES = sorted((ROOT / "kaldi_shar").rglob("*.py"))

@@ -20,7 +20,11 @@ GROUPS = {
         "shar-pack shar-unpack shar-copy shar-split shar-map shar-field shar-remove shar-undo shar-commit shar-index "
         "tar-prepare"
     ),
-    "Look": "shar-info shar-list shar-diff shar-verify shar-plot feat-to-len feat-to-dim matrix-dim wav-to-duration",
+    "Look": (
+        "shar-info shar-list shar-browse shar-diff shar-verify shar-plot feat-to-len feat-to-dim matrix-dim "
+        "wav-to-duration"
+    ),
+    "Judge": "shar-measure shar-overlap compute-wer",
     "Compute": "compute-fbank-feats compute-mfcc-feats compute-spectrogram-feats compute-vad wav-reverberate",
     "Cut and join": (
         "subset-feats select-feats paste-feats concat-feats append-vector-to-feats subsample-feats "

@@ -14,6 +14,7 @@ from kaldi_shar.tools import listing
     "--where='1 < duration < 20' out/ > short.list",
     "--fields=speaker shar:out/ > utt2spk",
     "--fields=duration,text,json.score --format=jsonl tar:web/",
+    "--sort='-wer(text, hyp)' --fields=text,hyp out/ | head",
     "--format=rttm out/ > ref.rttm",
 )
 @option("--fields", "", "The values to print after the key. They are the names that where= knows.", metavar="A,B")
@@ -25,8 +26,9 @@ from kaldi_shar.tools import listing
 )
 @option("--header", False, "Print the names of the columns first. In RTTM, print a SPKR-INFO line for each speaker.")
 @where_option
+@option("--sort", (), "Ascending, so -score has the highest first. Repeats break ties.", multiple=True, metavar="EXPR")
 @click.argument("source")
-def command(source: str, fields: str, format: str, header: bool, where: tuple[str, ...]) -> None:
+def command(source: str, fields: str, format: str, header: bool, where: tuple[str, ...], sort: tuple[str, ...]) -> None:
     """Print a line for each item: its key and values.
 
     SOURCE is an rspecifier, a folder or a file. With field=, only the items that have that field are listed.
@@ -34,9 +36,9 @@ def command(source: str, fields: str, format: str, header: bool, where: tuple[st
     if header and format not in ("tsv", "rttm"):
         raise UsageError(f"{'JSON lines have' if format == 'jsonl' else f'{format} has'} no header; drop --header")
     if format in ("tsv", "jsonl"):
-        lines = listing.lines(source, where, list(field_names(fields)), format == "jsonl", header)
-    elif fields:
-        raise UsageError(f"{format} has fixed columns; drop --fields")
+        lines = listing.lines(source, where, list(field_names(fields)), format == "jsonl", header, sort)
+    elif fields or sort:
+        raise UsageError(f"{format} has fixed columns and a fixed order; drop --{'fields' if fields else 'sort'}")
     else:
         lines = listing.reference_lines(source, where, format, header)
     with open_output("-") as output, closing(lines):

@@ -7,11 +7,14 @@ keys do, so that `utt2spk` and `spk2utt` can name any key. The text and JSON of 
 from __future__ import annotations
 
 import re
+from itertools import accumulate
+from operator import add
 from typing import TypeVar
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Encoded, Form, Framed, Record, StoredRecord
+from kaldi_shar.codecs.runs import Run
 from kaldi_shar.codecs.scalars import only_word
 from kaldi_shar.errors import DataError, ValueTypeError
 from kaldi_shar.streams import lines
@@ -114,6 +117,28 @@ class _TokenVector(_Words[list[str]]):
         return super().encode(key, value, form)
 
 
+class _Transcript(_TokenVector):
+    """For reading only. A value is the words as bytes, with any ASCII whitespace around and between them."""
+
+    def take_run(self, data: bytes, at: int) -> tuple[Run, int] | None:
+        """A line may be only a key, so here the space after a key belongs to the value."""
+        end = data.rfind(b"\n") + 1
+        text = data[at:end]
+        if not text or b"\0" in text or b"\r" in text or (not text.isascii() and lines.BOM in text):
+            return None
+        rows = text[:-1].split(b"\n")
+        keys = [row.partition(b" ")[0] for row in rows]
+        ends = list(accumulate(len(row) + 1 for row in rows))
+        return Run(keys, list(map(add, [0, *ends], map(len, keys))), ends, text), end
+
+    def run_values(self, run: Run) -> list[bytes]:
+        return [run.data[start:end] for start, end in zip(run.starts, run.ends, strict=True)]
+
+    def value(self, record: Record) -> bytes:  # type: ignore[override]
+        return lines.key_bytes(" ".join(self.decode(record)))
+
+
 TOKEN = _Token()
+TRANSCRIPT = _Transcript()
 TOKEN_VECTOR = _TokenVector()
 SPK2UTT = _TokenVector()  # The kind to open a spk2utt with. It differs only in what a set gives for it.

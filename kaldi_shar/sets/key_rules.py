@@ -26,3 +26,10 @@ def check_order(previous: str | None, key: str, place: str) -> None:
         raise repeated_key().at(place)
     if previous is not None and key_bytes(previous) > key_bytes(key):
         raise DataError(f"it comes after {previous}, against the s option; drop s, or sort with LC_ALL=C").at(place)
+
+
+def key_line(key: str) -> bytes:
+    """A line of a list of keys. Its reader takes the first word, which for a key with a space may be another key."""
+    if len(key.encode(errors="replace").split()) != 1 or key != key.strip():
+        raise DataError(f"the key {key[:200]!r} has a space, so a list cannot name it; choose such items with where=")
+    return key_bytes(key) + b"\n"

@@ -20,7 +20,7 @@ from kaldi_shar.model.members import check_members, stored_name, text_of_file
 from kaldi_shar.model.side_tables import SEGMENT_START, recording_of
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Source
 from kaldi_shar.sets.views.base import below_selections
-from kaldi_shar.sets.views.expression import number_in
+from kaldi_shar.sets.views.operations import number_in
 from kaldi_shar.support import log
 
 _T = TypeVar("_T")
@@ -47,13 +47,14 @@ class Row:
     does not give.
     """
 
-    __slots__ = ("_decoded", "_position", "_seconds", "_source", "item")
+    __slots__ = ("_audio_info", "_decoded", "_position", "_seconds", "_source", "item")
 
     def __init__(self, item: Item, source: Source | None = None, position: int = 0) -> None:
         self.item = item
         self._source, self._position = source, position
         self._decoded: dict[str, object] = {}
         self._seconds: float | None = None  # The duration, once it has been worked out.
+        self._audio_info: AudioInfo | None = None
         if item.fields:
             check_members(item, _is_small)
 
@@ -160,11 +161,15 @@ class Row:
         return None
 
     def _audio(self) -> AudioInfo | None:
-        item = self.with_payload("recording")
-        record = item.fields.get("recording")
-        if record is not None and record.encoding == DEFERRED and record.info:
-            return AudioInfo(*record.info)
-        return next((found.audio for found in _headers(item, "recording") if found.audio), None)
+        """Opened once, since that may run a command."""
+        if self._audio_info is None:
+            item = self.with_payload("recording")
+            record = item.fields.get("recording")
+            if record is not None and record.encoding == DEFERRED and record.info:
+                self._audio_info = AudioInfo(*record.info)
+            else:
+                self._audio_info = next((found.audio for found in _headers(item, "recording") if found.audio), None)
+        return self._audio_info
 
 
 def _frames_in(cut: CutLine, features: Manifest) -> int:
@@ -235,6 +240,9 @@ _DERIVED: dict[str, Callable[[Row], object]] = {
 }
 
 
+IMPLICIT = (*MEASURES, *_DERIVED)  # The names that need no field.
+
+
 def getter(name: str) -> Callable[[Row], object]:
     if name in _DERIVED:
         return _DERIVED[name]
@@ -263,6 +271,18 @@ def fields_for(source: Source, names: Iterable[str], tested: Collection[str] = (
     if source.schema is None or (not source.seekable and roots.intersection(MEASURES)):
         return None
     return [field for field, kind in source.schema.items() if field in (roots if kind == "json" else tested)]
+
+
+def unknown_name(source: Source, name: str, known: Collection[str]) -> UsageError:
+    names = log.examples(known, len(known), most=60)
+    return UsageError(f"no item of {source.name} has a value named {name}; the names are {names}")
+
+
+def payload_as_value(source: Source, name: str) -> UsageError:
+    return UsageError(
+        f"{name} of {source.name} is audio or an array, which has no value to list or compare; "
+        f"ask whether {name} is None, or compute a value from it with shar-map"
+    )
 
 
 class NameCheck:
@@ -301,14 +321,9 @@ class NameCheck:
 
     def finish(self) -> None:
         if self.unmet and self.unmet[0] in self._payloads:
-            name = self.unmet[0]
-            raise UsageError(
-                f"{name} of {self._source.name} is audio or an array, which has no value to list or compare; "
-                f"ask whether {name} is None, or compute a value from it with shar-map"
-            )
+            raise payload_as_value(self._source, self.unmet[0])
         if self.unmet and self._rows:
-            names = log.examples(self._known, len(self._known), most=60)
-            raise UsageError(f"no item of {self._source.name} has a value named {self.unmet[0]}; the names are {names}")
+            raise unknown_name(self._source, self.unmet[0], self._known)
 
     def look_ahead(self, fields: Fields) -> None:
         """Find the names before any work is done, unless the source is a stream. That usually takes one item."""

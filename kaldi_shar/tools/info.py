@@ -17,9 +17,8 @@ from kaldi_shar.model.members import CUT_MEMBER
 from kaldi_shar.model.side_tables import SEGMENT_START
 from kaldi_shar.sets.named_values import Row, small_value
 from kaldi_shar.sets.source import Fields, good_items
-from kaldi_shar.sets.views.expression import number_in
 from kaldi_shar.support.progress import progress
-from kaldi_shar.tools.looking import aligned, looking_at, records_of
+from kaldi_shar.tools.looking import aligned, looking_at, quantity_in, records_of, round_edges
 
 _BINS, _BAR = 10, 40
 _MOST_COLUMNS, _FEW_VALUES, _SHORT_TEXT = 100, 8, 24
@@ -74,8 +73,7 @@ class _Column:
 
     def add(self, value: object) -> None:
         self.count += 1
-        is_id = isinstance(value, str) and value.isdigit() and len(value) > 1 and value.startswith("0")  # Such as 007.
-        number = number_in(value) if self.is_numeric and not isinstance(value, bool) and not is_id else None
+        number = quantity_in(value) if self.is_numeric else None
         if number is None:
             self.is_numeric &= value == ""
         elif -1e308 < number < 1e308:  # JSON has no NaN and no infinity.
@@ -212,16 +210,12 @@ def keys(name: str) -> Iterator[str]:
 
 
 def _histogram(counts: Counter[int], unit: str, per_unit: int) -> dict[str, object] | None:
-    """Bins of a round width. Each holds its lower edge and not its upper one."""
     if not counts:
         return None
-    low, high = min(counts), max(counts)
-    widths = (step * 10**power for power in range(20) for step in (1, 2, 5))
-    width = next(width for width in widths if high // width - low // width < _BINS)
-    bins = [0] * (high // width - low // width + 1)
+    edges = list(steps := round_edges(min(counts), max(counts), _BINS))
+    bins = [0] * (len(edges) - 1)
     for value, count in counts.items():
-        bins[value // width - low // width] += count
-    edges = [(low // width + at) * width for at in range(len(bins) + 1)]
+        bins[(value - steps.start) // steps.step] += count
     return {"unit": unit, "edges": [edge / per_unit for edge in edges] if per_unit > 1 else edges, "counts": bins}
 
 

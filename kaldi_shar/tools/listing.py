@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from itertools import chain
 from typing import cast
@@ -13,13 +13,17 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError
 from kaldi_shar.model.item import cut_in
 from kaldi_shar.model.manifests import SUPERVISIONS, Supervision
-from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter
+from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter, has
+from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import Source
+from kaldi_shar.sets.views.expression import Expression
 from kaldi_shar.sets.views.filtering import Conditions, FilterCounts
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support.executor import Workers, ordered_map
+from kaldi_shar.support.lazy import np
 from kaldi_shar.tools.looking import chosen_items, specifier_for
 
+_Line = tuple[bytes, list[object]]  # With its values to sort by.
 _BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
 _ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
@@ -39,10 +43,11 @@ def _cell(value: object) -> str:
 class _Listing:
     """Which items to list, and how. It pickles."""
 
-    def __init__(self, where: Sequence[str], columns: Sequence[str], as_json: bool) -> None:
+    def __init__(self, where: Sequence[str], columns: Sequence[str], as_json: bool, sort: Sequence[str]) -> None:
         self.conditions = Conditions(where)
-        self.names = [*self.conditions.names, *columns]
-        self.tested = self.conditions.tested
+        self.sort = [Expression(text, getter, has, "--sort") for text in sort]
+        self.names = [*self.conditions.names, *columns, *(name for one in self.sort for name in one.names)]
+        self.tested = [*self.conditions.tested, *(name for one in self.sort for name in one.tested)]
         self._getters = {column: getter(column) for column in columns}
         self._as_json = as_json
 
@@ -54,40 +59,61 @@ class _Listing:
         values = {column: get(row) for column, get in self._getters.items()}
         return jsontext.dumps({"key": row.item.key, **values}) + b"\n"
 
-    def lines(self, source: Source, check: NameCheck, totals: FilterCounts) -> Iterator[bytes]:
+    def lines(self, source: Source, check: NameCheck, totals: FilterCounts) -> Generator[_Line, None, None]:
         line_of = self._json_line if self._as_json else self._tsv_line
-        selected = self.conditions.select(source, fields_for(source, self.names, self.tested), check, totals, line_of)
+
+        def listed(row: Row) -> _Line:
+            return line_of(row), [expression.value(row) for expression in self.sort]
+
+        selected = self.conditions.select(source, fields_for(source, self.names, self.tested), check, totals, listed)
         return (line for _, line in selected)
 
-    def of_piece(self, piece: Source) -> tuple[bytes, FilterCounts, int]:
+    def of_piece(self, piece: Source) -> tuple[list[_Line], FilterCounts, int]:
         """The lines, and the counts of items and of faults. The names have been checked against the whole set."""
         totals = FilterCounts()
-        return b"".join(self.lines(piece, NameCheck(piece, ()), totals)), totals, piece.skips.count
+        listed = list(self.lines(piece, NameCheck(piece, ()), totals))
+        return listed if self.sort else [(b"".join(line for line, _ in listed), [])], totals, piece.skips.count
+
+    def in_parallel(
+        self, source: Source, pieces: Sequence[Source], totals: FilterCounts
+    ) -> Generator[_Line, None, None]:
+        with closing(ordered_map(self.of_piece, pieces, Workers())) as results:
+            for listed, counts, skipped in results:
+                totals.add(counts)
+                source.skips.count += skipped
+                yield from listed
+
+
+def _sorted(listed: Iterable[_Line], count: int) -> Iterator[bytes]:
+    """Only the `count` values of each line are held. The lines wait on the disk, and equal ones keep their order."""
+    from kaldi_shar.sets.views.ordering import ranks_of
+
+    waiting, columns = RowStore(), [list[object]() for _ in range(count)]
+    for line, values in listed:
+        waiting.add(line)
+        for column, value in zip(columns, values, strict=True):
+            column.append(value)
+    return map(waiting.__getitem__, np.lexsort([ranks_of(column) for column in reversed(columns)]).tolist())
 
 
 def lines(
-    name: str, where: Sequence[str], columns: Sequence[str], as_json: bool, header: bool
+    name: str, where: Sequence[str], columns: Sequence[str], as_json: bool, header: bool, sort: Sequence[str]
 ) -> Generator[bytes, None, None]:
     """`name` is an rspecifier, a folder or a file. The key always comes first."""
     columns = [column for column in dict.fromkeys(columns) if column != "key"]
     spec, totals = specifier_for(name, where), FilterCounts()
     # Where the filter is the only view, it is applied here, so that one reading both chooses and prints.
     only_filters = not spec.sorted and spec.given.keys() <= {"where"}
-    listing = _Listing(spec.where if only_filters else (), columns, as_json)
+    listing = _Listing(spec.where if only_filters else (), columns, as_json, sort)
     with chosen_items(spec._replace(where=()) if only_filters else spec) as source:
         check = NameCheck(source, listing.names, listing.tested)
         check.look_ahead(fields_for(source, listing.names, listing.tested))
         if header:
             yield key_bytes("\t".join(["key", *columns]) + "\n")
         pieces = formats.pieces_of(spec, source) or []
-        if len(pieces) < 2:
-            yield from listing.lines(source, check, totals)
-        else:
-            with closing(ordered_map(listing.of_piece, pieces, Workers())) as results:
-                for text, counts, skipped in results:
-                    totals.add(counts)
-                    source.skips.count += skipped
-                    yield text
+        listed = listing.in_parallel(source, pieces, totals) if pieces[1:] else listing.lines(source, check, totals)
+        with closing(listed):
+            yield from _sorted(listed, len(sort)) if sort else (line for line, _ in listed)
         listing.conditions.report(totals)
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import count
 
 from kaldi_shar import formats
 from kaldi_shar.codecs.guess import UNKNOWN
@@ -15,6 +16,7 @@ from kaldi_shar.model.members import members_in
 from kaldi_shar.sets.samples import check_fields
 from kaldi_shar.sets.source import Fields, Reading, Source
 from kaldi_shar.sets.views.filtering import having
+from kaldi_shar.sets.views.operations import number_in
 from kaldi_shar.specifier import Specifier, parse_rspecifier, with_options
 
 ONLY_FIELD = "value"  # What the one field of an ark or an scp is called.
@@ -77,3 +79,16 @@ def aligned(rows: list[list[str]], sides: str) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:
         yield "  ".join(f"{cell:{side}{width}}" for cell, side, width in zip(row, sides, widths, strict=True)).rstrip()
+
+
+def quantity_in(value: object) -> float | None:
+    """A number that is worth a range or a histogram. Neither a truth value nor an id such as 007 is one."""
+    is_id = isinstance(value, str) and value.isdigit() and len(value) > 1 and value.startswith("0")
+    return None if is_id or isinstance(value, bool) else number_in(value)
+
+
+def round_edges(low: int, high: int, most: int) -> range:
+    """Those of up to `most` bins of a round width. Each bin holds its lower edge and not its upper one."""
+    widths = (step * 10**power for power in count() for step in (1, 2, 5))
+    width = next(width for width in widths if high // width - low // width < most)
+    return range(low // width * width, (high // width + 2) * width, width)

@@ -322,7 +322,7 @@ def fuzz_expression(data):
         expression = Expression(text, named_values.getter, named_values.has)
         cut = shar.new_cut("a") | {"duration": 1.5, "custom": jsontext.loads(values.encode(errors="replace") or b"{}")}
         if isinstance(cut["custom"], dict):
-            expression.test(named_values.Row(Item("a", {}, cut)))
+            expression.value(named_values.Row(Item("a", {}, cut)))
 
 
 def seed_expression():

@@ -21,7 +21,7 @@ def has(row, name):
 
 
 def holds(text, row=ROW):
-    return bool(Expression(text, getter, has).test(row))
+    return bool(Expression(text, getter, has).value(row))
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def holds(text, row=ROW):
 )
 def test_what_holds(text):
     assert holds(text)
-    assert pickle.loads(pickle.dumps(Expression(text, getter, has))).test(ROW)
+    assert pickle.loads(pickle.dumps(Expression(text, getter, has))).value(ROW)
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@ from kaldi_shar.codecs.extensions import is_video
 from kaldi_shar.codecs.record import DEFERRED, Manifest
 from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.errors import KaldiSharError
+from kaldi_shar.features.quality import Quality
 from kaldi_shar.model import manifests
 from kaldi_shar.model.edits.dependence import NEVER, Change, by_manifest, by_sizes, has_times
 from kaldi_shar.model.item import Item, cut_in
@@ -66,7 +67,9 @@ def _of_manifest(manifest: Manifest) -> Evidence:
 def _evidence(row: Row, name: str) -> Iterator[tuple[Evidence, float | None]]:
     """For each value of this name, also the seconds of its supervision if it has one."""
     item = row.item
-    if manifest := item.manifest(name):
+    if name in Quality._fields and {*Quality._fields} <= {*_names(item)}:  # One such name alone may mean anything.
+        yield Change.SAMPLES, None
+    elif manifest := item.manifest(name):
         yield _of_manifest(manifest), None
     elif (record := item.fields.get(name)) is None:
         for holder, own in _holders(item.cut, name) if item.cut else ():

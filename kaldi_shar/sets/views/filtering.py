@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from operator import attrgetter
 from typing import Any, TypeVar
 
-from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.arrays import Array
-from kaldi_shar.codecs.audio.wave import WAVE
-from kaldi_shar.codecs.record import VALUE, Record
-from kaldi_shar.codecs.typed import kind_of
 from kaldi_shar.errors import UsageError, located
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.members import stored_name, with_only
+from kaldi_shar.model.members import with_only
+from kaldi_shar.sets.digests import digest_of
 from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter, has
 from kaldi_shar.sets.source import SPLIT, Entries, Fields, Positions, Source
 from kaldi_shar.sets.views.base import Selection, View
 from kaldi_shar.sets.views.expression import Expression
-from kaldi_shar.streams.spans import load
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress
 
@@ -53,13 +47,13 @@ class Conditions:
         self.tested = [name for expression in self._expressions for name in expression.tested]
 
     def hold(self, row: Row) -> bool:
-        return all(expression.test(row) for expression in self._expressions)
+        return all(expression.value(row) for expression in self._expressions)
 
     def select(
         self, source: Source, fields: Fields, check: NameCheck, counts: FilterCounts, function: Callable[[Row], _T]
     ) -> Iterator[tuple[int, _T]]:
         """The position of each item that passes, and what the function makes of its row."""
-        passes = self._expressions[0].test if len(self._expressions) == 1 else self.hold
+        passes = self._expressions[0].value if len(self._expressions) == 1 else self.hold
 
         def outcome(row: Row) -> tuple[_T, float | None] | None:
             return (function(row), row.listed_duration()) if passes(row) else None
@@ -179,30 +173,6 @@ def _satisfying(conditions: Conditions, source: Source, fields: Fields) -> Itera
     conditions.report(counts)
 
 
-def _content(record: Record) -> tuple[object, Any]:
-    """The form and the bytes of a payload. Audio and arrays are decoded, so that their codecs do not matter."""
-    kind = kind_of(record)
-    if kind is WAVE:
-        samples = WAVE.decode(record)
-        return samples.info, samples.normalized().tobytes()
-    if isinstance(kind, Array):
-        values = kind.decode(record)
-        return (values.shape, values.dtype.str), values.tobytes()
-    return None, jsontext.dumps(record.data) if record.encoding == VALUE else load(record.data)
-
-
-def _digest(field: str, row: Row) -> bytes | None:
-    if (value := getter(field)(row)) is not None:
-        form, data = None, ascii(value).encode()
-    elif name := stored_name(row.item, field):
-        form, data = _content(row.item.payload(name))
-    else:
-        return None
-    digest = hashlib.sha256(repr(form).encode())
-    digest.update(data)
-    return digest.digest()[:16]
-
-
 def _by_field(
     field: str, source: Source, fields: Fields, function: Callable[[Row], Any]
 ) -> Iterator[tuple[int, Row, Any]]:
@@ -220,7 +190,7 @@ def _first_of_each(field: str, source: Source, fields: Fields) -> Iterator[tuple
     firsts: dict[bytes, str] = {}
     examples: list[str] = []
     dropped = 0
-    for position, row, digest in _by_field(field, source, fields, partial(_digest, field)):
+    for position, row, digest in _by_field(field, source, fields, partial(digest_of, field)):
         if digest not in firsts:
             if digest is not None:
                 firsts[digest] = row.item.key

@@ -38,7 +38,7 @@ def may_pass(split: str | None, where: Sequence[str]) -> bool:
     row = Row(Item("", {} if split is None else {SPLIT: ValueRecord("", split, "")}))
     expressions = [Expression(text, getter, has) for text in where]
     try:
-        return all(one.test(row) for one in expressions if {*one.names, *one.tested} == {SPLIT})
+        return all(one.value(row) for one in expressions if {*one.names, *one.tested} == {SPLIT})
     except KaldiSharError:
         return True  # The filter says what is wrong.
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.sets.views.expression import number_in
+from kaldi_shar.sets.views.operations import number_in
 
 UNUSED = "unused"  # The list of the items that would join two others.
 

@@ -1,0 +1,183 @@
+"""What the page can ask about a set. Nothing here writes, and nothing knows of HTTP."""
+
+from __future__ import annotations
+
+import math
+import os
+import shlex
+import threading
+from collections.abc import Mapping, Sequence
+
+from kaldi_shar.errors import MissingKeyError, UsageError, located, without_secrets
+from kaldi_shar.model import timing
+from kaldi_shar.model.item import Item
+from kaldi_shar.sets.key_rules import key_line
+from kaldi_shar.sets.named_values import MEASURES, Row, getter
+from kaldi_shar.sets.source import Source
+from kaldi_shar.sets.views.expression import negated, term_for
+from kaldi_shar.support.recent import Recent
+from kaldi_shar.text.error_rates import aligned_stretches, character_error_rate, word_error_rate
+from kaldi_shar.tools.browse import media
+from kaldi_shar.tools.browse.catalog import Catalog, Query
+from kaldi_shar.tools.browse.columns import Column
+from kaldi_shar.tools.browse.loading import Loaded
+from kaldi_shar.tools.browse.overview import Json, Overview
+from kaldi_shar.tools.tracks import Sound, Track, Tracks, tracks_of
+
+PAGE_ROWS = 50
+_CELL_LETTERS, _VALUE_LETTERS = 300, 2000
+
+
+def _for_page(value: object, most: int) -> object:
+    """As JavaScript can hold it: text, a truth value, or a number that is finite and exact."""
+    if value is None or (
+        isinstance(value, int | float) and math.isfinite(min(abs(value), 1e300)) and abs(value) < 2**53
+    ):
+        return value
+    is_names = isinstance(value, list) and all(isinstance(one, str) for one in value)
+    text = ", ".join(map(str, value)) if is_names and isinstance(value, list) else str(value)
+    return text if len(text) <= most else text[:most] + "\u2026"
+
+
+def _heading(column: Column, term: str) -> Json:
+    kind = "prose" if column.is_prose else "name" if column.numbers is None else "number"
+    return {"name": column.name, "term": term, "kind": kind}
+
+
+class Browsing:
+    """One set as it is being browsed. `loaded` is replaced as more of it is read."""
+
+    def __init__(self, name: str, source: Source, loaded: Loaded) -> None:
+        self.name, self.source, self.loaded = without_secrets(name), source, loaded
+        self.failure = ""  # Why the loading stopped early.
+        self._opened: Recent[int, tuple[Item, Tracks]] = Recent(4)
+        self._summed_up: tuple[Catalog, Overview] | None = None
+        self._lock = threading.Lock()
+
+    def overview_of(self, catalog: Catalog) -> Overview:
+        with self._lock:
+            if not self._summed_up or self._summed_up[0] is not catalog:
+                self._summed_up = catalog, Overview(catalog)
+            return self._summed_up[1]
+
+    def status(self) -> Json:
+        """`version` changes when there are more rows or values. `identity` tells this set's marks from another's."""
+        catalog, work, done, total = self.loaded
+        return {
+            "name": self.name,
+            "identity": f"{os.getcwd()} {self.name}",
+            "work": "" if self.failure else work,
+            "done": done,
+            "total": total,
+            "version": catalog.version,
+            "damaged": len(catalog.faults),
+            "failure": without_secrets(self.failure),
+        }
+
+    def _command(self, catalog: Catalog, query: Query) -> str:
+        """The shar-list line that prints the same keys."""
+        options = [f"--where={shlex.quote(text)}" for text in catalog.conditions(query)]
+        is_negated = query.descending and bool(query.sort) and catalog.sort_column(query).numbers is not None
+        if query.sort:
+            options.append(f"--sort={shlex.quote(negated(query.sort) if is_negated else query.sort)}")
+        name = ["--"] * self.name.startswith("--") + [shlex.quote(self.name)]
+        line = " ".join(["shar-list", *options, *name])
+        return f"{line} | tac" if query.sort and query.descending and not is_negated else line
+
+    def rows(self, query: Query, page: int) -> Json:
+        catalog = self.loaded.catalog
+        chosen, columns = catalog.chosen(query), catalog.shown()
+        headings = [_heading(column, term_for(column.name)) for column in columns]
+        if query.sort and all(heading["term"] != query.sort for heading in headings):
+            columns.insert(1, catalog.sort_column(query))
+            headings.insert(1, _heading(columns[1], query.sort))
+        page = min(page, max(len(chosen) - 1, 0) // PAGE_ROWS)
+        positions = chosen[page * PAGE_ROWS :][:PAGE_ROWS].tolist()
+        cells = zip(*(column.values(positions) for column in columns), strict=True)
+        rows = [
+            {
+                "at": position,
+                "key": row[0],
+                "cells": [_for_page(value, _CELL_LETTERS) for value in row],
+                "fault": without_secrets(catalog.faults.get(position, "")),
+            }
+            for position, row in zip(positions, cells, strict=True)
+        ]
+        prose = [term_for(column.name) for column in columns if column.is_prose]
+        return {
+            "columns": headings,
+            "rows": rows,
+            "count": len(chosen),
+            "page": page,
+            "page_rows": PAGE_ROWS,
+            "has_audio": "recording" in catalog.other_names,
+            "error_rates": [f"{rate}({prose[0]}, {other})" for other in prose[1:] for rate in ("wer", "cer")],
+            "command": shlex.join(["shar-verify", self.name]) if query.only_damaged else self._command(catalog, query),
+        }
+
+    def overview(self, query: Query) -> Json:
+        catalog = self.loaded.catalog
+        overview = self.overview_of(catalog)
+        return overview.of(catalog.passing(query)) | {"alphabets": overview.alphabets}
+
+    def key_list(self, query: Query) -> bytes:
+        """A list that lacks keys could do harm, so there is none until the whole set is loaded."""
+        catalog, work, *_ = self.loaded
+        if work:
+            raise UsageError(self.failure or "the set is still loading; wait until that is done")
+        keys = catalog.keys()
+        return b"".join(key_line(key) for at in catalog.chosen(query).tolist() if isinstance(key := keys[at], str))
+
+    def position(self, key: str) -> int:
+        if (position := self.source.position(key)) is None:
+            raise MissingKeyError(f"{self.name} has no key {key}; choose an item from the table")
+        return position
+
+    def _read(self, position: int) -> tuple[Item, Tracks]:
+        if position >= self.source.count():
+            raise MissingKeyError(f"{self.name} has no item {position}; choose one from the table")
+        item = self.source.at(position)
+        return item, tracks_of(item, None, timing.DEFAULT_SHIFT)
+
+    def _values(self, item: Item) -> Mapping[str, object]:
+        row = Row(item)
+        with located(item.place):
+            measures = {name: value for name in MEASURES if (value := getter(name)(row)) is not None}
+            values = {name: value for name, value in row.values() if not isinstance(value, dict)}
+            source = {name: getter(name)(row) for name in ("recording_id", "segment_start")}
+        return measures | values | (source if source["recording_id"] != item.key else {})
+
+    def item(self, position: int) -> Json:
+        item, (tracks, left_out) = self._opened.fetch(position, self._read)
+        values, columns = self._values(item), self.loaded.catalog.columns
+        is_prose = {name: column.is_prose for name, column in columns.items()}
+        texts = [name for name, value in values.items() if isinstance(value, str) and is_prose.get(name)]
+        others = {name: _for_page(value, _VALUE_LETTERS) for name, value in values.items() if name not in texts}
+        return {
+            "at": position,
+            "key": item.key,
+            "seconds": max((track.end for track in tracks), default=0),
+            "tracks": [media.described(track) for track in tracks],
+            "texts": [[name, values[name]] for name in texts],
+            "values": [
+                *others.items(),
+                *((name, " \u00d7 ".join(map(str, shape))) for name, shape in left_out.items()),
+            ],
+        }
+
+    def diff(self, position: int, names: Sequence[str], by_character: bool) -> Json:
+        row = Row(self._opened.fetch(position, self._read)[0])
+        reference, hypothesis = (str(row.value(name) or "") for name in names)
+        rate = (character_error_rate if by_character else word_error_rate)(reference, hypothesis)
+        return {"rate": rate, "stretches": aligned_stretches(reference, hypothesis, by_character)}
+
+    def track(self, position: int, number: int) -> Track:
+        tracks = self._opened.fetch(position, self._read)[1].tracks
+        if number >= len(tracks):
+            raise MissingKeyError("this item has no such track; load the page again")
+        return tracks[number]
+
+    def wave_file(self, position: int, number: int, channel: int | None) -> media.WaveFile:
+        if not isinstance(sound := self.track(position, number), Sound):
+            raise MissingKeyError("this item has no audio; choose another")
+        return media.WaveFile(sound, channel)
