@@ -60,7 +60,7 @@ fuzz: $(VENV)/.fuzz
 # The real programs that the tests compare us with. This also needs micromamba.
 peers: $(VENV)/.peers $(PEERS)/kaldi/bin/copy-feats $(PEERS)/seaweedfs/bin/weed $(PEERS)/lhotse2/lhotse \
   $(PEERS)/nemo/nemo
-	@for tool in sox ffmpeg espeak-ng sctk; do \
+	@for tool in sox ffmpeg espeak-ng sctk chromium; do \
 	  command -v $$tool >/dev/null || echo "$$tool is missing: install it with your system's package manager"; \
 	done
 

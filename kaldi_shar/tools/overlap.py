@@ -34,9 +34,12 @@ from kaldi_shar.tools.looking import aligned, chosen_items, specifier_for
 USUAL = ("key", "speaker", "recording_id", "text", "recording")
 _AUDIO = "recording"
 _EXAMPLES, _SHOWN_LETTERS = 3, 60
-# Beside the names that are compared. Their hashes are of an item's key at its first speed, and of its audio's length.
-_ORIGINAL, _LENGTH, _UNREAD = " original", " length", " unread"
+_LENGTH, _UNREAD = (
+    " length",
+    " unread",
+)  # Hashes of the length of audio that has been decoded, and of audio that has not.
 
+_Positions = NDArray[np.uint32]
 _Found = tuple[str, list[tuple[str, int]]]  # An item's key, and each hash with its name.
 
 
@@ -65,7 +68,7 @@ def _audio_hashes(row: Row, can_wait: bool) -> list[tuple[str, int]]:
         return []
     is_file = type(record) is StoredRecord and record.encoding == "audio"
     if can_wait and is_file and (info := header_info(cast(StoredRecord, record).data)) and info.samples:
-        return [(_LENGTH, _hash(str(info))), (_UNREAD, _hash(str(info)))]
+        return [(_UNREAD, _hash(str(info)))]
     samples = WAVE.decode(record)
     decoded = Row(Item(record.key, {_AUDIO: ValueRecord(record.key, samples, record.origin)}))
     return [(_LENGTH, _hash(str(samples.info))), *((_AUDIO, _hash(one)) for one in _values(_AUDIO, decoded))]
@@ -73,8 +76,7 @@ def _audio_hashes(row: Row, can_wait: bool) -> list[tuple[str, int]]:
 
 def _found_in(names: Sequence[str], can_wait: bool, row: Row) -> _Found:
     hashes = [(name, _hash(value)) for name in names if name != _AUDIO for value in _values(name, row)]
-    hashes += _audio_hashes(row, can_wait) if _AUDIO in names else []
-    return row.item.key, [(_ORIGINAL, _hash(original_name(row.item.key))), *hashes]
+    return row.item.key, hashes + (_audio_hashes(row, can_wait) if _AUDIO in names else [])
 
 
 class _Hashes(NamedTuple):
@@ -83,12 +85,22 @@ class _Hashes(NamedTuple):
     positions: array[int]
     hashes: array[int]
 
-    def arrays(self) -> tuple[NDArray[np.int64], NDArray[np.uint64]]:
-        return np.frombuffer(self.positions, np.int64), np.frombuffer(self.hashes, np.uint64)
+    def arrays(self) -> tuple[_Positions, NDArray[np.uint64]]:
+        return np.frombuffer(self.positions, np.uint32), np.frombuffer(self.hashes, np.uint64)
+
+
+def _among(values: NDArray[np.unsignedinteger], others: NDArray[np.unsignedinteger]) -> NDArray[np.bool_]:
+    """As `np.isin`, in a third of its memory."""
+    ordered = np.sort(others)
+    return (
+        ordered.take(ordered.searchsorted(values), mode="clip") == values
+        if len(others)
+        else np.zeros(len(values), bool)
+    )
 
 
 def _no_hashes() -> _Hashes:
-    return _Hashes(array("q"), array("Q"))
+    return _Hashes(array("I"), array("Q"))
 
 
 class _Side:
@@ -98,7 +110,7 @@ class _Side:
         self.source, self._workers = source, workers
         self.keys = RowStore()
         self.by_name: defaultdict[str, _Hashes] = defaultdict(_no_hashes)
-        for position, found in enumerate(self._read(source, names, can_wait=source.seekable)):
+        for position, found in enumerate(self._read(source, list(dict.fromkeys(["key", *names])), source.seekable)):
             self.keys.add(key_bytes(found[0]) if found else b"")
             self._note(position, found[1] if found else [])
 
@@ -117,20 +129,21 @@ class _Side:
             found.hashes.append(value)
 
     def has(self, name: str) -> bool:
-        return bool(self.by_name[_LENGTH if name == _AUDIO else name].hashes)
+        return any(self.by_name[one].hashes for one in ((_LENGTH, _UNREAD) if name == _AUDIO else (name,)))
 
     def read_audio_as_long_as_in(self, other: _Side) -> None:
         positions, lengths = self.by_name[_UNREAD].arrays()
-        if chosen := array("q", positions[np.isin(lengths, other.by_name[_LENGTH].arrays()[1])].tobytes()):
+        theirs = np.concatenate([other.by_name[name].arrays()[1] for name in (_LENGTH, _UNREAD)])
+        if chosen := array("I", positions[_among(lengths, theirs)].tobytes()):
             view = Selection(self.source, lambda _: chosen)
             for position, found in zip(chosen, self._read(view, [_AUDIO], can_wait=False), strict=True):
                 self._note(position, [pair for pair in (found[1] if found else []) if pair[0] == _AUDIO])
 
-    def having(self, name: str, hashes: NDArray[np.uint64]) -> NDArray[np.int64]:
+    def having(self, name: str, hashes: NDArray[np.uint64]) -> _Positions:
         """The positions of the items that have any of these, and of those items at all their speeds."""
         positions, own = self.by_name[name].arrays()
-        every, originals = self.by_name[_ORIGINAL].arrays()
-        return every[np.isin(originals, originals[np.isin(every, positions[np.isin(own, hashes)])])]
+        every, originals = self.by_name["key"].arrays()
+        return every[_among(originals, originals[_among(every, positions[_among(own, hashes)])])]
 
     def first_with(self, name: str, value: np.uint64) -> int:
         positions, own = self.by_name[name].arrays()
@@ -155,15 +168,15 @@ class Shared(NamedTuple):
 
     name: str
     values: int
-    in_first: NDArray[np.int64]
-    in_second: NDArray[np.int64]
+    in_first: _Positions
+    in_second: _Positions
     examples: list[list[str]]
     lacking: str
 
 
 def _shared(name: str, first: _Side, second: _Side) -> Shared:
     own, others = first.by_name[name].arrays()[1], second.by_name[name].arrays()[1]
-    in_order = own[np.isin(own, others)]
+    in_order = own[_among(own, others)]
     common, places = np.unique(in_order, return_index=True)
     examples = [
         [
@@ -182,7 +195,7 @@ class Overlap(NamedTuple):
     counts: tuple[int, int]  # Of the items in each set.
     first_keys: RowStore
 
-    def positions(self) -> NDArray[np.int64]:
+    def positions(self) -> _Positions:
         """Those of the first set's items that share anything."""
         return np.unique(np.concatenate([one.in_first for one in self.shared]))
 
@@ -204,7 +217,7 @@ def overlap(first_name: str, second_name: str, by: Sequence[str], workers: Worke
     with chosen_items(specifier_for(first_name, ())) as one, chosen_items(specifier_for(second_name, ())) as other:
         first, second = sides = _Side(one, names, workers), _Side(other, names, workers)
         for side in sides:
-            if not side.has(_ORIGINAL):
+            if not side.has("key"):
                 raise DataError(f"{side.source.name} has no items to compare; check it, and any key lists and filters")
             if absent := next((name for name in by if not side.has(name)), None):
                 raise UsageError(
@@ -212,5 +225,5 @@ def overlap(first_name: str, second_name: str, by: Sequence[str], workers: Worke
                 )
         first.read_audio_as_long_as_in(second)
         second.read_audio_as_long_as_in(first)
-        counts = len(first.by_name[_ORIGINAL].hashes), len(second.by_name[_ORIGINAL].hashes)
+        counts = len(first.by_name["key"].hashes), len(second.by_name["key"].hashes)
         return Overlap([_shared(name, first, second) for name in names], counts, first.keys)

@@ -30,7 +30,7 @@ Term = Callable[[Any], object]  # From a row to a value.
 
 _MOST_CHARACTERS, _MOST_DEPTH = 10_000, 100
 _ALLOWED = "names, literals, comparisons, and, or, not, in, arithmetic and calls"
-_CALLS = "len(NAME), contains(NAME, 'text'), matches(NAME, 'regex'), wer(A, B), cer(A, B) and field('any name')"
+_CALLS = "len(NAME), contains(NAME..., 'text'), matches(NAME, 'regex'), wer(A, B), cer(A, B) and field('any name')"
 _FOR_ONE_TYPE: dict[type, Operator] = {
     ast.Eq: operator.eq,
     ast.NotEq: operator.ne,
@@ -161,9 +161,8 @@ class Expression:
             case ast.Call(ast.Name("matches"), [argument, ast.Constant(str(text))], []):
                 searched, pattern = self._term(argument), Pattern(text)
                 return lambda row: pattern.is_in(searched(row))
-            case ast.Call(ast.Name("contains"), [argument, ast.Constant(str(text))], []):
-                searched, part = self._term(argument), text.casefold()
-                return lambda row: (value := searched(row)) is not None and part in str(value).casefold()
+            case ast.Call(ast.Name("contains"), [*arguments, ast.Constant(str(text))], []) if arguments:
+                return _containing([self._term(argument) for argument in arguments], text.casefold())
             case ast.Call(ast.Name("wer" | "cer" as name), [left, right], []):
                 first, second, rate = self._term(left), self._term(right), error_rate(name)
 
@@ -172,6 +171,16 @@ class Expression:
 
                 return self._keep(ast.unparse(node), term) if self._keep else term
         raise UsageError(f"the only calls are {_CALLS}")
+
+
+def _containing(terms: list[Term], part: str) -> Term:
+    def holds(row: object) -> bool:
+        for term in terms:  # noqa: SIM110 - a generator would double the time of a search
+            if (value := term(row)) is not None and part in str(value).casefold():
+                return True
+        return False
+
+    return holds
 
 
 def _with_shortcut(node: ast.Compare, terms: list[Term], holds: Term) -> Term:

@@ -134,19 +134,29 @@ class Pattern:
             self._search = regex.compile(pattern).search
         except (re.error, regex.error, ValueError, OverflowError, RecursionError) as error:
             raise UsageError(f"this is not a regular expression ({error}); correct it") from None
-        self._seconds_left = _SEARCH_SECONDS
+        self._reserve = _SEARCH_SECONDS
 
     def is_in(self, value: object) -> bool:
-        """Each search adds to the time that is allowed, so that a pattern cannot be slow on every item either."""
+        """Each search has an allowance. What it takes beyond that comes from a reserve, which quick searches refill."""
         if value is None:
             return False
-        text, start = str(value), time.thread_time()
-        allowed = min(self._seconds_left, _SEARCH_SECONDS) + _SECONDS_PER_SEARCH * (1 + len(text) / 100)
+        text = str(value)
+        allowance = _SECONDS_PER_SEARCH * (1 + len(text) / 100)
         try:
-            found = self._search(text, timeout=max(allowed, _SECONDS_PER_SEARCH), concurrent=False)
+            found = self._search(text, None, None, False, False, allowance)
+        except (TimeoutError, MemoryError):
+            return self._is_in_slowly(text, allowance)
+        if self._reserve < _SEARCH_SECONDS:
+            self._reserve += allowance
+        return found is not None
+
+    def _is_in_slowly(self, text: str, allowance: float) -> bool:
+        start = time.thread_time()
+        try:
+            found = self._search(text, timeout=max(self._reserve, 0) + allowance, concurrent=False)
         except (TimeoutError, MemoryError):
             raise UsageError("the pattern takes too long; avoid a repeat within a repeat, as in (a+)+") from None
-        self._seconds_left = allowed - (time.thread_time() - start)
+        self._reserve -= time.thread_time() - start
         return found is not None
 
 

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import shlex
 import threading
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from operator import indexOf
 
 from kaldi_shar.errors import MissingKeyError, UsageError, located, without_secrets
 from kaldi_shar.model import timing
@@ -20,7 +23,7 @@ from kaldi_shar.text.error_rates import aligned_stretches, character_error_rate,
 from kaldi_shar.tools.browse import media
 from kaldi_shar.tools.browse.catalog import Catalog, Query
 from kaldi_shar.tools.browse.columns import Column
-from kaldi_shar.tools.browse.loading import Loaded
+from kaldi_shar.tools.browse.loading import LOADING, PREPARING, Loaded
 from kaldi_shar.tools.browse.overview import Json, Overview
 from kaldi_shar.tools.tracks import Sound, Track, Tracks, tracks_of
 
@@ -37,6 +40,11 @@ def _for_page(value: object, most: int) -> object:
     is_names = isinstance(value, list) and all(isinstance(one, str) for one in value)
     text = ", ".join(map(str, value)) if is_names and isinstance(value, list) else str(value)
     return text if len(text) <= most else text[:most] + "\u2026"
+
+
+def _quoted(word: str) -> str:
+    """For a shell. Double quotes are easier to read around an expression, where they are as safe."""
+    return f'"{word}"' if "'" in word and not re.search(r'["`$\\\n]|!(?!=)', word) else shlex.quote(word)
 
 
 def _heading(column: Column, term: str) -> Json:
@@ -76,24 +84,24 @@ class Browsing:
 
     def _command(self, catalog: Catalog, query: Query) -> str:
         """The shar-list line that prints the same keys."""
-        options = [f"--where={shlex.quote(text)}" for text in catalog.conditions(query)]
+        options = [f"--where={_quoted(text)}" for text in catalog.conditions(query)]
         is_negated = query.descending and bool(query.sort) and catalog.sort_column(query).numbers is not None
         if query.sort:
-            options.append(f"--sort={shlex.quote(negated(query.sort) if is_negated else query.sort)}")
-        name = ["--"] * self.name.startswith("--") + [shlex.quote(self.name)]
+            options.append(f"--sort={_quoted(negated(query.sort) if is_negated else query.sort)}")
+        name = ["--"] * self.name.startswith("--") + [_quoted(self.name)]
         line = " ".join(["shar-list", *options, *name])
         return f"{line} | tac" if query.sort and query.descending and not is_negated else line
 
     def rows(self, query: Query, page: int) -> Json:
         catalog = self.loaded.catalog
-        chosen, columns = catalog.chosen(query), catalog.shown()
+        chosen, columns = catalog.chosen(query), list(catalog.shown)
         headings = [_heading(column, term_for(column.name)) for column in columns]
         if query.sort and all(heading["term"] != query.sort for heading in headings):
             columns.insert(1, catalog.sort_column(query))
             headings.insert(1, _heading(columns[1], query.sort))
         page = min(page, max(len(chosen) - 1, 0) // PAGE_ROWS)
         positions = chosen[page * PAGE_ROWS :][:PAGE_ROWS].tolist()
-        cells = zip(*(column.values(positions) for column in columns), strict=True)
+        cells = zip(*(column.at(positions) for column in columns), strict=True)
         rows = [
             {
                 "at": position,
@@ -103,15 +111,15 @@ class Browsing:
             }
             for position, row in zip(positions, cells, strict=True)
         ]
-        prose = [term_for(column.name) for column in columns if column.is_prose]
         return {
             "columns": headings,
             "rows": rows,
             "count": len(chosen),
+            "is_partial": catalog.size < self.loaded.total and self.loaded.work == LOADING,
             "page": page,
             "page_rows": PAGE_ROWS,
             "has_audio": "recording" in catalog.other_names,
-            "error_rates": [f"{rate}({prose[0]}, {other})" for other in prose[1:] for rate in ("wer", "cer")],
+            "error_rates": catalog.usual_sorts(),
             "command": shlex.join(["shar-verify", self.name]) if query.only_damaged else self._command(catalog, query),
         }
 
@@ -123,13 +131,17 @@ class Browsing:
     def key_list(self, query: Query) -> bytes:
         """A list that lacks keys could do harm, so there is none until the whole set is loaded."""
         catalog, work, *_ = self.loaded
-        if work:
+        if work not in ("", PREPARING):
             raise UsageError(self.failure or "the set is still loading; wait until that is done")
-        keys = catalog.keys()
+        keys = list(catalog.columns["key"])
         return b"".join(key_line(key) for at in catalog.chosen(query).tolist() if isinstance(key := keys[at], str))
 
     def position(self, key: str) -> int:
-        if (position := self.source.position(key)) is None:
+        """The columns come first, since one damaged line can keep a source from finding any key."""
+        catalog, work, *_ = self.loaded
+        with suppress(ValueError):
+            return indexOf(catalog.columns["key"], key)
+        if not work or (position := self.source.position(key)) is None:
             raise MissingKeyError(f"{self.name} has no key {key}; choose an item from the table")
         return position
 

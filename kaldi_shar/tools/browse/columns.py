@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
-import math
 import re
-from collections.abc import Iterable, Sequence
-from functools import cached_property
-from itertools import chain, islice
-from typing import NamedTuple, cast
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, lru_cache
+from itertools import chain, islice, pairwise
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from kaldi_shar.model import manifests
 from kaldi_shar.sets.named_values import Row, getter
-from kaldi_shar.sets.source import Fault
+from kaldi_shar.sets.source import Fault, locate, starts_of
 from kaldi_shar.sets.views.ordering import Ranks, as_float, ranks_of
+from kaldi_shar.tools.browse.cells import Cells, JoinedTexts, Numbers, packed, unpacked
 from kaldi_shar.tools.looking import quantity_in
 
-Numbers = NDArray[np.float64]  # NaN stands for a missing value.
-Cells = Numbers | list[object]
 Values = tuple[dict[str, object], list[str]]  # An item's small values, and the names of all else that it has.
 
 OF_AUDIO = ("duration", "sampling_rate", "num_channels")
@@ -27,7 +25,7 @@ NAMES_OF_THINGS = ("key", "speaker", "speakers", "recording_id", "language", "ge
 _GETTERS = {name: getter(name) for name in ("key", *OF_AUDIO, "speakers", "recording_id", "segment_start")}
 _PROSE_NAME = re.compile("text|hyp|transcri|sentence|pred", re.I)
 _PREVIEW_LETTERS = 60
-_EXACT = 2**53  # A float holds whole numbers up to this.
+_PART = 5000
 
 
 class Preview(str):
@@ -51,17 +49,6 @@ def small_values(row: Row) -> Values:
     return values, others
 
 
-def packed(values: list[object]) -> Cells:
-    """Numbers go into an array. Otherwise equal texts and lists of texts become one object."""
-    types = set(map(type, values))
-    if types <= {int, float, type(None)} and all(one is None or abs(cast(float, one)) < _EXACT for one in values):
-        return np.array(values, np.float64)
-    first: dict[object, object] = {}
-    if types <= {str, type(None)}:
-        return [first.setdefault(value, value) for value in values]
-    return [first.setdefault(repr(value), value) if type(value) is list else value for value in values]
-
-
 class Block(NamedTuple):
     """A run of items. `faults` has the message for each damaged one, by its number in the run."""
 
@@ -78,55 +65,62 @@ def block_of(outcomes: list[Values | Fault]) -> Block:
     return Block(len(rows), cells, others, {at: str(one) for at, one in enumerate(outcomes) if isinstance(one, Fault)})
 
 
-def _unpacked(cells: Cells) -> list[object]:
-    if isinstance(cells, list):
-        return cells
-    is_missing = np.isnan(cells)
-    present = np.where(is_missing, 0, cells)
-    values: list[object] = (present.astype(np.int64) if (present == np.floor(present)).all() else present).tolist()
-    for at in np.flatnonzero(is_missing).tolist():
-        values[at] = None
-    return values
-
-
-def joined(parts: Iterable[Cells]) -> Cells:
-    parts = list(parts)
-    if all(isinstance(part, np.ndarray) for part in parts):
-        return np.concatenate([np.zeros(0), *parts])
-    return list(chain.from_iterable(map(_unpacked, parts)))
-
-
 class Column:
-    """One value for each position. What is worked out from them is kept."""
+    """One value for each position, in parts that are each given with their size. What is worked out is kept."""
 
-    def __init__(self, name: str, cells: Cells) -> None:
-        self.name, self.cells = name, cells
+    def __init__(self, name: str, parts: Sequence[tuple[int, Cells]]) -> None:
+        self.name = name
+        self._parts, self._starts = [cells for _, cells in parts], starts_of(size for size, _ in parts)
 
-    def values(self, positions: Sequence[int] | None = None) -> list[object]:
-        """As Python's values, with None for a missing one."""
-        cells = self.cells
-        if positions is None:
-            return _unpacked(cells)
-        return [cells[at] for at in positions] if isinstance(cells, list) else _unpacked(cells[list(positions)])
+    @staticmethod
+    def of(name: str, values: Iterable[object]) -> Column:
+        rest = iter(values)
+        runs = iter(lambda: list(islice(rest, _PART)), [])
+        return Column(name, [(len(run), packed(run)) for run in runs])
+
+    def __iter__(self) -> Iterator[object]:
+        return chain.from_iterable(map(unpacked, self._parts))
+
+    def between(self, start: int, stop: int) -> list[object]:
+        first, skipped = locate(self._starts, start)
+        parts = self._parts[first : locate(self._starts, stop - 1)[0] + 1]
+        values = unpacked(parts[0]) if len(parts) == 1 else list(chain.from_iterable(map(unpacked, parts)))
+        return values if len(values) == stop - start else values[skipped : skipped + stop - start]
+
+    def at(self, positions: Sequence[int]) -> list[object]:
+        """For a few positions."""
+        part = lru_cache(1)(lambda number: unpacked(self._parts[number]))
+        return [part(number)[at] for number, at in (locate(self._starts, position) for position in positions)]
 
     @cached_property
     def types(self) -> set[type]:
-        return {float} if isinstance(self.cells, np.ndarray) else set(map(type, self.cells)) - {type(None)}
+        found: set[type] = set()
+        for cells in self._parts:
+            if isinstance(cells, np.ndarray):
+                found |= set() if np.isnan(cells).all() else {float}
+            else:
+                found |= {str} if isinstance(cells, JoinedTexts) else set(map(type, cells))
+        return found - {type(None)}
 
     @cached_property
     def is_missing(self) -> NDArray[np.bool_]:
-        if isinstance(self.cells, np.ndarray):
-            return np.isnan(self.cells)
-        return np.array([value is None for value in self.cells], bool)
+        marks = (
+            np.isnan(one) if isinstance(one, np.ndarray) else [x is None for x in unpacked(one)] for one in self._parts
+        )
+        return np.concatenate([np.zeros(0, bool), *marks])
 
     @cached_property
     def numbers(self) -> Numbers | None:
         """None unless all values are quantities. A sheet or a Kaldi table holds those as text."""
-        if self.name in NAMES_OF_THINGS or isinstance(self.cells, np.ndarray):
-            return None if self.name in NAMES_OF_THINGS else cast(Numbers, self.cells)
-        if not all(value is None or value == "" or quantity_in(value) is not None for value in self.cells):
+        if self.name in NAMES_OF_THINGS:
             return None
-        return np.fromiter(map(as_float, self.cells), np.float64, len(self.cells))
+        if len(arrays := [cells for cells in self._parts if isinstance(cells, np.ndarray)]) == len(self._parts):
+            numbers = np.concatenate([np.zeros(0), *arrays])
+            self._parts = [numbers[start:stop] for start, stop in pairwise(self._starts)]  # So as to hold them once.
+            return numbers
+        if not all(value is None or value == "" or quantity_in(value) is not None for value in self):
+            return None
+        return np.fromiter(map(as_float, self), np.float64, self._starts[-1])
 
     @cached_property
     def is_prose(self) -> bool:
@@ -135,18 +129,10 @@ class Column:
             return False
         if self.name == "text" or self.numbers is not None:
             return self.name == "text"
-        texts = list(islice((value for value in self.cells if type(value) is str and value), 200))
+        texts = list(islice((value for value in self if type(value) is str and value), 200))
         wordy = sum(" " in text or (len(text) > 8 and not text.isascii()) for text in texts)
         return bool(_PROSE_NAME.search(self.name)) or (3 * wordy > len(texts) and 2 * len(set(texts)) > len(texts))
 
     @cached_property
     def ranks(self) -> Ranks:
-        return ranks_of(self.values()) if self.numbers is None else self.numbers
-
-    @cached_property
-    def is_constant(self) -> bool:
-        return bool(self.is_missing.all() or (self.ranks == self.ranks[0]).all())
-
-
-def no_cells(size: int) -> Cells:
-    return np.full(size, math.nan)
+        return ranks_of(list(self)) if self.numbers is None else self.numbers

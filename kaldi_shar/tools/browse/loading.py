@@ -4,19 +4,23 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Generator, Iterator, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from kaldi_shar.errors import DataError
 from kaldi_shar.sets.named_values import Row, fields_for, getter
 from kaldi_shar.sets.row_runs import map_rows
-from kaldi_shar.sets.source import Fault, Source
+from kaldi_shar.sets.source import Fault, Source, starts_of
 from kaldi_shar.sets.views.base import Selection
+from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.support.executor import Workers
-from kaldi_shar.tools.browse.catalog import Catalog
-from kaldi_shar.tools.browse.columns import OF_AUDIO, Block, Column, block_of, joined, no_cells, packed, small_values
+from kaldi_shar.tools.browse.catalog import Catalog, Query
+from kaldi_shar.tools.browse.columns import OF_AUDIO, Block, Column, block_of, small_values
 
+LOADING = "Loading"
+PREPARING = "Preparing to sort"  # All values are there by then.
 _GROWTH = 4  # A new catalog is made when this many times as much is loaded, so all but the last cost little.
 
 
@@ -31,15 +35,13 @@ class Loaded(NamedTuple):
 
 def _catalog(source: Source, blocks: Sequence[Block]) -> Catalog:
     names = dict.fromkeys(["key", "speakers", *(name for block in blocks for name in block.cells)])
-    columns, faults, size = {}, dict[int, str](), 0
+    columns, starts = {}, starts_of(block.size for block in blocks)
     for name in names:
-        cells = joined(one.cells[name] if name in one.cells else no_cells(one.size) for one in blocks)
-        columns[name] = Column(name, cells)
-    for block in blocks:
-        faults |= {size + at: message for at, message in block.faults.items()}
-        size += block.size
+        parts = [(one.size, one.cells[name] if name in one.cells else np.full(one.size, np.nan)) for one in blocks]
+        columns[name] = Column(name, parts)
+    faults = {starts[number] + at: message for number, one in enumerate(blocks) for at, message in one.faults.items()}
     others = set(source.schema or ()).union(*(block.other_names for block in blocks))
-    return Catalog(source, size, columns, others, faults)
+    return Catalog(source, starts, columns, others, faults)
 
 
 def _measures(row: Row) -> list[object]:
@@ -50,12 +52,12 @@ def _with_measures(catalog: Catalog, positions: Sequence[int], found: Sequence[l
     columns, faults = dict(catalog.columns), dict(catalog.faults)
     faults |= {position: str(one) for position, one in zip(positions, found, strict=False) if isinstance(one, Fault)}
     for number, name in enumerate(OF_AUDIO):
-        values = list(columns[name].values())
+        values = list(columns[name])
         for position, one in zip(positions, found, strict=False):
             if not isinstance(one, Fault):
                 values[position] = one[number]
-        columns[name] = Column(name, packed(values))
-    return Catalog(catalog.source, catalog.size, columns, catalog.other_names, faults)
+        columns[name] = Column.of(name, values)
+    return Catalog(catalog.source, catalog.starts, columns, catalog.other_names, faults)
 
 
 def _opening_audio(catalog: Catalog) -> Iterator[Loaded]:
@@ -86,12 +88,13 @@ def load(source: Source) -> Generator[Loaded, None, None]:
             done += block.size
             if done == total or _GROWTH * catalog.size <= done < total // 2 or not catalog.size:
                 catalog = _catalog(source, blocks)
-            yield Loaded(catalog, "Loading", done, total)
+            yield Loaded(catalog, LOADING, done, total)
     blocks.clear()
     for loaded in _opening_audio(catalog):
         catalog = loaded.catalog
         yield loaded
-    for column in catalog.shown():
-        yield Loaded(catalog, "Preparing to sort", total, total)
-        _ = column.ranks
+    yield Loaded(catalog, PREPARING, total, total)
+    for sort in [*(term_for(column.name) for column in catalog.shown), *catalog.usual_sorts()[:1]]:
+        with suppress(DataError):  # The page tells of it if that order is asked for.
+            _ = catalog.sort_column(Query(sort=sort)).ranks
     yield Loaded(catalog, "", total, total)

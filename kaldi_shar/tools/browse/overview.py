@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 import unicodedata
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import islice, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 
 from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.tools.browse.catalog import Catalog, Chosen
-from kaldi_shar.tools.browse.columns import Column, Numbers, Preview
+from kaldi_shar.tools.browse.cells import Numbers
+from kaldi_shar.tools.browse.columns import Column, Preview
 from kaldi_shar.tools.looking import round_edges
 
 Json = dict[str, object]
@@ -24,7 +25,6 @@ Json = dict[str, object]
 _BINS, _FEW_VALUES, _BARS = 30, 8, 8
 _ALPHABETS = 3
 _RARE = 10_000  # A character is rare if it is under one in this many, or is there just once.
-_SETTINGS = ("sampling_rate", "num_channels")  # These are shown even if all items agree.
 
 
 class _Facet(NamedTuple):
@@ -67,25 +67,29 @@ def _histogram(column: Column, numbers: Numbers) -> _Facet | None:
 
 def _by_value(column: Column) -> _Facet:
     numbers: dict[object, int] = {None: -1}
-    bars = np.array([numbers.setdefault(value, len(numbers) - 1) for value in column.values()], np.int32)
+    bars = np.fromiter((numbers.setdefault(value, len(numbers) - 1) for value in column), np.int32)
     return _Facet(column, "values", list(numbers)[1:], None, bars)
 
 
 def _by_speaker(column: Column) -> _Facet:
-    lists = [value if isinstance(value, list) else [] for value in column.values()]
-    every = _by_value(Column(column.name, [str(name) for names in lists for name in names]))
+    lists = [value if isinstance(value, list) else [] for value in column]
+    every = _by_value(Column.of(column.name, (str(name) for names in lists for name in names)))
     positions = np.repeat(np.arange(len(lists), dtype=np.int32), list(map(len, lists)))
     return every._replace(column=column, positions=positions)
 
 
 def _facet(column: Column) -> _Facet | None:
+    if column.name == "speakers":
+        return _by_speaker(column)
     if column.is_prose or column.name == "key" or column.types & {Preview, list, dict}:
         return None
     if (numbers := column.numbers) is not None:
         some = numbers[~np.isnan(numbers)]
         is_few = len(np.unique(some[:1000])) <= _FEW_VALUES and len(np.unique(some)) <= _FEW_VALUES
-        is_setting = is_few and (some % 1 == 0).all() and column.name != "duration"
-        return _by_value(column) if is_setting or column.name in _SETTINGS else _histogram(column, numbers)
+        is_setting = (
+            is_few and len(some) and np.isfinite(some).all() and (some.min() == some.max() or (some % 1 == 0).all())
+        )
+        return _by_value(column) if is_setting or column.name == "sampling_rate" else _histogram(column, numbers)
     present = ~column.is_missing
     if column.name != "speaker" and len(np.unique(column.ranks[present])) > max(_FEW_VALUES, present.sum() // 2):
         return None  # Such as paths, of which each item has its own.
@@ -101,10 +105,9 @@ def _bars(facet: _Facet, is_chosen: NDArray[np.bool_] | None) -> Json:
         filters = [f"{low} <= {term} < {high}" for low, high in pairwise(facet.labels)]
     else:
         shown = np.lexsort([-every, -counts])[:_BARS].tolist()
-        labels = [facet.labels[at] for at in shown]
-        filters = [
-            f"{label!r} in {term}" if facet.positions is not None else f"{term} == {label!r}" for label in labels
-        ]
+        labels = [str(facet.labels[at]) for at in shown]
+        form = "{0} == {1!r}" if facet.positions is None else "{1!r} in {0}"
+        filters = [form.format(term, facet.labels[at]) for at in shown]
     bars = [
         {"label": label, "count": int(counts[at]), "all": int(every[at]), "where": where}
         for at, label, where in zip(shown, labels, filters, strict=True)
@@ -115,9 +118,8 @@ def _bars(facet: _Facet, is_chosen: NDArray[np.bool_] | None) -> Json:
 
 def _characters(column: Column) -> Iterator[Json]:
     """The commonest first."""
-    counts, texts = np.zeros(0x110000, np.int64), column.values()
-    for at in range(0, len(texts), 10_000):
-        joined = "".join(text for text in texts[at : at + 10_000] if isinstance(text, str))
+    counts, texts = np.zeros(0x110000, np.int64), (text for text in column if isinstance(text, str) and text)
+    while joined := "".join(islice(texts, 2000)):
         found = np.bincount(np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4"))
         counts[: len(found)] += found
     codes, rare = np.flatnonzero(counts), max(counts.sum() // _RARE, 1)
@@ -139,12 +141,12 @@ class Overview:
 
     def __init__(self, catalog: Catalog) -> None:
         self._catalog, columns = catalog, catalog.columns
-        names = dict.fromkeys(["duration", "speaker", *(one.name for one in catalog.shown()), *_SETTINGS])
+        speakers = "speakers" if catalog.has_several_speakers else "speaker"
+        others = (one.name for one in catalog.shown if one.name not in ("speaker", "speakers"))
+        names = dict.fromkeys(["duration", speakers, "sampling_rate", *others, "num_channels"])
         wanted = [columns[name] for name in names if name in columns and not columns[name].is_missing.all()]
         facets = {column.name: facet for column in wanted if (facet := _facet(column))}
-        if catalog.has_several_speakers():
-            facets["speaker"] = _by_speaker(columns["speakers"])
-        self._speakers, self._facets = facets.get("speaker"), list(facets.values())
+        self._speakers, self._facets = facets.get(speakers), list(facets.values())
         prose = [column for column in wanted if column.is_prose][:_ALPHABETS]
         self.alphabets = [{"name": column.name, "characters": list(_characters(column))} for column in prose]
 

@@ -3,7 +3,17 @@
 import sys
 from importlib.machinery import PathFinder
 
-PEERS = {"datasets", "kaldi_native_io", "kaldiio", "megatron", "mypy", "pandas", "torchdata", "webdataset"}
+PEERS = {
+    "datasets",
+    "kaldi_native_io",
+    "kaldiio",
+    "megatron",
+    "mypy",
+    "pandas",
+    "playwright",
+    "torchdata",
+    "webdataset",
+}
 EXTRAS = {"av", "dask", "distributed", "gcsfs", "lhotse", "pyarrow", "s3fs", "torch", "yaml"}
 
 

@@ -75,7 +75,6 @@ async function refreshRows() {
     showTable(await askRows({ ...queryOf(state), page: Math.max(0, parseInt(state.page) - 1 || 0) }), playRow);
     showProblem(null);
     decorate();
-    revealOpenRow(false);
   } catch (error) {
     showProblem(error);
     byId("download").disabled = true;
@@ -83,6 +82,7 @@ async function refreshRows() {
   }
   byId("list").ariaBusy = false;
   showChips();
+  revealOpenRow(false);
 }
 
 /** A filter that fails is told beside the table, and the overview stays as it was. */
@@ -98,10 +98,11 @@ function follow(before) {
   }
   if (differs(filtersOf)) refreshOverview();
   if (differs((one) => [one.item, one.at])) {
-    showItem(playsNext).then(() => {
+    showItem(shownPage().rows.find(isOpen), playsNext).then(() => {
       playsNext = false;
       decorate();
     });
+    revealOpenRow(false);
   }
   decorate();
 }

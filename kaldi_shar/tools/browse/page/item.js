@@ -89,8 +89,8 @@ function show(found, texts) {
   if (item.seconds) timeline = new Timeline(item, seek);
 }
 
-/** Open the item that the state names, or close the one that is open. */
-export async function showItem(startsPlaying) {
+/** Open the item that the state names, or close the one that is open. Its `row`, if known, saves a search. */
+export async function showItem(row, startsPlaying) {
   const pane = byId("item");
   pane.hidden = !state.item && !state.at;
   pane.setAttribute("aria-busy", !pane.hidden);
@@ -100,7 +100,7 @@ export async function showItem(startsPlaying) {
   byId("item-notice").classList.remove("bad");
   item = null;
   try {
-    const found = await askItem(pane.hidden ? null : { key: state.item, at: state.at });
+    const found = await askItem(pane.hidden ? null : row ? { at: row.at } : { key: state.item, at: state.at });
     const texts = found && (await textsOf(found));
     clear();
     if (found) show(found, texts);

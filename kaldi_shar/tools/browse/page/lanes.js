@@ -45,7 +45,7 @@ function canvasRow(name, note, style, tiles, paint) {
 function drawPeaks(context, tile, peaks, view, height, scale) {
   const yOf = (value) => height / 2 - (value / scale) * (height / 2 - 1);
   const [left, step] = [xOf(tile.start, view), (tile.step / view.span) * view.width];
-  context.clearRect(left, 0, tile.columns * step, height);
+  context.clearRect(Math.ceil(left) + 1, 0, Math.floor(tile.columns * step), height);
   context.beginPath();
   for (let at = 0; at < tile.columns; at++) {
     // Each column reaches to the one before it, so that single samples form a line.

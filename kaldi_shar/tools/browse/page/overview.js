@@ -8,18 +8,18 @@ const unfolded = new Set();
 const compact = new Intl.NumberFormat("en-US", { notation: "compact", maximumSignificantDigits: 3 });
 
 function totals({ all, chosen }) {
-  const [unit, size] = all.seconds >= 3600 ? ["hours", 3600] : all.seconds >= 120 ? ["minutes", 60] : ["seconds", 1];
-  const time = (seconds) => (seconds / size >= 1000 ? count(Math.round(seconds / size)) : String(Number((seconds / size).toPrecision(3))));
+  const [unit, size] = all.seconds >= 3600 ? ["hour", 3600] : all.seconds >= 120 ? ["minute", 60] : ["second", 1];
+  const time = (seconds) => count(Number((seconds / size).toFixed(seconds / size >= 100 ? 0 : seconds / size >= 10 ? 1 : 2)));
   const total = (name, noun, format) =>
     all[name] !== null &&
     element(
       "p",
       {},
       element("b", {}, format(chosen[name])),
-      element("small", {}, noun),
+      element("small", {}, format(chosen[name]) === "1" ? noun : `${noun}s`),
       chosen.items < all.items && element("small", {}, `of ${format(all[name])}`),
     );
-  return element("div", { id: "totals" }, total("items", "items", count), total("seconds", unit, time), total("speakers", "speakers", count));
+  return element("div", { id: "totals" }, total("items", "item", count), total("seconds", unit, time), total("speakers", "speaker", count));
 }
 
 function filterButton(where, description, settings, ...children) {

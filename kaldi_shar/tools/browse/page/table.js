@@ -94,7 +94,7 @@ export function revealOpenRow(takesFocus) {
 
 function showFooter() {
   const first = shown.page * shown.page_rows;
-  byId("range").textContent = shown.count ? `${count(first + 1)}–${count(first + shown.rows.length)} of ${count(shown.count)}` : "";
+  byId("range").textContent = shown.count ? `${count(first + 1)}–${count(first + shown.rows.length)} of ${count(shown.count)}${shown.is_partial ? " so far" : ""}` : "";
   byId("page").value = shown.page + 1;
   byId("pages").textContent = `/ ${count(lastPage() + 1)}`;
   byId("previous-page").disabled = !shown.page;

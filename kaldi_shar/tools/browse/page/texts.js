@@ -23,7 +23,8 @@ export async function textsOf(item) {
   const names = [...texts.keys()];
   if (names.length < 2) {
     askDiff(null);
-    return item.texts.flatMap(([name, text]) => [plainLabel(name), element("p", { dir: "auto" }, text)]);
+    const isInPieces = item.tracks.some(({ name, labels }) => name === "text" && labels?.length > 1);
+    return isInPieces ? [] : item.texts.flatMap(([name, text]) => [plainLabel(name), element("p", { dir: "auto" }, text)]);
   }
   const reference = texts.has(wish.reference) ? wish.reference : names[0];
   const hypothesis = names.find((name) => name === wish.hypothesis && name !== reference) ?? names.find((name) => name !== reference);

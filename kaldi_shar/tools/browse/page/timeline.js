@@ -6,7 +6,7 @@ import { Tiles } from "./tiles.js";
 
 const FIRST_SECONDS = 60; // A recording of more than twice this length opens at its start.
 const LEAST_SECONDS = 0.02;
-const SHARES = { wave: "minmax(44px, 1fr)", spectrogram: "minmax(64px, 2.2fr)", matrix: "minmax(48px, 1.2fr)" }; // Of the height.
+const SHARES = { wave: "minmax(36px, 1fr)", spectrogram: "minmax(56px, 2.2fr)", matrix: "minmax(48px, 1.2fr)" }; // Of the height.
 const place = byId("timeline");
 
 /** A transcript of the whole item already stands above the timeline. */
@@ -35,7 +35,9 @@ export class Timeline {
     this.view = { start: 0, span: item.seconds > 2 * FIRST_SECONDS ? FIRST_SECONDS : item.seconds, width: 0 };
     const tiles = item.tracks.map((track, at) => track.rate && new Tiles(item.at, at, track, () => this.redraw()));
     this.tiles = tiles.filter(Boolean);
-    this.rows = [ruler(), ...item.tracks.flatMap((track, at) => rowsOf(track, tiles[at], item))];
+    const rows = item.tracks.flatMap((track, at) => rowsOf(track, tiles[at], item));
+    // The labels come first, where no number of channels can push them out of sight.
+    this.rows = [ruler(), ...rows.filter(({ style }) => style === "spans"), ...rows.filter(({ style }) => style !== "spans")];
     this.cursor = element("div", { id: "cursor" });
     const oninput = () => this.#show(Number(this.pan.value), this.view.span);
     this.pan = element("input", { id: "pan", type: "range", step: "any", "aria-label": "Where the view starts", oninput });
