@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-pytest.register_assert_rewrite("answers", "corpora", "manifests", "packing", "plain_shar", "tools")
+pytest.register_assert_rewrite("answers", "browsing", "corpora", "manifests", "packing", "plain_shar", "tools")
 
 import answers  # noqa: E402
 import tools  # noqa: E402

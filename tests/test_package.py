@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 
+import browsing
 import pytest
 from tools import ROOT, peer, program
 
@@ -55,7 +56,10 @@ def venv(request, tmp_path_factory):
 def test_it_ships_every_module_and_no_extra(venv):
     (package,) = venv.glob("lib/*/site-packages/kaldi_shar")
     assert (package / "py.typed").is_file()
-    shipped, written = ({path.relative_to(top) for path in top.rglob("*.py")} for top in (package, ROOT / "kaldi_shar"))
+    shipped, written = (
+        {path.relative_to(top) for pattern in ("*.py", "page/*") for path in top.rglob(pattern)}
+        for top in (package, ROOT / "kaldi_shar")
+    )
     assert shipped == written
     assert not {"torch", "lhotse", "fsspec", "dask", "matplotlib"} & set(os.listdir(package.parent))
 
@@ -75,3 +79,12 @@ def test_mypy_knows_the_values_of_tables(venv, tmp_path):
     report = outside(tmp_path, sys.executable, "-m", "mypy", "--python-executable", venv / "bin/python", "user.py")
     for found, pattern in zip(re.findall(r'Revealed type is "(.*)"', report), REVEALED.values(), strict=True):
         assert re.fullmatch(pattern, found)
+
+
+@pytest.mark.parametrize("venv", [wheel], indirect=True)
+def test_the_page_works_from_the_wheel(venv):
+    with browsing.chromium() as browser:
+        browsing.write_corpus()
+        server = browsing.served("set/", program=venv / "bin/shar-browse", env=OUTSIDE)
+        with server as running, browsing.opened(browser, running.address) as page:
+            assert browsing.mark_the_worst_item(page) == f"{browsing.WORST}\n"

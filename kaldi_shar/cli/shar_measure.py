@@ -11,6 +11,8 @@ from kaldi_shar.tools.looking import specifier_for
 from kaldi_shar.tools.map import map_set
 from kaldi_shar.tools.measure import measure
 
+_FIELDS = ("recording",)
+
 
 @kaldi_command(
     "shar-measure",
@@ -38,9 +40,9 @@ def command(
     peak_db and level_db are against full scale, clipping and silence are fractions, and bandwidth is in Hz.
     """
     source = specifier_for(rspecifier, where)
-    if source.field not in (None, "", "recording"):
+    if source.field not in (None, "", *_FIELDS):
         raise UsageError(f"{source.source}: only the field recording is measured; drop field=")
     source = source._replace(permissive=source.permissive or permissive)
     target, workers = parse_wspecifier(wspecifier), Workers(num_jobs, scheduler)
-    count = map_set(source, target, UserFunction(measure), ("recording",), None, workers, resume, False)
+    count = map_set(source, target, UserFunction(measure), _FIELDS, None, workers, resume, needed=_FIELDS)
     log.info(f"Measured {count} items.")

@@ -42,9 +42,11 @@ def _read_run(
     before, outcomes = source.skips.count, list[_T | Fault]()
     try:
         outcomes.extend(_outcomes(of_row, source, source.read(positions, fields)))
-    except ITEM_FAULTS as fault:  # The rest of a shard is lost.
-        if isinstance(fault, ReplacedError) or len(outcomes) == len(positions):
+    except ITEM_FAULTS as fault:  # The rest of a shard is lost, or a check at its end casts doubt on all of it.
+        if isinstance(fault, ReplacedError):
             raise
+        if len(outcomes) == len(positions):
+            outcomes.clear()
         outcomes += [fault] * (len(positions) - len(outcomes))
     skipped, source.skips.count = source.skips.count - before, before
     return of_run(outcomes), skipped

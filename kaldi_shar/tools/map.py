@@ -8,6 +8,7 @@ from kaldi_shar import formats
 from kaldi_shar.codecs.policy import codecs_of
 from kaldi_shar.errors import UsageError
 from kaldi_shar.sets.convert import convert
+from kaldi_shar.sets.named_values import NameCheck
 from kaldi_shar.sets.samples import Sampler, check_fields, field_list
 from kaldi_shar.sets.sink import Purpose, Sink, Writing
 from kaldi_shar.sets.source import Fields, Source, check_splits_apart
@@ -68,10 +69,11 @@ def _open_sink(target: Specifier, label: str, resume: bool) -> Sink:
     return formats.open_sink(target, writing)
 
 
-def _open_source(spec: Specifier, fields: Fields, job: tuple[int, int] | None) -> Source:
+def _open_source(spec: Specifier, fields: Fields, job: tuple[int, int] | None, needed: Collection[str]) -> Source:
     source = formats.open_source(spec)
     check_splits_apart(source)
     check_fields(source, fields)
+    NameCheck(source, (), needed).look_ahead(needed)
     return selections.share(source, job) if job and not spec.job else source
 
 
@@ -83,9 +85,10 @@ def map_set(
     batch_size: int | None,
     workers: Workers,
     resume: bool,
-    keep_finished: bool,
+    keep_finished: bool = False,
+    needed: Collection[str] = (),
 ) -> int:
-    """Returns the number of samples done."""
+    """Returns the number of samples done. Some item must have each of the `needed` fields."""
     fields = (spec.field,) if fields is None and spec.field else fields
     sink = _open_sink(target, function.label, resume or keep_finished)
     if sink.finished is not None:
@@ -94,7 +97,7 @@ def map_set(
     try:
         member_names = spec.shows_members and {"recording", "text"}.isdisjoint(fields or ())
         sampler = Sampler(fields, member_names=member_names)
-        source = Computed(_open_source(spec, fields, target.job), function, sampler, batch_size)
+        source = Computed(_open_source(spec, fields, target.job, needed), function, sampler, batch_size)
         if sink.work_path:
             version = function.version
             if resuming.has_other_version(sink.work_path, version) and not keep_finished:

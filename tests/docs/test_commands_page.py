@@ -5,6 +5,7 @@ import shlex
 import shutil
 
 import numpy as np
+from browsing import served
 from tools import ROOT, call, ours
 
 import kaldi_shar
@@ -34,7 +35,12 @@ def test_the_lines_run_and_skip_nothing(tmp_path, monkeypatch):
     call("ali-to-post", "ark:ali.ark", "ark:1.post")
     call("copy-feats", "scp:data/feats.scp", "shar,job=1/1:parts/")
     for line in LINES:
-        assert "skipped" not in call(*shlex.split(line)).stderr, line
+        name, *arguments = shlex.split(line)
+        if name == "shar-browse":
+            with served(*arguments) as server:
+                assert server.keys()
+        else:
+            assert "skipped" not in call(name, *arguments).stderr, line
 
 
 def test_no_summary_in_the_help_is_cut_short():

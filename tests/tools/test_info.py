@@ -16,7 +16,8 @@ from tools import call, error_of, installed, kaldi_or_ours, peer, python
 import kaldi_shar as ks
 from kaldi_shar.codecs.audio import wave
 from kaldi_shar.streams.files import File
-from kaldi_shar.tools import plot
+from kaldi_shar.tools.looking import looking_at
+from kaldi_shar.tools.tracks import tracks_of
 
 
 @pytest.fixture(scope="module")
@@ -252,24 +253,25 @@ def test_errors(words, expected, lhotses):
 
 
 def tracks(source, key):
-    return {track.name: track for track in plot.tracks_of(str(source), key, 0.01)}
+    with looking_at(str(source)) as (_, opened, fields):
+        return {track.name: track for track in tracks_of(opened.find(key), fields, 0.01).tracks}
 
 
 def test_every_field_is_on_the_one_time_axis(lhotses):
     found = tracks(lhotses, "cut-2")
-    assert list(found) == ["recording", "fbank", "ali", "word", "text"]
+    assert list(found) == ["recording", "fbank", "ali", "speaker", "word", "text"]
     assert [found[name].end for name in ("recording", "fbank")] == pytest.approx([2, 2])
-    assert found["ali"].data == [(0, 1, "7"), (1, 2, "9")]
-    assert found["word"].data == [(0.6, pytest.approx(0.8), "two")]
-    assert [span[:2] for span in found["text"].data] == [(0, 0.4), (0.5, 0.9)]
-    assert list(tracks("wav.scp", "two")) == ["value 0", "value 1"]
+    assert found["ali"].labels == [(0, 1, "7"), (1, 2, "9")]
+    assert found["word"].labels == [(0.6, pytest.approx(0.8), "two")]
+    assert [span[:2] for span in found["text"].labels] == [(0, 0.4), (0.5, 0.9)]
+    assert "Drew value 0, value 1" in call("shar-plot", "wav.scp", "two", "-").stderr
     assert tracks("feats.txt", "a-1")["value"].end == pytest.approx(1.3)
 
 
 def test_the_picture(lhotses):
     image = peer("matplotlib.image")
     result = call("shar-plot", lhotses, "cut-2", "-")
-    assert "Left out xvector" in result.stderr and "Drew recording, fbank, ali, word, text" in result.stderr
+    assert "Left out xvector" in result.stderr and "Drew recording, fbank, ali, speaker, word, text" in result.stderr
     pixels = image.imread(io.BytesIO(result.stdout))
     assert pixels.shape[1] == 900 and (pixels[..., :3].min(axis=2) < 0.9).mean() > 0.3
     for source in ("ali.ark", "vad.ark"):

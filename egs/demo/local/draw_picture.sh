@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Draws docs/plot.png, the picture in the README, from the demo's audio. It needs the `plot` extra.
+# Draws docs/plot.png, the picture of shar-plot in the manual, from the demo's audio. It needs the `plot` extra.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 . ./path.sh

@@ -83,7 +83,7 @@ def make_corpus(folder, count):
 def take(address, picture):
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1400, "height": 820}, device_scale_factor=1.5)
+        page = browser.new_page(viewport={"width": 1400, "height": 820})
         page.goto(address)
         expect(page.locator("#work")).to_be_hidden()
         page.get_by_role("button", name="wer(text, hyp)").click()

@@ -35,7 +35,8 @@ def failure(what: str, error: BaseException) -> FunctionError:
     frames = error.__traceback__
     while frames and re.match(r"(kaldi_shar|importlib)\b", frames.tb_frame.f_globals.get("__name__", "")):
         frames = frames.tb_next
-    result = FunctionError(f"{what} raised {traceback.format_exception_only(error)[-1].strip()}")
+    told = f"{what} raised {traceback.format_exception_only(error)[-1].strip()}"
+    result = FunctionError(str(error) if isinstance(error, KaldiSharError) and not frames else told)
     result.trace = "".join(traceback.format_exception(type(error), error, frames))
     result.__cause__ = error
     return result
