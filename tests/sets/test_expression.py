@@ -31,6 +31,9 @@ def holds(text, row=ROW):
         *("'va' in text", "'a' in tags", "len(tags) == 2", "len(text) == 8", "text > 'b'", "text not in ['a']"),
         *("gone != 1", "gone != 'a'", "gone not in (1, 2)", "'a' not in gone", "n / 0 != 1"),
         *(r"matches(text, '^\w+ va \d+$')", "matches(text, '(?i)ÇA')", "matches(n, '3')"),
+        *("contains(text, 'ÇA V')", "contains(gone, n, tags, '3')", "field('n') == 3", "field('gone') is None"),
+        *("wer(text, 'Ça va, 12!') == 0", "wer(tags, 'a') == 0.5", "cer(id, n) == 1", "wer(text, gone) is None"),
+        *("-1 < x < 1", "x >= -0.5", "id != '019'", "n != 'three'"),
         *(
             "cell > x",
             "0 < cell < 1",
@@ -144,6 +147,6 @@ def test_a_dotted_name_is_one_name():
 
 
 def test_a_search_without_end_is_stopped(monkeypatch):
-    monkeypatch.setattr("kaldi_shar.sets.views.expression._SEARCH_SECONDS", 0.02)
+    monkeypatch.setattr("kaldi_shar.sets.views.operations._SEARCH_SECONDS", 0.02)
     with pytest.raises(UsageError, match="takes too long"):
         holds("matches(text, '^(a|aa|a?)+$')", {"text": "a" * 200 + "b"})

@@ -22,7 +22,7 @@ from kaldi_shar.support.recent import Recent
 from kaldi_shar.text.error_rates import aligned_stretches, character_error_rate, word_error_rate
 from kaldi_shar.tools.browse import media
 from kaldi_shar.tools.browse.catalog import Catalog, Query
-from kaldi_shar.tools.browse.columns import Column
+from kaldi_shar.tools.browse.columns import ValueColumn
 from kaldi_shar.tools.browse.loading import LOADING, PREPARING, Loaded
 from kaldi_shar.tools.browse.overview import Json, Overview
 from kaldi_shar.tools.tracks import Sound, Track, Tracks, tracks_of
@@ -47,7 +47,7 @@ def _quoted(word: str) -> str:
     return f'"{word}"' if "'" in word and not re.search(r'["`$\\\n]|!(?!=)', word) else shlex.quote(word)
 
 
-def _heading(column: Column, term: str) -> Json:
+def _heading(column: ValueColumn, term: str) -> Json:
     kind = "prose" if column.is_prose else "name" if column.numbers is None else "number"
     return {"name": column.name, "term": term, "kind": kind}
 

@@ -24,7 +24,7 @@ from kaldi_shar.sets.source import Fault, Source
 from kaldi_shar.sets.views.expression import Expression, Term, term_for
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.recent import Recent
-from kaldi_shar.tools.browse.columns import Column, Preview
+from kaldi_shar.tools.browse.columns import Preview, ValueColumn
 
 Chosen = NDArray[np.int64]  # Positions.
 
@@ -101,7 +101,7 @@ class Catalog:
         self,
         source: Source,
         starts: Sequence[int],
-        columns: Mapping[str, Column],
+        columns: Mapping[str, ValueColumn],
         other_names: Collection[str],
         faults: Mapping[int, str],
     ) -> None:
@@ -109,14 +109,14 @@ class Catalog:
         self.columns, self.other_names, self.faults = columns, other_names, faults
         self.version = next(_versions)
         self._lock = threading.RLock()  # The rows and the overview ask the same question at the same time.
-        self._read_later: Recent[tuple[str, bool], Column] = Recent(4)
+        self._read_later: Recent[tuple[str, bool], ValueColumn] = Recent(4)
         self.error_rates: Recent[str, array[float]] = Recent(4)
-        self._sort_columns: Recent[Query, Column] = Recent(2)
+        self._sort_columns: Recent[Query, ValueColumn] = Recent(2)
         self._passing: Recent[tuple[str, ...], Chosen] = Recent(8)
         self._ordered: Recent[Query, Chosen] = Recent(2)
 
     @cached_property
-    def shown(self) -> list[Column]:
+    def shown(self) -> list[ValueColumn]:
         """The columns of the table. What every item has by implication shows only if it tells something."""
         first = [name for name in _FIRST if name in self.columns]
         prose = [name for name, column in self.columns.items() if column.is_prose]
@@ -124,7 +124,7 @@ class Catalog:
         names = dict.fromkeys((*first, *prose, *own, *self.columns))
         return [self.columns[name] for name in names if self._tells_something(self.columns[name])]
 
-    def _tells_something(self, column: Column) -> bool:
+    def _tells_something(self, column: ValueColumn) -> bool:
         if column.name == "speakers":
             return self.has_several_speakers
         if column.name == "recording_id":
@@ -149,7 +149,7 @@ class Catalog:
         is_deep = "." in outer and any(name.startswith(f"{other}.") for other in self.other_names if "." in other)
         return name in IMPLICIT or name in self.columns or name in self.other_names or is_deep
 
-    def column(self, name: str, is_presence: bool = False) -> Column:
+    def column(self, name: str, is_presence: bool = False) -> ValueColumn:
         """One that is not held, such as that of a list, takes another pass over the set."""
         if (held := self.columns.get(name)) and Preview not in held.types:
             return held
@@ -159,13 +159,13 @@ class Catalog:
             raise payload_as_value(self.source, name)
         return self._read_later.fetch((name, is_presence), self._read)
 
-    def _read(self, wanted: tuple[str, bool]) -> Column:
+    def _read(self, wanted: tuple[str, bool]) -> ValueColumn:
         name, is_presence = wanted
         of_row: Callable[[Row], object] = (lambda row: has(row, name) or None) if is_presence else getter(name)
         fields = fields_for(self.source, [name], [name] if is_presence else [])
         with closing(map_rows(of_row, list, self.source, fields, Workers(1))) as runs:
             outcomes = islice(chain.from_iterable(runs), self.size)
-            column = Column.of(name, (None if isinstance(one, Fault) else one for one in outcomes))
+            column = ValueColumn.of(name, (None if isinstance(one, Fault) else one for one in outcomes))
         if not is_presence and name not in IMPLICIT and column.is_missing.all():
             raise unknown_name(self.source, name, [one.name for one in self.shown])
         return column
@@ -194,18 +194,18 @@ class Catalog:
         with self._lock:
             return self._passing.fetch(conditions, self._filtered) if conditions else np.arange(self.size)
 
-    def sort_column(self, query: Query) -> Column:
+    def sort_column(self, query: Query) -> ValueColumn:
         """A column of the table, or else the values of the expression for the items that pass."""
         if column := next((one for one in self.columns.values() if term_for(one.name) == query.sort), None):
             return column
         return self._sort_columns.fetch(query._replace(descending=False), self._worked_out)
 
-    def _worked_out(self, query: Query) -> Column:
+    def _worked_out(self, query: Query) -> ValueColumn:
         is_wanted = np.zeros(self.size, bool)
         is_wanted[self.passing(query)] = True
         is_wanted[list(self.faults)] = False
         values = chain.from_iterable(_Reading(self, query.sort, "sort").values(np.flatnonzero(is_wanted)))
-        return Column.of(query.sort, (next(values) if wanted else None for wanted in is_wanted.tolist()))
+        return ValueColumn.of(query.sort, (next(values) if wanted else None for wanted in is_wanted.tolist()))
 
     def _in_order(self, query: Query) -> Chosen:
         positions = self.passing(query)

@@ -65,7 +65,7 @@ def block_of(outcomes: list[Values | Fault]) -> Block:
     return Block(len(rows), cells, others, {at: str(one) for at, one in enumerate(outcomes) if isinstance(one, Fault)})
 
 
-class Column:
+class ValueColumn:
     """One value for each position, in parts that are each given with their size. What is worked out is kept."""
 
     def __init__(self, name: str, parts: Sequence[tuple[int, Cells]]) -> None:
@@ -73,10 +73,10 @@ class Column:
         self._parts, self._starts = [cells for _, cells in parts], starts_of(size for size, _ in parts)
 
     @staticmethod
-    def of(name: str, values: Iterable[object]) -> Column:
+    def of(name: str, values: Iterable[object]) -> ValueColumn:
         rest = iter(values)
         runs = iter(lambda: list(islice(rest, _PART)), [])
-        return Column(name, [(len(run), packed(run)) for run in runs])
+        return ValueColumn(name, [(len(run), packed(run)) for run in runs])
 
     def __iter__(self) -> Iterator[object]:
         return chain.from_iterable(map(unpacked, self._parts))

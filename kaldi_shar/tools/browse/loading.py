@@ -17,7 +17,7 @@ from kaldi_shar.sets.views.base import Selection
 from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.browse.catalog import Catalog, Query
-from kaldi_shar.tools.browse.columns import OF_AUDIO, Block, Column, block_of, small_values
+from kaldi_shar.tools.browse.columns import OF_AUDIO, Block, ValueColumn, block_of, small_values
 
 LOADING = "Loading"
 PREPARING = "Preparing to sort"  # All values are there by then.
@@ -38,7 +38,7 @@ def _catalog(source: Source, blocks: Sequence[Block]) -> Catalog:
     columns, starts = {}, starts_of(block.size for block in blocks)
     for name in names:
         parts = [(one.size, one.cells[name] if name in one.cells else np.full(one.size, np.nan)) for one in blocks]
-        columns[name] = Column(name, parts)
+        columns[name] = ValueColumn(name, parts)
     faults = {starts[number] + at: message for number, one in enumerate(blocks) for at, message in one.faults.items()}
     others = set(source.schema or ()).union(*(block.other_names for block in blocks))
     return Catalog(source, starts, columns, others, faults)
@@ -56,7 +56,7 @@ def _with_measures(catalog: Catalog, positions: Sequence[int], found: Sequence[l
         for position, one in zip(positions, found, strict=False):
             if not isinstance(one, Fault):
                 values[position] = one[number]
-        columns[name] = Column.of(name, values)
+        columns[name] = ValueColumn.of(name, values)
     return Catalog(catalog.source, catalog.starts, columns, catalog.other_names, faults)
 
 

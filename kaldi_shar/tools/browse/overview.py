@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.tools.browse.catalog import Catalog, Chosen
 from kaldi_shar.tools.browse.cells import Numbers
-from kaldi_shar.tools.browse.columns import Column, Preview
+from kaldi_shar.tools.browse.columns import Preview, ValueColumn
 from kaldi_shar.tools.looking import round_edges
 
 Json = dict[str, object]
@@ -30,7 +30,7 @@ _RARE = 10_000  # A character is rare if it is under one in this many, or is the
 class _Facet(NamedTuple):
     """A column's values as numbers of bars. An item has no entry or several, and `positions` says whose each is."""
 
-    column: Column
+    column: ValueColumn
     style: str
     labels: list[object]  # The edges of a histogram, or else the values.
     positions: NDArray[np.int32] | None  # None if there is one entry for each item, with -1 for no bar.
@@ -43,7 +43,7 @@ class _Facet(NamedTuple):
         return np.bincount(bars + 1, minlength=len(self.labels) + (self.style == "values"))[1:]
 
 
-def _histogram(column: Column, numbers: Numbers) -> _Facet | None:
+def _histogram(column: ValueColumn, numbers: Numbers) -> _Facet | None:
     is_finite = np.abs(numbers) < 1e300
     if not is_finite.any():
         return None
@@ -65,20 +65,20 @@ def _histogram(column: Column, numbers: Numbers) -> _Facet | None:
     )
 
 
-def _by_value(column: Column) -> _Facet:
+def _by_value(column: ValueColumn) -> _Facet:
     numbers: dict[object, int] = {None: -1}
     bars = np.fromiter((numbers.setdefault(value, len(numbers) - 1) for value in column), np.int32)
     return _Facet(column, "values", list(numbers)[1:], None, bars)
 
 
-def _by_speaker(column: Column) -> _Facet:
+def _by_speaker(column: ValueColumn) -> _Facet:
     lists = [value if isinstance(value, list) else [] for value in column]
-    every = _by_value(Column.of(column.name, (str(name) for names in lists for name in names)))
+    every = _by_value(ValueColumn.of(column.name, (str(name) for names in lists for name in names)))
     positions = np.repeat(np.arange(len(lists), dtype=np.int32), list(map(len, lists)))
     return every._replace(column=column, positions=positions)
 
 
-def _facet(column: Column) -> _Facet | None:
+def _facet(column: ValueColumn) -> _Facet | None:
     if column.name == "speakers":
         return _by_speaker(column)
     if column.is_prose or column.name == "key" or column.types & {Preview, list, dict}:
@@ -116,7 +116,7 @@ def _bars(facet: _Facet, is_chosen: NDArray[np.bool_] | None) -> Json:
     return {"name": facet.column.name, "style": facet.style, "bars": bars, "distinct": distinct}
 
 
-def _characters(column: Column) -> Iterator[Json]:
+def _characters(column: ValueColumn) -> Iterator[Json]:
     """The commonest first."""
     counts, texts = np.zeros(0x110000, np.int64), (text for text in column if isinstance(text, str) and text)
     while joined := "".join(islice(texts, 2000)):
