@@ -1,5 +1,6 @@
 """The options that several of the shar-* commands share."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -88,8 +89,8 @@ def worker_options(function: Function) -> Function:
 
 
 def field_names(text: str) -> tuple[str, ...]:
-    """The value of --fields=A,B."""
-    return tuple(name.strip() for name in text.split(",") if name.strip())
+    """The value of --fields=A,B. A comma within a call, as in wer(text, hyp), parts nothing."""
+    return tuple(name.strip() for name in re.findall(r"(?:\([^()]*\)|[^,])+", text) if name.strip())
 
 
 def check_one_choice_of_fields(fields: Sequence[str], specs: Iterable[Specifier]) -> None:

@@ -17,7 +17,7 @@ from kaldi_shar.tools import listing
     "--sort='-wer(text, hyp)' --fields=text,hyp out/ | head",
     "--format=rttm out/ > ref.rttm",
 )
-@option("--fields", "", "The values to print after the key. They are the names that where= knows.", metavar="A,B")
+@option("--fields", "", "The values to print after the key. Names or calls, as in where=.", metavar="A,B")
 @option(
     "--format",
     "tsv",

@@ -16,6 +16,7 @@ _FULL_SCALE = 32768
 _FLOOR = -120.0  # In dB, as are the next three.
 _SILENT, _BELOW_SPEECH, _BELOW_STRONGEST = -60, 40, 50
 _CLIPPED = 0.99 * _FULL_SCALE
+_COMPANDED_PEAKS = (32124, 32256)  # µ-law and A-law end a little below that.
 _FRAME = 0.02  # Seconds.
 _FFT = 512
 _SPECTRA = 32, 2048  # The fewest and the most frames whose spectra are taken. Between those, it is one in 16.
@@ -68,7 +69,8 @@ def quality_of(data: NDArray[np.float32], rate: int) -> Quality:
     if highest == lowest:
         return Quality(_FLOOR, _FLOOR, 0.0, 1.0, 0)
     peak, step = max(highest, -lowest), min(max(round(_FRAME * rate), 1), length)
-    clipped = np.count_nonzero(data >= _CLIPPED) + np.count_nonzero(data <= -_CLIPPED) if peak >= _CLIPPED else 0
+    limit = peak if peak in _COMPANDED_PEAKS else _CLIPPED
+    clipped = np.count_nonzero(data >= limit) + np.count_nonzero(data <= -limit) if peak >= limit else 0
     frames, rest = data[:, : length - length % step].reshape(channels, -1, step), data[:, length - length % step :]
     squares = np.einsum("cfs,cfs->cf", frames, frames)
     level = (squares.sum(dtype=np.float64) + np.square(rest).sum()) / data.size

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
+from functools import cached_property
 from itertools import chain
 from typing import cast
 
@@ -16,7 +17,7 @@ from kaldi_shar.model.manifests import SUPERVISIONS, Supervision
 from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter, has
 from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import Source
-from kaldi_shar.sets.views.expression import Expression
+from kaldi_shar.sets.views.expression import Expression, sort_order
 from kaldi_shar.sets.views.filtering import Conditions, FilterCounts
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support.executor import Workers, ordered_map
@@ -24,6 +25,7 @@ from kaldi_shar.support.lazy import np
 from kaldi_shar.tools.looking import chosen_items, specifier_for
 
 _Line = tuple[bytes, list[object]]  # With its values to sort by.
+_CALL = re.compile(r"(len|contains|matches|wer|cer|field)\(")
 _BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
 _ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
@@ -45,11 +47,21 @@ class _Listing:
 
     def __init__(self, where: Sequence[str], columns: Sequence[str], as_json: bool, sort: Sequence[str]) -> None:
         self.conditions = Conditions(where)
-        self.sort = [Expression(text, getter, has, "--sort") for text in sort]
-        self.names = [*self.conditions.names, *columns, *(name for one in self.sort for name in one.names)]
-        self.tested = [*self.conditions.tested, *(name for one in self.sort for name in one.tested)]
-        self._getters = {column: getter(column) for column in columns}
+        orders = [sort_order(text, "--sort") for text in sort]
+        self.sort = [Expression(text, getter, has, "--sort") for text, _ in orders]
+        self.signs = [-1 if is_descending else 1 for _, is_descending in orders]
+        self._calls = {one: Expression(one, getter, has, "--fields") for one in columns if _CALL.match(one)}
+        expressions = [*self.sort, *self._calls.values()]
+        plain = [column for column in columns if column not in self._calls]
+        self.names = [*self.conditions.names, *plain, *(name for one in expressions for name in one.names)]
+        self.tested = [*self.conditions.tested, *(name for one in expressions for name in one.tested)]
+        self._columns = columns
         self._as_json = as_json
+
+    @cached_property
+    def _getters(self) -> dict[str, Callable[[Row], object]]:
+        """Made where they are used, since an expression's function does not pickle."""
+        return {one: self._calls[one].value if one in self._calls else getter(one) for one in self._columns}
 
     def _tsv_line(self, row: Row) -> bytes:
         cells = [_cell(get(row)) for get in self._getters.values()]
@@ -84,16 +96,17 @@ class _Listing:
                 yield from listed
 
 
-def _sorted(listed: Iterable[_Line], count: int) -> Iterator[bytes]:
-    """Only the `count` values of each line are held. The lines wait on the disk, and equal ones keep their order."""
+def _sorted(listed: Iterable[_Line], signs: Sequence[int]) -> Iterator[bytes]:
+    """Only the values are held. The lines wait on the disk, and equal ones keep their order."""
     from kaldi_shar.sets.views.ordering import ranks_of
 
-    waiting, columns = RowStore(), [list[object]() for _ in range(count)]
+    waiting, columns = RowStore(), [list[object]() for _ in signs]
     for line, values in listed:
         waiting.add(line)
         for column, value in zip(columns, values, strict=True):
             column.append(value)
-    return map(waiting.__getitem__, np.lexsort([ranks_of(column) for column in reversed(columns)]).tolist())
+    ranks = [sign * ranks_of(column) for sign, column in zip(signs, columns, strict=True)]
+    return map(waiting.__getitem__, np.lexsort(ranks[::-1]).tolist())
 
 
 def lines(
@@ -113,7 +126,7 @@ def lines(
         pieces = formats.pieces_of(spec, source) or []
         listed = listing.in_parallel(source, pieces, totals) if pieces[1:] else listing.lines(source, check, totals)
         with closing(listed):
-            yield from _sorted(listed, len(sort)) if sort else (line for line, _ in listed)
+            yield from _sorted(listed, listing.signs) if sort else (line for line, _ in listed)
         listing.conditions.report(totals)
 
 

@@ -43,7 +43,9 @@ _Positions = NDArray[np.uint32]
 _Found = tuple[str, list[tuple[str, int]]]  # An item's key, and each hash with its name.
 
 
-def _hash(text: str) -> int:
+def _hash(text: str, name: str = "") -> int:
+    """Corpora differ in where they put spaces into a transcript, as in Chinese or for a hyphen."""
+    text = text.replace(" ", "") if name == "text" else text
     return int.from_bytes(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest(), "little")
 
 
@@ -75,7 +77,7 @@ def _audio_hashes(row: Row, can_wait: bool) -> list[tuple[str, int]]:
 
 
 def _found_in(names: Sequence[str], can_wait: bool, row: Row) -> _Found:
-    hashes = [(name, _hash(value)) for name in names if name != _AUDIO for value in _values(name, row)]
+    hashes = [(name, _hash(value, name)) for name in names if name != _AUDIO for value in _values(name, row)]
     return row.item.key, hashes + (_audio_hashes(row, can_wait) if _AUDIO in names else [])
 
 
@@ -156,7 +158,7 @@ class _Side:
             return ""
         row = Row(source.at(position, fields_for(source, [name])), source, position)
         is_small = name == "speaker" or getter(name)(row) is not None
-        text = next((one for one in _values(name, row) if _hash(one) == int(value)), "") if is_small else ""
+        text = next((one for one in _values(name, row) if _hash(one, name) == int(value)), "") if is_small else ""
         return text if len(text) <= _SHOWN_LETTERS else text[:_SHOWN_LETTERS] + "..."
 
 

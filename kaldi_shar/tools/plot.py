@@ -63,7 +63,7 @@ def _panels(name: str, key: str, frame_shift: float) -> list[_Panel]:
         item = source.find(key, fields)
         if item is None:
             raise MissingKeyError(f"{spec.source} has no key {key}; list its keys with shar-info --keys")
-        tracks, left_out = tracks_of(item, fields, frame_shift)
+        tracks, _, left_out = tracks_of(item, fields, frame_shift)
         for field, shape in left_out.items():
             log.info(f"Left out {field}, whose shape {shape} does not run along time; see --frame-shift")
         with located(item.place):

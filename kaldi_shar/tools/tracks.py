@@ -71,9 +71,10 @@ Track = Sound | Frames | Spans
 
 
 class Tracks(NamedTuple):
-    """`left_out` has the shape of each array that does not run along time."""
+    """`seconds` is 0 if it is not known. `left_out` has the shape of each array that does not run along time."""
 
     tracks: list[Track]
+    seconds: float
     left_out: dict[str, tuple[int, ...]]
 
 
@@ -96,7 +97,7 @@ def tracks_of(item: Item, fields: Fields, frame_shift: float) -> Tracks:
             else:
                 left_out[field] = shapes[field]
         tracks.sort(key=lambda track: isinstance(track, Spans))
-        return Tracks(tracks + _words(item, values, duration or 1), left_out)
+        return Tracks(tracks + _words(item, values, duration or 1), duration, left_out)
 
 
 def _value(record: Record) -> object:

@@ -111,6 +111,28 @@ def test_errors_show_in_place_and_keys_cross_pages(browser, server):
         expect(page.locator("#chips code").first).to_have_text("0.55 <= duration < 0.6")
 
 
+def test_quick_hands_lose_no_key_and_no_click(browser, server):
+    with opened(browser, f"{server.address}#item=ann-049") as page:
+        expect(page.locator("#rate")).to_be_visible()
+        held = []
+        page.route("**/rows?*", lambda route: held.append(route), times=1)
+        with page.expect_request("**/rows?*"):
+            page.keyboard.type("jm")
+        expect(page.locator("#list")).to_have_attribute("aria-busy", "true")
+        held[0].continue_()
+        assert downloaded(page, lambda: page.keyboard.press("d")) == "bob-050\n"
+        for key in ("Escape", "j"):
+            page.keyboard.press(key)
+        expect(page.locator("#key")).to_have_text("ann-051")
+        page.locator("#where").fill("duration > 1")
+        page.get_by_role("button", name="speaker ann").click(delay=200)
+        expect(page.locator("#command")).to_contain_text("""'duration > 1' --where="speaker == 'ann'\"""")
+        page.get_by_role("button", name="speaker bob").click()
+        expect(page.locator("#chips code").first).to_have_text("speaker == 'bob'")
+        page.get_by_role("button", name="cer(text, hyp)").click()
+        expect(page.locator("#rate")).to_contain_text("CER")
+
+
 def test_transcripts_keys_and_column_names_stay_text(browser):
     key = "<b>&amp;</b>\"'"
     with kaldi_shar.SampleWriter("shar:<u>/") as writer:

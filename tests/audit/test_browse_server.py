@@ -82,7 +82,8 @@ def test_only_its_own_paths_are_served_and_only_to_get(server, corpus):
         {"where": ["score > 0.5", "speaker != 'bob'"], "sort": "duration", "down": 1},
         {"sort": "-wer(text, hyp)", "where": "cer(text, hyp) > 0"},
         {"sort": "score * 2 + 1", "down": 1},
-        {"sort": "text", "down": 1},
+        {"sort": "speaker", "down": 1},
+        {"sort": "-score", "down": 1},
         {"search": "ÆRLIG"},
         {"search": "title='hacked'"},
         {"search": "-01", "sort": "score"},
@@ -131,7 +132,7 @@ def test_mistakes_are_answered_in_words(server):
         ("rows", {"where": "score >"}, "not an expression"),
         ("rows", {"where": "__import__('os')"}, "only calls"),
         ("rows", {"where": "features > 1"}, "audio or an array"),
-        ("rows", {"sort": "-text"}, "key ann-000: 'Item number 0 speaks.' is not a number"),
+        ("rows", {"sort": "1-text"}, "key ann-000: 'Item number 0 speaks.' is not a number"),
         ("rows", {"page": -1}, "whole number"),
         ("item", {"key": "nobody"}, "has no key nobody"),
         ("item", {"at": 120}, "has no item 120"),
@@ -279,3 +280,10 @@ def test_a_lasting_token_a_taken_port_and_what_cannot_be_browsed():
     assert "is a stream" in error_of("shar-browse", "ark:cat wav.ark |", runner=call)
     save("none", "")
     assert "no items to show" in error_of("shar-browse", "ark,keys=none:wav.ark", runner=call)
+
+
+def test_no_command_is_shown_that_would_list_other_keys(corpus):
+    with served(f"shar,prefix=x-:{corpus}/") as server:
+        page = server.ask("rows", search="x-")
+        assert (page["count"], page["command"]) == (120, "")
+        assert shell(server.ask("rows", sort="-key")["command"]).stdout.decode().split() == server.keys(sort="-key")

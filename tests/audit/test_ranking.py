@@ -54,16 +54,19 @@ def test_sorting_is_ascending_and_stable_with_missing_values_last(source):
         ("--sort=-score", "--sort=len(text)"): "same unspaced half invented wide none",
         ("--sort=-wer(text, hyp)", "--where=score > 0"): "unspaced half same",
         ("--sort=mixed",): "wide half unspaced invented same none",
+        ("--sort=-mixed",): "same invented unspaced half wide none",
         ("--sort=key", "--where=score > 99"): "",
     }.items():
         assert listed(*options, source) == keys.split(), options
     assert listed("--sort=score", "--fields=score", "--header", source)[:4] == ["key", "score", "wide", "-1.5"]
+    assert listed("--fields=wer(text,hyp),score", "--where=key == 'half'", source) == ["half", "0.5", "9"]
 
 
 def test_mistakes_in_a_sort(source):
     for option, expected in {
         "--sort=scor": "has a value named scor",
-        "--sort=-text": "is not a number",
+        "--sort=1-text": "is not a number",
+        "--sort=score,key": "repeat the option",
         "--sort=wer(text)": "--sort=wer(text): the only calls",
     }.items():
         assert expected in error_of("shar-list", option, source, runner=call)

@@ -149,3 +149,11 @@ def test_new_audio_drops_the_measures_but_a_users_own_column_of_such_a_name_stay
     with kaldi_shar.SampleWriter("shar:own/") as writer:
         writer["a"] = {"recording": Wave(VOICE, 16000), "silence": 3}
     assert next(iter(kaldi_shar.SampleReader("shar,resample=8000:own/")))["silence"] == 3
+
+
+@pytest.mark.parametrize("subtype", ["ULAW", "ALAW", "PCM_U8"])
+def test_clipped_telephone_audio(subtype):
+    Path("calls").mkdir()
+    soundfile.write("calls/a.wav", (VOICE[0] * 8).clip(-32767, 32767).astype(np.int16), 8000, subtype)
+    call("shar-measure", "audio:calls/", "shar:set/")
+    assert measured("set/")["a"]["clipping"] == pytest.approx(np.mean(np.abs(VOICE) * 8 > 32000), rel=0.1)

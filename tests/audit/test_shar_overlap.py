@@ -40,7 +40,7 @@ def leaking():
         d=("dan", "...", 4),
         e=("dan", "HELLO WORLD", 5),
     )
-    write("tar,codec=wav:test/", x=("xia", "hello  ｗｏｒｌｄ", 6), y=("yan", "", 2), z=("cat", "!", 7))
+    write("tar,codec=wav:test/", x=("xia", "hello—ｗｏｒｌｄ", 6), y=("yan", "", 2), z=("cat", "!", 7))
 
 
 def test_texts_audio_and_speakers_are_found_across_containers(leaking):

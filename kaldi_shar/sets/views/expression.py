@@ -13,7 +13,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from typing import Any, cast
 
-from kaldi_shar.errors import UsageError
+from kaldi_shar.errors import UsageError, located
 from kaldi_shar.sets.views.operations import (
     ARITHMETIC,
     COMPARISONS,
@@ -48,8 +48,17 @@ def term_for(name: str) -> str:
     return name if is_plain and unicodedata.is_normalized("NFKC", name) else f"field({name!r})"
 
 
+def sort_order(text: str, option: str) -> tuple[str, bool]:
+    """An expression without a minus before all of it, and whether it had one. Text, too, then sorts downwards."""
+    with located(f"{option}={text:.200}"):
+        node = _parse(text)
+    if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
+        return ast.unparse(node.operand), True
+    return text, False
+
+
 def negated(text: str) -> str:
-    """The expression whose numbers sort the other way."""
+    """The expression that sorts the other way."""
     return ast.unparse(ast.UnaryOp(ast.USub(), _parse(text)))
 
 
@@ -78,12 +87,9 @@ class Expression:
         self.text, self._getter, self._has, self._keep = text, getter, has, keep
         self.names: list[str] = []
         self.tested: list[str] = []
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")  # About '\d' in a pattern, which means what its writer wants.
-                self.value = self._term(_parse(text))
-        except UsageError as error:
-            raise error.at(f"{option}={text:.200}") from None
+        with located(f"{option}={text:.200}"), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About what a pattern may come to mean.
+            self.value = self._term(_parse(text))
 
     def __reduce__(self) -> tuple[object, ...]:
         return Expression, (self.text, self._getter, self._has)
@@ -214,7 +220,9 @@ def _parse(text: str) -> ast.expr:
         raise UsageError(f"it has over {_MOST_CHARACTERS:,} characters; for a long list of keys, use keys=FILE")
     too_deep = UsageError(f"it is nested over {_MOST_DEPTH} deep; simplify it")
     try:
-        tree = ast.parse(text.strip(), mode="eval").body
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # About '\d' in a pattern, which means what its writer wants.
+            tree = ast.parse(text.strip(), mode="eval").body
     except (SyntaxError, ValueError) as error:
         advice = "write it as in Python, with ==, and, or, and quotes around text"
         reason = getattr(error, "msg", error)
@@ -229,7 +237,7 @@ def _parse(text: str) -> ast.expr:
     if not any(isinstance(node, ast.Name) for node in ast.walk(tree)):
         raise UsageError("it names no value, so it is the same for all items; check its quotes")
     if isinstance(tree, ast.Tuple):
-        raise UsageError("a comma does not join conditions; write and")
+        raise UsageError("a comma does not join expressions; write and, or repeat the option")
     return tree
 
 

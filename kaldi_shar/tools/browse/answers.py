@@ -18,6 +18,7 @@ from kaldi_shar.sets.key_rules import key_line
 from kaldi_shar.sets.named_values import MEASURES, Row, getter
 from kaldi_shar.sets.source import Source
 from kaldi_shar.sets.views.expression import negated, term_for
+from kaldi_shar.specifier import Specifier
 from kaldi_shar.support.recent import Recent
 from kaldi_shar.text.error_rates import aligned_stretches, character_error_rate, word_error_rate
 from kaldi_shar.tools.browse import media
@@ -55,8 +56,9 @@ def _heading(column: ValueColumn, term: str) -> Json:
 class Browsing:
     """One set as it is being browsed. `loaded` is replaced as more of it is read."""
 
-    def __init__(self, name: str, source: Source, loaded: Loaded) -> None:
+    def __init__(self, name: str, spec: Specifier, source: Source, loaded: Loaded) -> None:
         self.name, self.source, self.loaded = without_secrets(name), source, loaded
+        self._spec = spec
         self.failure = ""  # Why the loading stopped early.
         self._opened: Recent[int, tuple[Item, Tracks]] = Recent(4)
         self._summed_up: tuple[Catalog, Overview] | None = None
@@ -83,14 +85,13 @@ class Browsing:
         }
 
     def _command(self, catalog: Catalog, query: Query) -> str:
-        """The shar-list line that prints the same keys."""
-        options = [f"--where={_quoted(text)}" for text in catalog.conditions(query)]
-        is_negated = query.descending and bool(query.sort) and catalog.sort_column(query).numbers is not None
+        """The shar-list line that prints the same keys. There is none if its filter would see other values."""
+        spec, options = self._spec, [f"--where={_quoted(text)}" for text in catalog.conditions(query)]
+        if options and (spec.resample or spec.speed or spec.channel is not None or spec.prefix or spec.job):
+            return ""
         if query.sort:
-            options.append(f"--sort={_quoted(negated(query.sort) if is_negated else query.sort)}")
-        name = ["--"] * self.name.startswith("--") + [_quoted(self.name)]
-        line = " ".join(["shar-list", *options, *name])
-        return f"{line} | tac" if query.sort and query.descending and not is_negated else line
+            options.append(f"--sort={_quoted(negated(query.sort) if query.descending else query.sort)}")
+        return " ".join(["shar-list", *options, *["--"] * self.name.startswith("--"), _quoted(self.name)])
 
     def rows(self, query: Query, page: int) -> Json:
         catalog = self.loaded.catalog
@@ -114,6 +115,8 @@ class Browsing:
         return {
             "columns": headings,
             "rows": rows,
+            "sort": query.sort,
+            "descending": query.descending,
             "count": len(chosen),
             "is_partial": catalog.size < self.loaded.total and self.loaded.work == LOADING,
             "page": page,
@@ -160,10 +163,12 @@ class Browsing:
         return measures | values | (source if source["recording_id"] != item.key else {})
 
     def item(self, position: int) -> Json:
-        item, (tracks, left_out) = self._opened.fetch(position, self._read)
+        item, (tracks, seconds, left_out) = self._opened.fetch(position, self._read)
         values, columns = self._values(item), self.loaded.catalog.columns
         is_prose = {name: column.is_prose for name, column in columns.items()}
         texts = [name for name, value in values.items() if isinstance(value, str) and is_prose.get(name)]
+        tracks = tracks if seconds else []
+        shapes = {name: " \u00d7 ".join(map(str, shape)) for name, shape in left_out.items() if name not in values}
         others = {name: _for_page(value, _VALUE_LETTERS) for name, value in values.items() if name not in texts}
         return {
             "at": position,
@@ -171,10 +176,7 @@ class Browsing:
             "seconds": max((track.end for track in tracks), default=0),
             "tracks": [media.described(track) for track in tracks],
             "texts": [[name, values[name]] for name in texts],
-            "values": [
-                *others.items(),
-                *((name, " \u00d7 ".join(map(str, shape))) for name, shape in left_out.items()),
-            ],
+            "values": [*others.items(), *shapes.items()],
         }
 
     def diff(self, position: int, names: Sequence[str], by_character: bool) -> Json:

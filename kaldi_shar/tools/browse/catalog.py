@@ -119,7 +119,7 @@ class Catalog:
     def shown(self) -> list[ValueColumn]:
         """The columns of the table. What every item has by implication shows only if it tells something."""
         first = [name for name in _FIRST if name in self.columns]
-        prose = [name for name, column in self.columns.items() if column.is_prose]
+        prose = sorted(name for name, column in self.columns.items() if column.is_prose)
         own = [name for name in self.columns if name not in IMPLICIT]
         names = dict.fromkeys((*first, *prose, *own, *self.columns))
         return [self.columns[name] for name in names if self._tells_something(self.columns[name])]

@@ -87,7 +87,10 @@ def _facet(column: ValueColumn) -> _Facet | None:
         some = numbers[~np.isnan(numbers)]
         is_few = len(np.unique(some[:1000])) <= _FEW_VALUES and len(np.unique(some)) <= _FEW_VALUES
         is_setting = (
-            is_few and len(some) and np.isfinite(some).all() and (some.min() == some.max() or (some % 1 == 0).all())
+            is_few
+            and len(some)
+            and np.isfinite(some).all()
+            and (np.ptp(some) == 0 or (np.ptp(some) < _BINS and (some % 1 == 0).all()))
         )
         return _by_value(column) if is_setting or column.name == "sampling_rate" else _histogram(column, numbers)
     present = ~column.is_missing

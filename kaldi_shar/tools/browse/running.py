@@ -26,13 +26,14 @@ def _token() -> str:
 
 def browse(name: str, port: int | None, announce: Callable[[int, str], None]) -> None:
     """Serve until interrupted. `announce` gets the port and the token once the first rows can be shown."""
-    with listen(port, _token()) as server, chosen_items(specifier_for(name, ())) as source:
+    spec = specifier_for(name, ())
+    with listen(port, _token()) as server, chosen_items(spec) as source:
         if not source.seekable:
             raise UsageError(f"{source.name} is a stream, which cannot be browsed; name the files, or copy it first")
         if not source.count():
             raise DataError(f"{source.name} has no items to show; check it, and any key lists and filters")
         with closing(load(source)) as loading:
-            browsing = server.browsing = Browsing(name, source, next(loading))
+            browsing = server.browsing = Browsing(name, spec, source, next(loading))
             serving = threading.Thread(target=server.serve_forever, daemon=True)
             serving.start()
             try:

@@ -16,6 +16,7 @@ from typing import NamedTuple, cast
 from urllib.parse import parse_qs
 
 from kaldi_shar.errors import KaldiSharError, StreamError, UsageError, without_secrets
+from kaldi_shar.sets.views.expression import sort_order
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support import log
 from kaldi_shar.tools.browse import media
@@ -68,8 +69,8 @@ class _Request:
 
     def query(self) -> Query:
         where = tuple(filter(str.strip, self.all("where")))
-        descending, damaged = bool(self.text("down")), bool(self.text("damaged"))
-        return Query(where, self.text("search"), self.text("sort").strip(), descending, damaged)
+        sort, has_minus = sort_order(text, "sort") if (text := self.text("sort").strip()) else ("", False)
+        return Query(where, self.text("search"), sort, has_minus != bool(self.text("down")), bool(self.text("damaged")))
 
 
 def _item(browsing: Browsing, request: _Request) -> _Reply:

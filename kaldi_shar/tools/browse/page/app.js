@@ -1,19 +1,27 @@
 // Ties the parts together: a change of the state asks the server, and its answers are shown.
 
 import { byId, count, element, icon, plural, showMessage, showState } from "./dom.js";
-import { audio, openKey, redrawItem, showItem, step, togglePlaying, zoom } from "./item.js";
+import { audio, loadedKey, redrawItem, showItem, step, togglePlaying, zoom } from "./item.js";
 import { listenToKeys } from "./keys.js";
 import { downloadMarked, isMarked, startMarks, toggleMark } from "./marks.js";
 import { showOverview } from "./overview.js";
 import { Unreachable, ask, latestAnswer } from "./server.js";
 import { change, filtersOf, isOpen, onChange, opening, queryOf, refine, state } from "./state.js";
 import { decorateRows, lastPage, revealOpenRow, showTable, shownPage, turnTo } from "./table.js";
+import { compareAsIn } from "./texts.js";
 
 const FIELDS = ["search", "where", "sort"];
 const askRows = latestAnswer("rows");
 const askOverview = latestAnswer("overview");
 let playsNext = false; // Whether the item that is being opened starts to play.
-let rowsShown = Promise.resolve();
+const waitingForRows = [];
+let moved = Promise.resolve(); // Keys act in their order, although a step to another page takes a while.
+let closedAt = null; // The position of the item that was open last.
+
+const rowsShown = () => byId("list").ariaBusy === "true" && new Promise((go) => waitingForRows.push(go));
+const openKey = () => shownPage().rows.find(isOpen)?.key ?? loadedKey() ?? null;
+const move = (direction) => (moved = moved.then(() => openNeighbour(direction)));
+const markOpenItem = () => (moved = moved.then(() => toggleMark(openKey())));
 
 function decorate() {
   const isPlaying = !audio.paused;
@@ -34,15 +42,15 @@ function open(row, plays) {
 const playRow = (row) => (isOpen(row) ? togglePlaying() : open(row, true));
 
 /** Open the next or the previous row, also on another page. Playing goes on there. */
-async function move(direction) {
+async function openNeighbour(direction) {
   const wasPlaying = playsNext || !audio.paused || audio.ended;
-  await rowsShown;
+  await rowsShown();
   const { rows, page } = shownPage();
-  const current = rows.findIndex(isOpen);
+  const current = rows.findIndex(state.item || state.at ? isOpen : (row) => row.at === closedAt);
   let row = rows[current < 0 ? 0 : current + direction];
   if (!row && page + direction >= 0 && page + direction <= lastPage()) {
     turnTo(page + direction);
-    await rowsShown;
+    await rowsShown();
     row = shownPage().rows.at(direction > 0 ? 0 : -1);
   }
   if (row) open(row, wasPlaying);
@@ -83,6 +91,7 @@ async function refreshRows() {
   byId("list").ariaBusy = false;
   showChips();
   revealOpenRow(false);
+  for (const go of waitingForRows.splice(0)) go();
 }
 
 /** A filter that fails is told beside the table, and the overview stays as it was. */
@@ -92,12 +101,13 @@ function follow(before) {
   const differs = (part) => !before || JSON.stringify(part(before)) !== JSON.stringify(part(state));
   for (const id of FIELDS) if (differs((one) => one[id]) && byId(id).value !== state[id]) byId(id).value = state[id];
   if (differs((one) => [queryOf(one), one.page])) {
-    byId("scroller").scrollTop = 0;
-    rowsShown = refreshRows();
+    [closedAt, byId("scroller").scrollTop] = [null, 0];
+    refreshRows();
     showChips();
   }
+  const comparesAnew = differs((one) => one.sort) && compareAsIn(state.sort);
   if (differs(filtersOf)) refreshOverview();
-  if (differs((one) => [one.item, one.at])) {
+  if (comparesAnew || differs((one) => [one.item, one.at])) {
     showItem(shownPage().rows.find(isOpen), playsNext).then(() => {
       playsNext = false;
       decorate();
@@ -126,7 +136,8 @@ async function watchLoading(version) {
     onChange(follow);
     follow(null);
   } else if (status.version !== version) {
-    await Promise.race([Promise.all([(rowsShown = refreshRows()), refreshOverview()]), new Promise((go) => setTimeout(go, 2000))]);
+    refreshRows();
+    refreshOverview();
   }
   if (status.work) setTimeout(() => watchLoading(status.version).catch(showProblem), 300);
 }
@@ -153,22 +164,33 @@ function applyFields() {
 }
 
 let typing;
+let isPressing = false;
+addEventListener("pointerdown", () => (isPressing = true));
+addEventListener("pointerup", () => (isPressing = false));
 byId("search").oninput = ({ target }) => {
   clearTimeout(typing);
   typing = setTimeout(() => refine({ search: target.value, damaged: "" }, Boolean(state.search)), 250);
 };
-byId("where").onchange = byId("sort").onchange = applyFields;
+byId("where").onchange = byId("sort").onchange = () => {
+  // New rows would take away what the pointer is just pressing.
+  if (isPressing) addEventListener("pointerup", () => setTimeout(applyFields), { once: true });
+  else applyFields();
+};
 byId("query").onsubmit = (event) => {
   event.preventDefault();
   clearTimeout(typing);
   applyFields();
 };
 
-const closeItem = () => change({ item: "", at: "" }, true);
+function closeItem() {
+  closedAt = shownPage().rows.find(isOpen)?.at ?? closedAt;
+  change({ item: "", at: "" }, true);
+}
+
 const showHelp = () => byId("help-dialog").showModal();
 const focusOn = (id) => () => byId(id).select();
 byId("damaged").onclick = () => refine({ damaged: "1", search: "", where: "", and: [], sort: "", down: "" });
-byId("mark").onclick = () => toggleMark(openKey());
+byId("mark").onclick = markOpenItem;
 byId("next").onclick = () => move(1);
 byId("previous").onclick = () => move(-1);
 byId("close").onclick = closeItem;
@@ -181,8 +203,8 @@ listenToKeys({
   k: () => move(-1),
   ArrowUp: () => move(-1),
   " ": () => (state.item || state.at ? togglePlaying() : shownPage().rows.length && open(shownPage().rows[0], true)),
-  m: () => toggleMark(openKey()),
-  d: downloadMarked,
+  m: markOpenItem,
+  d: () => moved.then(downloadMarked),
   "]": () => turnTo(shownPage().page + 1),
   "[": () => turnTo(shownPage().page - 1),
   ArrowRight: () => step(1),

@@ -12,7 +12,7 @@ let item = null;
 let timeline = null;
 let sounds = [];
 
-export const openKey = () => item?.key ?? (state.item || null);
+export const loadedKey = () => item?.key;
 export const zoom = (factor) => timeline?.zoom(factor);
 export const redrawItem = () => timeline?.redraw();
 
@@ -87,6 +87,7 @@ function show(found, texts) {
   byId("listen").replaceChildren(...sounds.map(({ label }) => element("option", {}, label)));
   if (sounds.length) listenTo(sounds[0]);
   if (item.seconds) timeline = new Timeline(item, seek);
+  else showState(byId("item-notice"), "This item has no audio and no frames");
 }
 
 /** Open the item that the state names, or close the one that is open. Its `row`, if known, saves a search. */
@@ -114,6 +115,7 @@ export async function showItem(row, startsPlaying) {
   byId("play").hidden = !sounds.length;
   byId("listen").hidden = sounds.length < 2;
   byId("zoom").hidden = !timeline;
+  pane.classList.toggle("brief", !timeline);
   showTime(false);
 }
 

@@ -11,7 +11,7 @@ export function listenToKeys(actions) {
       event.preventDefault(); // A search field would clear itself.
       return target.blur();
     }
-    const isTheirs = key === " " ? target.matches("button, select") : key.startsWith("Arrow") && target.matches("select, input");
+    const isTheirs = key === " " ? target.matches("button") : key.startsWith("Arrow") && target.matches("select, input");
     if (isTheirs || !Object.hasOwn(actions, key)) return;
     event.preventDefault();
     actions[key]();

@@ -1,7 +1,7 @@
 // The totals, the histograms and the alphabets. Pale bars count all items, and strong ones those that pass the filters.
 
 import { byId, count, element, plural, replaceKeepingFocus, withArrowKeys } from "./dom.js";
-import { addFilter } from "./state.js";
+import { toggleFilter } from "./state.js";
 
 const FEW_CHARACTERS = 80;
 const unfolded = new Set();
@@ -22,8 +22,8 @@ function totals({ all, chosen }) {
   return element("div", { id: "totals" }, total("items", "item", count), total("seconds", unit, time), total("speakers", "speaker", count));
 }
 
-function filterButton(where, description, settings, ...children) {
-  const own = { title: description, "aria-label": description, "data-id": where, onclick: () => addFilter(where) };
+function filterButton({ where, rivals = [] }, description, settings, ...children) {
+  const own = { title: description, "aria-label": description, "data-id": where, onclick: () => toggleFilter(where, rivals) };
   return element("button", { ...own, ...settings }, ...children);
 }
 
@@ -34,7 +34,7 @@ function layers(bar, most, side) {
 
 function histogram({ bars, name }, most) {
   const button = (bar) =>
-    filterButton(bar.where, `${name} ${bar.label[0]} to ${bar.label[1]}: ${plural(bar.count, "item")}`, { disabled: !bar.all && "" }, layers(bar, most, "height"));
+    filterButton(bar, `${name} ${bar.label[0]} to ${bar.label[1]}: ${plural(bar.count, "item")}`, { disabled: !bar.all && "" }, layers(bar, most, "height"));
   return [
     withArrowKeys(element("div", { class: "histogram" }, bars.map(button))),
     element("div", { class: "ends note" }, element("span", {}, String(bars[0].label[0])), element("span", {}, String(bars.at(-1).label[1]))),
@@ -44,7 +44,7 @@ function histogram({ bars, name }, most) {
 function values({ bars, name }, most) {
   const button = (bar) =>
     filterButton(
-      bar.where,
+      bar,
       `${name} ${bar.label}: ${plural(bar.count, "item")}`,
       {},
       layers(bar, most, "width"),
@@ -61,19 +61,21 @@ function card(name, note, ...children) {
 
 function facet(one) {
   const most = Math.max(...one.bars.map((bar) => bar.all));
+  const rivals = [...one.bars.map((bar) => bar.where), one.missing_where];
+  const bars = one.bars.map((bar) => ({ ...bar, rivals }));
   const isPartial = one.style === "values" && one.distinct > one.bars.length;
   return card(
     one.name,
     isPartial && `top ${one.bars.length} of ${count(one.distinct)}`,
-    (one.style === "histogram" ? histogram : values)(one, most),
-    one.missing > 0 && filterButton(one.missing_where, `Items without ${one.name}`, { class: "note" }, `${count(one.missing)} without a value`),
+    (one.style === "histogram" ? histogram : values)({ ...one, bars }, most),
+    one.missing > 0 && filterButton({ where: one.missing_where, rivals }, `Items without ${one.name}`, { class: "note" }, `${count(one.missing)} without a value`),
   );
 }
 
 function letters(id, characters, style, again) {
   const some = unfolded.has(id) ? characters : characters.slice(0, FEW_CHARACTERS);
   const button = ({ where, name, label, count: number }) =>
-    filterButton(where, `${name}: ${compact.format(number)} in all`, { class: label.length > 4 && "word" }, label);
+    filterButton({ where }, `${name}: ${compact.format(number)} in all`, { class: label.length > 4 && "word" }, label);
   const unfold = () => {
     unfolded.add(id);
     again();

@@ -35,7 +35,12 @@ export function onChange(act) {
 
 /** Another filter or order starts at the first page. */
 export const refine = (changes, replace) => change({ page: "", ...changes }, replace);
-export const addFilter = (where) => refine({ and: [...new Set([...state.and, where])], damaged: "" });
+/** A filter takes the place of its `rivals`, such as the other bars of its histogram. A second click takes it away. */
+export function toggleFilter(where, rivals) {
+  const others = state.and.filter((one) => one !== where && !rivals.includes(one));
+  refine({ and: state.and.includes(where) ? others : [...others, where], damaged: "" });
+}
+
 export const clearFilters = () => refine({ search: "", where: "", and: [], damaged: "" });
 
 export const filtersOf = (one) => ({ where: [one.where, ...one.and], search: one.search, damaged: one.damaged });

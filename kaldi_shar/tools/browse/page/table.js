@@ -2,7 +2,7 @@
 
 import { byId, count, element, icon, replaceKeepingFocus, showState, withArrowKeys } from "./dom.js";
 import { isMarked, toggleMark } from "./marks.js";
-import { change, clearFilters, isOpen, opening, refine, state } from "./state.js";
+import { change, clearFilters, isOpen, opening, refine } from "./state.js";
 
 const [head, body] = byId("table").children;
 let shown = { rows: [] };
@@ -13,16 +13,16 @@ export const turnTo = (page) => page >= 0 && page <= lastPage() && change({ page
 
 /** A click sorts upwards, then downwards, and then not at all. */
 function heading(column) {
-  const isSorted = state.sort === column.term;
-  const next = !isSorted ? { sort: column.term, down: "" } : state.down ? { sort: "", down: "" } : { down: "1" };
+  const isSorted = shown.sort === column.term;
+  const next = isSorted && shown.descending ? { sort: "", down: "" } : { sort: column.term, down: isSorted ? "1" : "" };
   return element(
     "th",
-    { class: column.kind, scope: "col", "aria-sort": isSorted && (state.down ? "descending" : "ascending") },
+    { class: column.kind, scope: "col", "aria-sort": isSorted && (shown.descending ? "descending" : "ascending") },
     element(
       "button",
       { "data-id": column.term, title: `Sort by ${column.name}`, onclick: () => refine(next) },
       element("span", { dir: "auto" }, column.name),
-      isSorted && icon(state.down ? "down" : "up"),
+      isSorted && icon(shown.descending ? "down" : "up"),
     ),
   );
 }
@@ -100,7 +100,8 @@ function showFooter() {
   byId("previous-page").disabled = !shown.page;
   byId("next-page").disabled = shown.page >= lastPage();
   byId("download").disabled = !shown.count;
-  byId("command").textContent = shown.command;
+  byId("command").textContent = shown.command || "No command: --where would see the items before this view changes them.";
+  byId("copy").hidden = !shown.command;
   byId("copy").textContent = "Copy";
 }
 

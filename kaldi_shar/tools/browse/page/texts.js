@@ -17,6 +17,13 @@ function passage(stretches, side, tag) {
   return element("p", { dir: "auto" }, ...parts);
 }
 
+/** A sort by an error rate says which two texts matter. Returns whether it is one. */
+export function compareAsIn(sort) {
+  const [, rate, reference, hypothesis] = /([wc]er)\(\s*([^\s,()]+)\s*,\s*([^\s,()]+)\s*\)/.exec(sort) ?? [];
+  if (rate) Object.assign(wish, { reference, hypothesis, characters: rate === "cer" });
+  return Boolean(rate);
+}
+
 /** The elements for `#texts`. */
 export async function textsOf(item) {
   const texts = new Map(item.texts);
@@ -33,7 +40,7 @@ export async function textsOf(item) {
   const choose = async (changes, id) => {
     Object.assign(wish, changes);
     byId("texts").replaceChildren(...(await textsOf(item)));
-    byId(id).focus();
+    byId(id)?.focus();
   };
   const label = (role, chosen) => {
     const options = names.map((name) => element("option", { value: name, selected: name === chosen && "" }, name));
@@ -41,7 +48,7 @@ export async function textsOf(item) {
     return names.length > 2 ? element("select", { id: role, class: "label", "aria-label": `The ${role}`, onchange }, options) : plainLabel(chosen);
   };
   const title = `Compare ${characters ? "words" : "characters"} instead`;
-  const onclick = () => choose({ characters: !characters }, "rate");
+  const onclick = ({ detail: clicks }) => choose({ characters: !characters }, clicks ? "" : "rate");
   return [
     label("reference", reference),
     passage(stretches, 1, "del"),
