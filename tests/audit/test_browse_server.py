@@ -287,3 +287,13 @@ def test_no_command_is_shown_that_would_list_other_keys(corpus):
         page = server.ask("rows", search="x-")
         assert (page["count"], page["command"]) == (120, "")
         assert shell(server.ask("rows", sort="-key")["command"]).stdout.decode().split() == server.keys(sort="-key")
+
+
+def test_names_beyond_the_most_columns_can_still_be_asked_for():
+    with kaldi_shar.SampleWriter("shar:set/") as writer:
+        for number in range(300):
+            writer[f"u{number}"] = {"counts": {f"word{number}": 1, "shared": {"a": 1} if number == 250 else number}}
+    with served("set/") as server:
+        assert len(server.ask("rows")["columns"]) <= 100
+        assert server.keys(where="counts.word99 == 1 or counts.word299 == 1") == ["u99", "u299"]
+        assert server.keys(where="counts.shared.a == 1") == ["u250"] and not server.keys(where="counts.shared is None")

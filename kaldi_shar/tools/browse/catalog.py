@@ -93,7 +93,7 @@ class Catalog:
 
     Attributes:
         starts: The first position of each stretch that the columns were read in, and then the `size`.
-        other_names: Those of the audio, the arrays and the objects that the items have.
+        other_names: Those of all else that the items have, such as audio, arrays and objects.
         faults: The message for each damaged item, by its position.
     """
 

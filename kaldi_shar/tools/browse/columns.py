@@ -20,6 +20,7 @@ from kaldi_shar.tools.looking import quantity_in
 
 Values = tuple[dict[str, object], list[str]]  # An item's small values, and the names of all else that it has.
 
+MOST_COLUMNS = 100
 OF_AUDIO = ("duration", "sampling_rate", "num_channels")
 NAMES_OF_THINGS = ("key", "speaker", "speakers", "recording_id", "language", "gender")  # Even if they are digits.
 _GETTERS = {name: getter(name) for name in ("key", *OF_AUDIO, "speakers", "recording_id", "segment_start")}
@@ -42,27 +43,40 @@ def small_values(row: Row) -> Values:
     others = [*item.fields, *(manifests.data_fields(item.cut) if item.cut else ())]
     others += [record.member for record in item.fields.values() if record.member]
     for name, value in row.values():
-        if type(value) is dict:
-            others.append(name)
-        elif name not in values:
+        if name not in values:
             values[name] = Preview(str(value[:_PREVIEW_LETTERS])[:_PREVIEW_LETTERS]) if type(value) is list else value
     return values, others
 
 
 class Block(NamedTuple):
-    """A run of items. `faults` has the message for each damaged one, by its number in the run."""
+    """A run of items.
+
+    Attributes:
+        left_out: The names of small values that have no cells: objects, and all beyond the most columns.
+        faults: The message for each damaged item, by its number in the run.
+    """
 
     size: int
     cells: dict[str, Cells]
+    left_out: set[str]
     other_names: set[str]
     faults: dict[int, str]
 
 
 def block_of(outcomes: list[Values | Fault]) -> Block:
     rows = [{} if isinstance(one, Fault) else one[0] for one in outcomes]
-    cells = {name: packed([row.get(name) for row in rows]) for name in dict.fromkeys(chain.from_iterable(rows))}
+    names, cells = dict.fromkeys(chain.from_iterable(rows)), {}
+    for name in islice(names, MOST_COLUMNS):
+        if dict not in map(type, values := [row.get(name) for row in rows]):
+            cells[name] = packed(values)
     others = {name for one in outcomes if not isinstance(one, Fault) for name in one[1]}
-    return Block(len(rows), cells, others, {at: str(one) for at, one in enumerate(outcomes) if isinstance(one, Fault)})
+    return Block(
+        len(rows),
+        cells,
+        names.keys() - cells,
+        others,
+        {at: str(one) for at, one in enumerate(outcomes) if isinstance(one, Fault)},
+    )
 
 
 class ValueColumn:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from array import array
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, suppress
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -17,7 +18,7 @@ from kaldi_shar.sets.views.base import Selection
 from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.browse.catalog import Catalog, Query
-from kaldi_shar.tools.browse.columns import OF_AUDIO, Block, ValueColumn, block_of, small_values
+from kaldi_shar.tools.browse.columns import MOST_COLUMNS, OF_AUDIO, Block, ValueColumn, block_of, small_values
 
 LOADING = "Loading"
 PREPARING = "Preparing to sort"  # All values are there by then.
@@ -34,13 +35,15 @@ class Loaded(NamedTuple):
 
 
 def _catalog(source: Source, blocks: Sequence[Block]) -> Catalog:
-    names = dict.fromkeys(["key", "speakers", *(name for block in blocks for name in block.cells)])
+    left_out = set[str]().union(*(block.left_out for block in blocks))
+    held = dict.fromkeys(name for block in blocks for name in block.cells)
+    names = dict.fromkeys(["key", "speakers", *islice((name for name in held if name not in left_out), MOST_COLUMNS)])
     columns, starts = {}, starts_of(block.size for block in blocks)
     for name in names:
         parts = [(one.size, one.cells[name] if name in one.cells else np.full(one.size, np.nan)) for one in blocks]
         columns[name] = ValueColumn(name, parts)
     faults = {starts[number] + at: message for number, one in enumerate(blocks) for at, message in one.faults.items()}
-    others = set(source.schema or ()).union(*(block.other_names for block in blocks))
+    others = left_out.union(held, source.schema or (), *(block.other_names for block in blocks))
     return Catalog(source, starts, columns, others, faults)
 
 

@@ -109,6 +109,7 @@ function showFooter() {
 export function showTable(answer, play) {
   shown = answer;
   const formats = shown.columns.map((_, at) => formatFor(shown.rows.map((row) => row.cells[at])));
+  byId("table").style.setProperty("--prose-width", `${100 / shown.columns.filter(({ kind }) => kind === "prose").length}%`);
   const corner = element("th", { class: "actions", "aria-label": "Play and mark" });
   replaceKeepingFocus(head, [withArrowKeys(element("tr", {}, corner, shown.columns.map(heading)))]);
   replaceKeepingFocus(body, shown.rows.map((row) => line(row, formats, play)));
