@@ -34,10 +34,10 @@ from kaldi_shar.tools.looking import aligned, chosen_items, specifier_for
 USUAL = ("key", "speaker", "recording_id", "text", "recording")
 _AUDIO = "recording"
 _EXAMPLES, _SHOWN_LETTERS = 3, 60
-_LENGTH, _UNREAD = (
-    " length",
-    " unread",
-)  # Hashes of the length of audio that has been decoded, and of audio that has not.
+_SPEAKERS = ("speaker", "speakers")
+_MARKED_BY_SPEED = ("key", "recording_id", *_SPEAKERS)  # A copy at another speed has sp0.9- or the like before these.
+# Under these names are the hashes of each recording's rate, channels and length. No field starts with a space.
+_DECODED, _UNREAD = " decoded", " unread"
 
 _Positions = NDArray[np.uint32]
 _Found = tuple[str, list[tuple[str, int]]]  # An item's key, and each hash with its name.
@@ -51,16 +51,17 @@ def _hash(text: str, name: str = "") -> int:
 
 def _values(name: str, row: Row) -> list[str]:
     """What is compared. An item may have several speakers, and a text in each supervision beside its whole one."""
-    value = row.speakers() if name in ("speaker", "speakers") else None if name == _AUDIO else getter(name)(row)
-    if value is None:
+    if name in _SPEAKERS:
+        values: Sequence[object] = row.speakers()
+    elif name == _AUDIO or (value := getter(name)(row)) is None:
         return [digest.hex()] if name != "text" and (digest := digest_of(name, row)) else []
-    if name == "text":
+    elif name == "text":
         supervisions = row.item.cut["supervisions"] if row.item.cut else []
         parts = [one.get("text") or "" for one in supervisions] if len(supervisions) > 1 else []
         return [text for text in dict.fromkeys(normalized(str(part)) for part in (value, *parts)) if text]
-    values = value if name in ("speaker", "speakers") and isinstance(value, list) else [value]
-    is_name = name in ("key", "speaker", "speakers", "recording_id")
-    return [original_name(str(one)) if is_name else str(one) for one in values if one != ""]
+    else:
+        values = [value]
+    return [original_name(str(one)) if name in _MARKED_BY_SPEED else str(one) for one in values if one != ""]
 
 
 def _audio_hashes(row: Row, can_wait: bool) -> list[tuple[str, int]]:
@@ -73,7 +74,7 @@ def _audio_hashes(row: Row, can_wait: bool) -> list[tuple[str, int]]:
         return [(_UNREAD, _hash(str(info)))]
     samples = WAVE.decode(record)
     decoded = Row(Item(record.key, {_AUDIO: ValueRecord(record.key, samples, record.origin)}))
-    return [(_LENGTH, _hash(str(samples.info))), *((_AUDIO, _hash(one)) for one in _values(_AUDIO, decoded))]
+    return [(_DECODED, _hash(str(samples.info))), *((_AUDIO, _hash(one)) for one in _values(_AUDIO, decoded))]
 
 
 def _found_in(names: Sequence[str], can_wait: bool, row: Row) -> _Found:
@@ -131,11 +132,11 @@ class _Side:
             found.hashes.append(value)
 
     def has(self, name: str) -> bool:
-        return any(self.by_name[one].hashes for one in ((_LENGTH, _UNREAD) if name == _AUDIO else (name,)))
+        return any(self.by_name[one].hashes for one in ((_DECODED, _UNREAD) if name == _AUDIO else (name,)))
 
     def read_audio_as_long_as_in(self, other: _Side) -> None:
         positions, lengths = self.by_name[_UNREAD].arrays()
-        theirs = np.concatenate([other.by_name[name].arrays()[1] for name in (_LENGTH, _UNREAD)])
+        theirs = np.concatenate([other.by_name[name].arrays()[1] for name in (_DECODED, _UNREAD)])
         if chosen := array("I", positions[_among(lengths, theirs)].tobytes()):
             view = Selection(self.source, lambda _: chosen)
             for position, found in zip(chosen, self._read(view, [_AUDIO], can_wait=False), strict=True):

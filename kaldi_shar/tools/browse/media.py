@@ -36,20 +36,25 @@ def described(track: Track) -> dict[str, object]:
             "length": length,
             "height": _BINS,
         }
-    is_curve = len(track.shape) == 1
     return {
         "name": track.name,
-        "style": "curve" if is_curve else "matrix",
+        "style": "curve" if len(track.shape) == 1 else "matrix",
         "rate": 1 / track.step,
         "channels": 1,
         "length": track.shape[0],
-        "height": 0 if is_curve else len(range(track.shape[1])[_bins_of(track)]),
+        "height": _height(track),
         "shape": track.shape,
     }
 
 
 def _bins_of(matrix: Frames) -> slice:
+    """The bins that are drawn: all, or an even spread if there are too many."""
     return slice(None, None, -(-matrix.shape[1] // _BINS))
+
+
+def _height(frames: Frames) -> int:
+    """The cells in a column of a tile. A curve has none."""
+    return len(range(frames.shape[1])[_bins_of(frames)]) if frames.shape[1:] else 0
 
 
 def _stretches(length: int, level: int, number: int, width: int) -> Iterator[tuple[slice, int, int]]:
@@ -104,7 +109,7 @@ def _frames_tile(frames: Frames, level: int, number: int) -> bytes:
     """A curve is scaled to lie within ±1."""
     (low, high), hop, is_curve = _range_of(frames), 1 << level, len(frames.shape) == 1
     peaks = np.zeros((1, TILE, 2), "<f4")
-    cells = np.zeros((TILE, 0 if is_curve else len(range(frames.shape[1])[_bins_of(frames)])), np.uint8)
+    cells = np.zeros((TILE, _height(frames)), np.uint8)
     for columns, first, end in _stretches(frames.shape[0], level, number, frames.shape[-1] if not is_curve else 1):
         rows = frames.rows(first, end).astype(np.float32)
         if is_curve:
