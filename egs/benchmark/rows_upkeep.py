@@ -42,14 +42,14 @@ def _indexed(folder: str, shards: int) -> None:
     run(ours(f"shar-index {folder}"))
 
 
-def _set_of(shards: int) -> str:
+def set_of(shards: int) -> str:
     return kept(f"upkeep-{shards}", partial(_indexed, shards=shards))
 
 
-def _fresh(shards: int) -> None:
+def fresh(shards: int) -> None:
     """A set to change. Hard links will do, since no writer changes a file in place."""
     remove("changed")
-    shutil.copytree(_set_of(shards), "changed", copy_function=os.link)
+    shutil.copytree(set_of(shards), "changed", copy_function=os.link)
     os.sync()
 
 
@@ -62,14 +62,14 @@ def _count() -> int:
 
 def append(shards: int) -> Result:
     new = kept("upkeep-new", lambda path: run(script("rows_upkeep.py", "newcomers", path)))
-    _fresh(shards)
+    fresh(shards)
     result = run(ours(f"shar-copy --append shar:{new}/ shar:changed/"))
     agree(_count(), (shards + 1) * ITEMS)
     return result
 
 
 def _removal(shards: int, option: str) -> Result:
-    _fresh(shards)
+    fresh(shards)
     result = run([*ours("shar-remove"), option, "changed"])
     agree(_count(), shards * ITEMS - SPEAKER_ITEMS)
     return result
@@ -85,11 +85,11 @@ def remove_keys(shards: int) -> Result:
 
 
 def undo(shards: int) -> Result:
-    _fresh(shards)
+    fresh(shards)
     Path("correction").write_text(f"{key_of(shards // 2, 0)} a better transcript\n")
     run(ours("copy-text ark:correction shar:changed/"))
     name = f"cuts.{shards // 2:06d}.jsonl.gz"
-    original, changed = Path(_set_of(shards), name), Path("changed", name)
+    original, changed = Path(set_of(shards), name), Path("changed", name)
     if changed.read_bytes() == original.read_bytes():
         raise Failure("the correction changed nothing")
     result = run(ours("shar-undo changed"))
@@ -98,16 +98,16 @@ def undo(shards: int) -> Result:
 
 
 def _index(shards: int) -> Result:
-    _fresh(shards)
+    fresh(shards)
     remove("changed/cuts/kaldi_shar/index")
     return run(ours("shar-index changed"))
 
 
 def _copy(shards: int) -> Result:
-    return afresh(ours(f"shar-copy shar:{_set_of(shards)}/ shar:changed/"), "changed")
+    return afresh(ours(f"shar-copy shar:{set_of(shards)}/ shar:changed/"), "changed")
 
 
-def _sizes() -> list[int]:
+def sizes() -> list[int]:
     fraction = float(Path.cwd().name.partition("-")[2])  # The corpus folder is named for its share of the full size.
     if fraction > 1:
         raise Failure(f"the keys of this row have room for {LARGE} shards; use a fraction of at most 1")
@@ -122,7 +122,7 @@ def _measured(job: Callable[[int], Result], shards: int) -> Result:
 
 
 def beside_a_copy(job: Callable[[int], Result]) -> list[str]:
-    copy, mine = (_measured(one, _sizes()[0]) for one in (_copy, job))
+    copy, mine = (_measured(one, sizes()[0]) for one in (_copy, job))
     gain = copy.seconds / mine.seconds
     times = [seconds(copy.seconds), seconds(mine.seconds), f"{gain:.1f}x"]
     target = verdict(f"{LEAST_GAIN}x", gain >= LEAST_GAIN)
@@ -131,7 +131,7 @@ def beside_a_copy(job: Callable[[int], Result]) -> list[str]:
 
 def growth(job: Callable[[int], Result]) -> list[str]:
     """The times are the seconds that each takes more in the large set."""
-    (index, large_index), (mine, large) = ([_measured(one, shards) for shards in _sizes()] for one in (_index, job))
+    (index, large_index), (mine, large) = ([_measured(one, shards) for shards in sizes()] for one in (_index, job))
     theirs, more = large_index.seconds - index.seconds, large.seconds - mine.seconds
     times = [f"+{seconds(theirs)}", f"{more:+.2f} s", f"{theirs / more:.1f}x" if more > 0 else ""]
     megabytes = [f"{large_index.megabytes:.0f}", f"{large.megabytes:.0f}"]

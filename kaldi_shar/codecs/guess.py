@@ -108,7 +108,7 @@ def guess(record: Record) -> Guess:
     """From the header, wherever the encoding has one."""
     try:
         if record.encoding == VALUE:
-            return _of_value(record.data)
+            return of_value(record.data)
         if record.encoding == "audio":
             return Guess("audio", format_of(record.data) or "other", audio=WAVE.describe(record))
         if record.encoding in ARRAY_ENCODINGS:
@@ -132,7 +132,7 @@ def _of_array(encoding: str, shape: tuple[int, ...], dtype: object) -> Guess:
     return Guess(names.get((len(shape), dtype[1:2]), "array"), encoding, shape, dtype)
 
 
-def _of_value(value: Any) -> Guess:
+def of_value(value: Any) -> Guess:
     if isinstance(value, Samples):
         return Guess("audio", "range", audio=value.info)
     if hasattr(value, "dtype"):

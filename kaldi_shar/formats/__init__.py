@@ -3,7 +3,6 @@
 A format's module has `open_source(locations, spec, skips, reading)`. It may also have:
 
     recognises(path)                        whether a bare path is of this format
-    pieces(source)                          the set as small ones that are cheap to pickle, or None
     open_sink(spec, writing)                to write it
     index(spec)                             for shar-index, each folder that it indexes with its number of keys
     verify(spec, deep, run)                 checks beyond reading every item
@@ -152,12 +151,6 @@ def _with_views(source: Source, spec: Specifier) -> Source:
     if spec.job:
         source = selections.share(source, spec.job)
     return selections.in_key_order(source) if spec.sorted and not source.is_sorted else source
-
-
-def pieces_of(spec: Specifier, source: Source) -> list[Source] | None:
-    """The items of an open source as several small sets, if its format can give them and it has no view."""
-    split = provided(spec.container, "pieces")
-    return split(source) if split else None
 
 
 def open_table(spec: Specifier, kind: Kind[object], skips: Skips, wanted: Wanted = None) -> Table:

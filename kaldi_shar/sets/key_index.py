@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import chain, compress
 
 from kaldi_shar.streams.lines import key_bytes, key_text
@@ -104,6 +104,13 @@ class KeyIndex:
             self._slots[at] = len(self._hashes)
             self._append(hash(key), key_bytes(key))
         return self._in_a_dict + self._slots[at]
+
+    def extend(self, keys: Iterable[str]) -> str | None:
+        """Add new keys, up to the first that was there already, which is returned."""
+        for number, key in enumerate(keys, len(self)):
+            if self.add(key) != number:
+                return key
+        return None
 
     def add_gap(self) -> None:
         """Use up a number, for an item whose key is lost."""

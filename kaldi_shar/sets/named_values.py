@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from operator import attrgetter, methodcaller
-from typing import TypeVar
 
 from kaldi_shar.codecs.decoding import decode_field
 from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS
@@ -23,7 +22,6 @@ from kaldi_shar.sets.views.base import below_selections
 from kaldi_shar.sets.views.operations import number_in
 from kaldi_shar.support import log
 
-_T = TypeVar("_T")
 MEASURES = ("duration", "sampling_rate", "num_channels", "num_frames")
 _SMALL_MEMBERS = ("txt.gz", "json.gz", "cls")  # Beside those whose encoding says so.
 _ITEMS_FOR_NAMES = 100  # An error lists the names of this many items.
@@ -44,18 +42,18 @@ class Row:
     """An item's values by name. None stands for one that it lacks.
 
     The item may come without its audio and arrays. They are fetched from `source` only for a measure that the cut
-    does not give.
+    does not give. If it is `checked`, a tar sample whose members clash or whose cut is damaged is refused.
     """
 
     __slots__ = ("_audio_info", "_decoded", "_position", "_seconds", "_source", "item")
 
-    def __init__(self, item: Item, source: Source | None = None, position: int = 0) -> None:
+    def __init__(self, item: Item, source: Source | None = None, position: int = 0, checked: bool = True) -> None:
         self.item = item
         self._source, self._position = source, position
         self._decoded: dict[str, object] = {}
         self._seconds: float | None = None  # The duration, once it has been worked out.
         self._audio_info: AudioInfo | None = None
-        if item.fields:
+        if item.fields and checked:
             check_members(item, _is_small)
 
     def value(self, name: str) -> object:
@@ -167,7 +165,7 @@ class Row:
             record = item.fields.get("recording")
             if record is not None and record.encoding == DEFERRED and record.info:
                 self._audio_info = AudioInfo(*record.info)
-            else:
+            elif item.fields:
                 self._audio_info = next((found.audio for found in _headers(item, "recording") if found.audio), None)
         return self._audio_info
 
@@ -247,6 +245,15 @@ def getter(name: str) -> Callable[[Row], object]:
     if name in _DERIVED:
         return _DERIVED[name]
     return getattr(Row, name) if name in MEASURES else methodcaller("value", name)
+
+
+# What a cut tells beside its own values, and a format may save. The last three have no name in an expression.
+IMPLIED: dict[str, Callable[[Row], object]] = {
+    **{name: getter(name) for name in IMPLICIT if name != SUPERVISIONS},
+    "listed_duration": Row.listed_duration,
+    "seconds": Row.seconds,
+    "all_speakers": Row.speakers,
+}
 
 
 def has(row: Row, name: str) -> bool:
@@ -357,24 +364,3 @@ def fault_of(error: KaldiSharError, item: Item) -> KaldiSharError:
     if not isinstance(error, ITEM_FAULTS):
         raise error.at(item.place) from None
     return error.at(item.place)
-
-
-def evaluated(
-    source: Source, fields: Fields, check: NameCheck, function: Callable[[Row], _T]
-) -> Iterator[tuple[int, Row, _T]]:
-    """Each intact item's position and row, and what the function makes of that. Under `p`, faults are counted."""
-    check.look_ahead(fields)
-    for position, item in source.read(None, fields):
-        if not isinstance(item, Item):
-            source.skips.add(item)
-            continue
-        try:
-            row = Row(item, source, position)
-            if check.unmet:
-                check.see(row)
-            result = function(row)
-        except KaldiSharError as error:
-            source.skips.add(fault_of(error, item))
-        else:
-            yield position, row, result
-    check.finish()

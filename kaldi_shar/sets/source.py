@@ -60,6 +60,42 @@ class Reading(NamedTuple):
     in_pieces: bool = False
 
 
+ValueList = Sequence[object]  # A value for each of some items. None stands for one that an item lacks.
+
+
+class NotSaved(Exception):
+    """These values can only be had from the items."""
+
+
+class SavedColumns:
+    """The small values of `size` items, as a format has saved them. Each method gives what the items' Rows would give.
+
+    Any may raise NotSaved.
+    """
+
+    size: int
+
+    def get(self, name: str, is_presence: bool = False) -> ValueList:
+        """The values of a name. With `is_presence`, audio and arrays count too, and only None means something."""
+        raise NotImplementedError
+
+    def implied(self, name: str, opens_payloads: bool = True) -> ValueList:
+        """One of `named_values.IMPLIED`. Unless it `opens_payloads`, it is None where only those could tell."""
+        raise NotImplementedError
+
+    def small_values(self) -> dict[str, ValueList]:
+        """As `Row.values`."""
+        raise NotImplementedError
+
+    def stored(self) -> dict[str, ValueList]:
+        """What each field holds, also one in the cut: a StoredRecord for audio or an array, or else the JSON value."""
+        raise NotImplementedError
+
+    def payload_names(self) -> Collection[str]:
+        """The audio and arrays that the cuts list."""
+        raise NotImplementedError
+
+
 class Source:
     """A format gives `shard_sizes`, `at` and `position`, and overrides the rest where it has a quicker way.
 
@@ -80,6 +116,7 @@ class Source:
         mixed_splits: The splits that it holds, if there are several and no `where=` has spoken of them.
         shard_count: The number of shards, where the format counts them.
         has_lines: Whether the field LINES describes each item whole, so that a copy need not open its payloads.
+        has_saved_values: Whether `saved_columns` is likely to give any.
         list_pins: The files that say where the payloads lie, if those are in other files. See `check_not_replaced`.
     """
 
@@ -88,6 +125,7 @@ class Source:
     is_sorted = False
     decodes = False
     has_lines = False
+    has_saved_values = False
     schema: Mapping[str, FieldType] | None = None
     folders: Sequence[str] = ()
     left_out: Sequence[str] = ()
@@ -131,6 +169,10 @@ class Source:
             except ITEM_FAULTS as fault:
                 item = fault
             yield position, item
+
+    def saved_columns(self, positions: Sequence[int]) -> SavedColumns:
+        """The small values of some items of one shard, with no Item made."""
+        raise NotSaved
 
     def blocks(self) -> Iterator[Record | Run] | None:
         """The values of the `only_field` in order, with small neighbours as runs. None if the format has no runs."""

@@ -4,19 +4,25 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import closing
+from functools import partial
+from itertools import chain
+from operator import attrgetter
+from typing import Any, NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.guess import Guess, common_type, guess
-from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Field, Record
-from kaldi_shar.errors import DataError, KaldiSharError, located
+from kaldi_shar.codecs.guess import Guess, common_type, guess, of_value
+from kaldi_shar.codecs.record import DEFERRED, VALUE, AudioInfo, Field, Record, StoredRecord
+from kaldi_shar.errors import DataError, located
 from kaldi_shar.model import manifests, slicing
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.members import CUT_MEMBER
 from kaldi_shar.model.side_tables import SEGMENT_START
 from kaldi_shar.sets.named_values import Row, small_value
-from kaldi_shar.sets.source import Fields, good_items
+from kaldi_shar.sets.row_runs import RunReader, as_columns
+from kaldi_shar.sets.source import Fault, Fields, SavedColumns, ValueList, good_items
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.progress import progress
 from kaldi_shar.tools.looking import aligned, looking_at, quantity_in, records_of, round_edges
 
@@ -25,27 +31,54 @@ _MOST_COLUMNS, _FEW_VALUES, _SHORT_TEXT = 100, 8, 24
 _DTYPES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 
+class _Payload(NamedTuple):
+    """A value that is not JSON, or that lies in a file of its own."""
+
+    form: Guess
+    size: int
+
+
+class _Forms(NamedTuple):
+    """The values of one field in some items: how many have each form, and their bytes."""
+
+    counts: Counter[Guess]
+    bytes: int
+
+
+class _Run(NamedTuple):
+    """What some intact items add to the totals."""
+
+    size: int
+    forms: dict[str, _Forms]
+    rates: Counter[int]
+    durations: list[float]
+    speakers: set[str]
+    values: dict[str, list[object]]  # Those to give ranges of.
+    faults: Sequence[Fault] = ()
+
+
 class _Field:
     """Running totals, whose size does not grow with the number of items."""
 
     def __init__(self) -> None:
         self.count = self.bytes = 0
-        self.forms: Counter[tuple[str, str, str]] = Counter()
+        self.forms: set[tuple[str, str, str]] = set()
         self.lengths: Counter[int] = Counter()
         self.least: list[int] = []
         self.most: list[int] = []
 
-    def add(self, found: Guess, size: int) -> None:
-        self.count += 1
-        self.bytes += size
-        self.forms[found.type, found.encoding, found.dtype] += 1
-        shape = found.audio[1:] if found.audio else found.shape
-        if len(shape) > len(self.most):
-            self.least, self.most = list(shape), list(shape)
-        elif len(shape) == len(self.most):
-            self.least, self.most = list(map(min, self.least, shape)), list(map(max, self.most, shape))
-        if found.shape:
-            self.lengths[found.shape[0]] += 1
+    def add(self, forms: _Forms) -> None:
+        self.count += forms.counts.total()
+        self.bytes += forms.bytes
+        for found, count in forms.counts.items():
+            self.forms.add((found.type, found.encoding, found.dtype))
+            shape = found.audio[1:] if found.audio else found.shape
+            if len(shape) > len(self.most):
+                self.least, self.most = list(shape), list(shape)
+            elif len(shape) == len(self.most):
+                self.least, self.most = list(map(min, self.least, shape)), list(map(max, self.most, shape))
+            if found.shape:
+                self.lengths[found.shape[0]] += count
 
     def summary(self, items: int) -> dict[str, object]:
         kind = common_type({form[0] for form in self.forms})
@@ -71,18 +104,25 @@ class _Column:
         self.is_numeric = True
         self.values: Counter[str] | None = Counter()
 
-    def add(self, value: object) -> None:
-        self.count += 1
-        number = quantity_in(value) if self.is_numeric else None
-        if number is None:
-            self.is_numeric &= value == ""
-        elif -1e308 < number < 1e308:  # JSON has no NaN and no infinity.
-            self.least, self.most = min(self.least, number), max(self.most, number)
-        if self.values is not None:
+    def add(self, values: Sequence[object]) -> None:
+        self.count += len(values)
+        if self.is_numeric:
+            self._add_numbers(values)
+        for value in values:
+            if self.values is None:
+                break
             text = "" if isinstance(value, list | dict) else str(value)
             self.values[text] += 1
             if len(self.values) > _FEW_VALUES or len(text) > _SHORT_TEXT or isinstance(value, list | dict):
                 self.values = None
+
+    def _add_numbers(self, values: Sequence[object]) -> None:
+        if not set(map(type, values)) <= {int, float}:
+            values = [quantity_in(value) for value in values if value != ""]
+        self.is_numeric = None not in values
+        if self.is_numeric:  # JSON has no NaN and no infinity.
+            finite = [number for number in cast(Sequence[float], values) if -1e308 < number < 1e308]
+            self.least, self.most = min([self.least, *finite]), max([self.most, *finite])
 
     def summary(self) -> dict[str, object] | None:
         if self.is_numeric and self.least <= self.most:
@@ -101,35 +141,91 @@ class _Totals:
         self.rates: Counter[int] = Counter()
         self.hundredths: Counter[int] = Counter()
 
-    def add(self, item: Item, fields: Fields) -> None:
-        """All that can fail comes first, so that a damaged item counts nowhere."""
-        described = _described(item, fields)
-        guesses = {field: found for field, (found, _) in described.items()}
-        listed, speakers, values = _facts(item)
-        duration = listed or next((one.audio.seconds for one in guesses.values() if one.audio), None)
-        self.count += 1
-        for field, (found, size) in described.items():
-            self.fields[field].add(found, size)
-        self.rates.update({found.audio.rate for found in guesses.values() if found.audio})
-        self.speakers.update(speakers)
-        if duration is not None:
-            self.seconds += duration
-            self.hundredths[int(duration * 100 + 1e-6)] += 1
-            self.columns["duration"].add(duration)
-        for name, value in values:
-            is_wanted = not fields or name.partition(".")[0] in item.fields or name.partition(".")[0] in fields
-            if is_wanted and (name in self.columns or len(self.columns) < _MOST_COLUMNS):
-                self.columns[name].add(value)
+    def add(self, run: _Run) -> None:
+        self.count += run.size
+        for field, forms in run.forms.items():
+            self.fields[field].add(forms)
+        self.rates += run.rates
+        self.speakers |= run.speakers
+        self.seconds += math.fsum(run.durations)
+        self.hundredths.update([int(duration * 100 + 1e-6) for duration in run.durations])
+        ranged: dict[str, ValueList] = {"duration": run.durations, **run.values}
+        for name, values in ranged.items():
+            if values and (name in self.columns or len(self.columns) < _MOST_COLUMNS):
+                self.columns[name].add(values)
 
 
-def _facts(item: Item) -> tuple[float | None, list[str], list[tuple[str, object]]]:
-    """The duration that the item lists, its speakers, and the values to give ranges of.
+def _present(column: Iterable[object]) -> list[object]:
+    return [value for value in column if value is not None]
 
-    A tar member that cannot be decoded is left out, and is no fault here. shar-verify reports it.
-    """
+
+def _forms_of(column: ValueList) -> _Forms:
+    """Its values are JSON or `_Payload`s. Only a list has a form that its type does not tell."""
+    payloads = [one for one in column if type(one) is _Payload]
+    values = [one for one in column if one is not None and type(one) is not _Payload]
+    counts, examples = Counter(one.form for one in payloads), dict(zip(map(type, values), values, strict=True))
+    for kind, count in Counter(map(type, values)).items():
+        if kind is list:
+            counts.update(of_value(one) for one in values if type(one) is list)
+        else:
+            counts[of_value(examples[kind])] += count
+    text_size = len(jsontext.dumps(values)) - len(values) - 1 if values else 0  # Without brackets and commas.
+    return _Forms(counts, sum(one.size for one in payloads) + text_size)
+
+
+def _run_of(
+    stored: Mapping[str, ValueList], listed: ValueList, speakers: ValueList, values: Mapping[str, ValueList]
+) -> _Run:
+    """From columns: what each field holds, the durations in the cuts, the lists of speakers, and the small values."""
+    forms = {field: _forms_of(column) for field, column in stored.items()}
+    audio = [
+        [one.form.audio if type(one) is _Payload else None for one in stored[field]]
+        for field in forms
+        if any(form.audio for form in forms[field].counts)
+    ]
+    rates = Counter(rate for of_item in zip(*audio, strict=True) for rate in {one.rate for one in of_item if one})
+    for column in audio:
+        listed = [
+            one and one.seconds if seconds is None else seconds for seconds, one in zip(listed, column, strict=True)
+        ]
+    ranged = {name: _present(column) for name, column in values.items() if name not in ("text", "duration")}
+    every_speaker = set(chain.from_iterable(cast(Sequence[list[str]], speakers)))
+    return _Run(len(listed), forms, rates, cast(list[float], _present(listed)), every_speaker, ranged)
+
+
+def _run_of_columns(columns: SavedColumns) -> _Run:
+    stored = {
+        field: [_payload(one) if type(one) is StoredRecord else one for one in column]
+        for field, column in columns.stored().items()
+    }
+    listed, speakers = columns.implied("listed_duration"), columns.implied("all_speakers")
+    return _run_of(stored, listed, speakers, columns.small_values())
+
+
+class _Facts(NamedTuple):
+    """One item's part of the columns that `_run_of` takes."""
+
+    stored: dict[str, object]
+    listed: float | None
+    speakers: list[str]
+    values: dict[str, object]
+
+
+def _facts(fields: Fields, whole: Row) -> _Facts:
+    """A tar member that cannot be decoded is left out, and is no fault here. shar-verify reports it."""
+    stored = _described(item := whole.item, fields)
     readable = {field: one for field, one in item.fields.items() if not one.member or _is_readable(field, one)}
     row = Row(item._replace(fields=readable))
-    return row.listed_duration(), row.speakers(), [pair for pair in row.values() if pair[0] not in ("text", "duration")]
+    wanted = {*item.fields, *fields} if fields else None
+    values = {name: value for name, value in row.values() if wanted is None or name.partition(".")[0] in wanted}
+    return _Facts(stored, row.listed_duration(), row.speakers(), values)
+
+
+def _run_of_items(outcomes: list[_Facts | Fault]) -> _Run:
+    facts = [one for one in outcomes if not isinstance(one, Fault)]
+    stored, values = as_columns([one.stored for one in facts]), as_columns([one.values for one in facts], _MOST_COLUMNS)
+    run = _run_of(stored, [one.listed for one in facts], [one.speakers for one in facts], values)
+    return run._replace(faults=[one for one in outcomes if isinstance(one, Fault)])
 
 
 def _is_readable(field: str, member: Field) -> bool:
@@ -152,23 +248,21 @@ def _segment_info(item: Item, field: str) -> AudioInfo | None:
     return AudioInfo(whole.rate, len(slicing.channels_used(cut, field, manifest)), samples)
 
 
-def _described(item: Item, fields: Fields) -> dict[str, tuple[Guess, int]]:
-    """The form and the size in bytes of each field. A segment has no file of its own, and counts as 16-bit samples."""
-    described = {}
+def _described(item: Item, fields: Fields) -> dict[str, object]:
+    """Each field's JSON value or `_Payload`. A segment has no file of its own, and counts as 16-bit samples."""
+    described: dict[str, object] = {}
     with located(item.place):
         for field in item.fields:
             if info := _segment_info(item, field):
-                described[field] = Guess("audio", "range", audio=info), 2 * info.channels * info.samples
+                described[field] = _Payload(Guess("audio", "range", audio=info), 2 * info.channels * info.samples)
     if described:
         item = item._replace(fields={field: record for field, record in item.fields.items() if field not in described})
     records = records_of(item, fields, whole=True)
-    return described | {field: (guess(record), _stored_size(record)) for field, record in records.items()}
+    return described | {field: one.data if one.is_json else _payload(one) for field, one in records.items()}
 
 
-def _stored_size(record: Record) -> int:
-    if record.encoding != VALUE:
-        return len(record.data)
-    return len(jsontext.dumps(record.data)) if record.is_json else record.size()
+def _payload(record: Record) -> _Payload:
+    return _Payload(guess(record), record.size() if record.encoding == VALUE else len(record.data))
 
 
 def _dtype_name(dtype: str) -> str:
@@ -179,11 +273,12 @@ def describe(name: str) -> dict[str, object]:
     """The facts as plain JSON values. `name` is an rspecifier, a folder or a file."""
     with looking_at(name) as (spec, source, chosen):
         totals = _Totals(field for field in source.schema or () if source.shard_count and spec.field in (None, field))
-        for item in progress(good_items(source.read(None, chosen), source.skips), source.estimate):
-            try:
-                totals.add(item, chosen)
-            except KaldiSharError as error:
-                source.skips.add(error)
+        reader = RunReader(partial(_facts, chosen), _run_of_items, None if chosen else _run_of_columns, checked=False)
+        with closing(reader.read(source, chosen, Workers())) as runs:
+            for run in progress(runs, source.estimate, weight=attrgetter("size")):
+                totals.add(run)
+                for fault in run.faults:
+                    source.skips.add(fault)
     fields = {field: found.summary(totals.count) for field, found in totals.fields.items()}
     lengths = next((totals.fields[field].lengths for field in fields if fields[field]["max_shape"]), Counter())
     return {

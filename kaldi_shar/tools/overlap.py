@@ -21,7 +21,7 @@ from kaldi_shar.model.edits.changed_cut import original_name
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.digests import digest_of
 from kaldi_shar.sets.named_values import Row, fields_for, getter
-from kaldi_shar.sets.row_runs import map_rows
+from kaldi_shar.sets.row_runs import RunReader
 from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import Fault, Source
 from kaldi_shar.sets.views.base import Selection
@@ -119,7 +119,7 @@ class _Side:
 
     def _read(self, source: Source, names: Sequence[str], can_wait: bool) -> Iterator[_Found | None]:
         of_row, fields = partial(_found_in, names, can_wait), fields_for(source, names, names)
-        with closing(map_rows(of_row, list, source, fields, self._workers)) as runs:
+        with closing(RunReader(of_row, list).shared_out(source, fields, self._workers)) as runs:
             for found in progress((found for run in runs for found in run), source.estimate):
                 if isinstance(found, Fault):
                     source.skips.add(found)

@@ -9,24 +9,24 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from itertools import chain
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 from kaldi_shar.codecs.record import ValueRecord
 from kaldi_shar.errors import UsageError
 from kaldi_shar.formats.shar import layout
-from kaldi_shar.formats.shar.read import pieces
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.formats.shar.removed_keys import RemovedKeys
 from kaldi_shar.formats.shar.upkeep import erasing, remove
 from kaldi_shar.formats.shar.write.work import Work, changing, locked
 from kaldi_shar.model.edits.changed_cut import original_name
-from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for
-from kaldi_shar.sets.source import Source, good_items
+from kaldi_shar.sets.named_values import NameCheck, Row, fields_for
+from kaldi_shar.sets.queries import Conditions
+from kaldi_shar.sets.row_runs import RunReader
+from kaldi_shar.sets.source import Fault, NotSaved, SavedColumns, Source, good_items
 from kaldi_shar.sets.views.base import Selection
-from kaldi_shar.sets.views.filtering import Conditions
 from kaldi_shar.streams.lines import read_key_list
 from kaldi_shar.support import log
-from kaldi_shar.support.executor import Workers, ordered_map
+from kaldi_shar.support.executor import Workers
 
 _WHOLE_SPEED = re.compile(r"sp([2-9]|10)-(.*)", re.S)  # This may also be the key of a speaker such as sp2.
 
@@ -63,22 +63,40 @@ def _verdict(conditions: Conditions, row: Row) -> str:
     return ""
 
 
-def _verdicts(conditions: Conditions, source: Source) -> list[tuple[str, str]]:
+def _verdict_with_key(conditions: Conditions, row: Row) -> tuple[str, str]:
+    return row.item.key, _verdict(conditions, row)
+
+
+def _verdicts_of_rows(outcomes: list[tuple[str, str] | Fault]) -> list[tuple[str, str] | Fault]:
+    return [one for one in outcomes if isinstance(one, Fault) or one[1]]
+
+
+def _verdicts_of_columns(conditions: Conditions, columns: SavedColumns) -> list[tuple[str, str] | Fault]:
+    """Copies at other speeds and items with several speakers need a second look, which takes their rows."""
+    keys = cast(Sequence[str], columns.get("key"))
+    speaker_lists = zip(columns.get("speaker"), columns.implied("all_speakers"), strict=True)
+    if keys != list(map(original_name, keys)) or any(one is None and every for one, every in speaker_lists):
+        raise NotSaved
+    return [(keys[at], "yes") for at in conditions.over_columns()(columns)]
+
+
+def _verdicts(conditions: Conditions, source: Source) -> Iterator[tuple[str, str]]:
     fields = fields_for(source, [*conditions.names, "speaker"], conditions.tested)
-    rows = evaluated(source, fields, NameCheck(source, ()), partial(_verdict, conditions))
-    return [(row.item.key, verdict) for _, row, verdict in rows if verdict]
+    reader = RunReader(
+        partial(_verdict_with_key, conditions), _verdicts_of_rows, partial(_verdicts_of_columns, conditions)
+    )
+    with closing(reader.shared_out(source, fields, Workers())) as runs:
+        for verdict in chain.from_iterable(runs):
+            if isinstance(verdict, Fault):
+                raise verdict
+            yield verdict
 
 
 def _matching(source: SharSource, where: Sequence[str], among: Collection[str] | None) -> list[str]:
     conditions = Conditions(where)
     fields = fields_for(source, conditions.names, conditions.tested)
     NameCheck(source, conditions.names, conditions.tested).look_ahead(fields)
-    if among is None:
-        parts: Sequence[Source] = pieces.split(source) or [source]
-    else:
-        parts = [Selection(source, partial(_positions_of, among))]
-    with closing(ordered_map(partial(_verdicts, conditions), parts, Workers(1 if len(parts) < 2 else None))) as results:
-        found = dict(chain.from_iterable(results))
+    found = dict(_verdicts(conditions, source if among is None else Selection(source, partial(_positions_of, among))))
     keys = []
     for key, verdict in found.items():
         original = original_name(key)

@@ -6,6 +6,8 @@ import random
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import chain
+from operator import methodcaller
 from typing import TYPE_CHECKING, cast
 
 from kaldi_shar.codecs.arrays import Array
@@ -14,8 +16,12 @@ from kaldi_shar.codecs.record import DEFERRED
 from kaldi_shar.codecs.typed import audio_info_of, kind_of
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.model.item import Item
+from kaldi_shar.sets.named_values import Row
+from kaldi_shar.sets.row_runs import RunReader
 from kaldi_shar.sets.samples import KEY, Sample
-from kaldi_shar.sets.source import Source
+from kaldi_shar.sets.source import Source, ValueList
+from kaldi_shar.sets.views.base import Selection
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training.corpus import Corpus
 from kaldi_shar.training.order import Plan
@@ -80,10 +86,9 @@ class Durations:
             return
         if self._field is None:
             uncut = []
-            for position, item in source.read(positions, ()):
-                cut = item.cut if isinstance(item, Item) else None
-                if cut and cut["duration"] and (cut.get("recording") or not self._overrides_shift):
-                    yield position, cut["duration"]
+            for position, listed in zip(positions, self._listed(source, positions), strict=True):
+                if isinstance(listed, float):
+                    yield position, listed
                 else:
                     uncut.append(position)
             positions = uncut
@@ -96,6 +101,15 @@ class Durations:
                 source.skips.add(error)
                 seconds = DAMAGED
             yield position, seconds
+
+    def _listed(self, source: Source, positions: Sequence[int]) -> Iterator[object]:
+        """The duration in each item's cut. Features alone may have given it with the frame shift that is overridden."""
+        reader: RunReader[object, ValueList] = (
+            RunReader(_duration_of_audio, list)
+            if self._overrides_shift
+            else RunReader(Row.listed_duration, list, methodcaller("implied", "listed_duration"))
+        )
+        return chain.from_iterable(reader.shared_out(Selection(source, lambda _: positions), (), Workers(1)))
 
     def _from_headers(self, item: Item) -> float | None:
         """The length of the first audio, or else of the first matrix."""
@@ -134,6 +148,10 @@ class Durations:
     def _nothing_to_measure(self, place: str) -> DataError:
         lacked = f"no audio or array in the field {self._field}" if self._field else "no audio or matrix"
         return DataError(f"{place} has {lacked}; say what to measure with duration=")
+
+
+def _duration_of_audio(row: Row) -> float | None:
+    return row.listed_duration() if row.item.manifest("recording") else None
 
 
 @contextmanager

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tools import ROOT, call, examples, shell
 
-from kaldi_shar.sets.views.filtering import Conditions
+from kaldi_shar.sets.queries import Conditions
 
 
 def test_the_commands_run():

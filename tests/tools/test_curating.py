@@ -167,7 +167,6 @@ def test_processes_list_what_one_does(monkeypatch):
     write_cuts([cut(f"k{at}", 360, score=at if at % 7 else "bad") for at in range(1, 30)], shard_size=4)
     words = ["shar-list", "--fields=score", "shar,p,where=score % 2 == 1:set"]
     alone = call(*words)
-    monkeypatch.setattr("kaldi_shar.formats.shar.read.pieces._PIECE_BYTES", 1)
     monkeypatch.setenv("KALDI_SHAR_THREADS", "2")
     shared = call(*words)
     assert (shared.stdout, shared.stderr) == (alone.stdout, alone.stderr)

@@ -233,6 +233,6 @@ def test_indexing_a_set_that_lhotse_wrote():
         assert next(iter(expected)) in reader
     assert snapshot("set") == before
     assert f"Indexed {len(expected)} keys" in call("shar-index", "set").stderr
-    assert snapshot("set").keys() - before.keys() == {"cuts/kaldi_shar/index", "cuts/kaldi_shar/lock"}
+    assert {name.split("/")[2] for name in snapshot("set").keys() - before.keys()} == {"index", "lock", "values"}
     assert same({cut.id: cut.load_features() for cut in peer("lhotse").CutSet.from_shar(in_dir="set")}, expected)
     assert same(read("Matrix", "shar,s:set/"), dict(sorted(expected.items())))

@@ -149,7 +149,7 @@ def test_history_is_cleared_as_it_ages(monkeypatch):
         assert bool(files_with("said by ann-0", "set")) == (days == 13)
     monkeypatch.setattr(time, "time", lambda: now() + 50 * 24 * 3600)
     call("shar-index", "set")
-    assert set(os.listdir("set/cuts/kaldi_shar")) - {"lock"} == {"index"}
+    assert set(os.listdir("set/cuts/kaldi_shar")) - {"lock"} == {"index", "values"}
 
 
 def test_many_corrections_keep_few_copies_of_the_index():

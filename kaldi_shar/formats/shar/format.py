@@ -42,12 +42,6 @@ def open_source(locations: list[Location], spec: Specifier, skips: Skips, readin
     return SharSource(found, skips, corrected=True)
 
 
-def pieces(source: Source) -> list[Source] | None:
-    from kaldi_shar.formats.shar.read.pieces import split
-
-    return split(source)
-
-
 def open_sink(spec: Specifier, writing: Writing) -> Sink:
     from kaldi_shar.formats.shar.write.add_fields import FieldsSink
     from kaldi_shar.formats.shar.write.sink import NewSetSink

@@ -34,6 +34,7 @@ from kaldi_shar.support import log
 PRIVATE = "cuts/kaldi_shar"  # Lhotse takes any other entry of the folder for a shard.
 INDEX, JOURNAL, PARTS, KEPT, WORK = (f"{PRIVATE}/{name}" for name in ("index", "journal", "parts", "kept", "work"))
 TABLES = f"{PRIVATE}/tables"  # The side tables.
+VALUES = f"{PRIVATE}/values"  # For each cuts file, its small values as columns.
 RUNS = f"{PRIVATE}/runs"  # Which numbered shards each SharWriter wrote.
 GROWTH = f"{PRIVATE}/growth"  # Which shards were appended, and which have lost items.
 REMOVED = f"{PRIVATE}/removed"  # Hashes of the keys that were removed.

@@ -8,13 +8,12 @@ from __future__ import annotations
 import hashlib
 import json
 import os
-import struct
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from kaldi_shar.errors import DataError, KaldiSharError, MissingFileError, located
-from kaldi_shar.formats.shar import layout
+from kaldi_shar.formats.shar import directories, layout
 from kaldi_shar.formats.shar.layout import OFFERED, STAGED, TABLES, Layout, ShardFile
 from kaldi_shar.formats.shar.read import rows
 from kaldi_shar.formats.shar.write import shards
@@ -31,7 +30,6 @@ from kaldi_shar.support.shapes import fits
 
 _VERSION = 1
 _MARK = b"KSHARTAB"
-_TRAILER = struct.Struct("<QI8s")  # The directory's size, its CRC-32, and the mark.
 _FOOTER_END = 20  # The last bytes of a tar, which hold a checksum of the checksums of its members.
 
 
@@ -77,7 +75,7 @@ def _write(work: str, name: str, tables: SideTables, fingerprints: Mapping[str, 
                     listed[table].append([key, output.size, len(matrix), zlib.crc32(matrix)])
                     output.write(matrix)
         directory = json.dumps({"version": _VERSION, "fingerprints": fingerprints, "tables": listed}).encode()
-        output.write(directory + _TRAILER.pack(len(directory), zlib.crc32(directory), _MARK))
+        output.write(directories.ending(directory, _MARK))
     return output.name
 
 
@@ -99,10 +97,7 @@ def _read(stored: ShardFile) -> tuple[SideTables, dict[str, str]]:
     except MissingFileError:
         return {}, {}
     try:
-        end = max(file.size - _TRAILER.size, 0)
-        size, crc, mark = _TRAILER.unpack(file.read(end, _TRAILER.size))
-        directory = file.read(end - size, size) if mark == _MARK and size <= end else b""
-        content = json.loads(directory if zlib.crc32(directory) == crc else b"")
+        content = json.loads(directories.read(file, _MARK))
         if not fits(content, {"version": int}):
             raise ValueError(path)
         if content["version"] == _VERSION:
@@ -112,7 +107,7 @@ def _read(stored: ShardFile) -> tuple[SideTables, dict[str, str]]:
             if not all(map(side_tables.is_side_table, tables)):  # The names become those of files.
                 raise ValueError(path)
             return tables, dict(content["fingerprints"])
-    except (struct.error, ValueError):
+    except ValueError:
         raise DataError(f"{path} is damaged; restore it, or delete it to do without cmvn.scp and the like") from None
     raise DataError(f"{path} is of a later format version; upgrade kaldi-shar")
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from array import array
+from bisect import bisect_right
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import islice
 
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SideTables
-from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fields, Positions, Source, locate, starts_of
+from kaldi_shar.sets.source import ITEM_FAULTS, Entries, Fields, Positions, Source, starts_of
 from kaldi_shar.support.lazy import lazy_module
 
 hashlib = lazy_module("hashlib")
@@ -100,10 +102,8 @@ class Selection(View):
     @cached_property
     def _sizes(self) -> list[int]:
         starts = starts_of(self.whole.shard_sizes())
-        sizes = [0] * (len(starts) - 1)
-        for position in self.chosen:
-            sizes[locate(starts, position)[0]] += 1
-        return sizes
+        counts = Counter(map(partial(bisect_right, starts), self.chosen))
+        return [counts[after] for after in range(1, len(starts))]
 
     def shard_sizes(self) -> list[int]:
         return self._sizes

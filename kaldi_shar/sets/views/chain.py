@@ -15,7 +15,7 @@ from kaldi_shar.model.item import Item
 from kaldi_shar.model.side_tables import SideTables, merged
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.key_rules import repeated_key
-from kaldi_shar.sets.source import Entries, Fields, Positions, Source, locate, starts_of
+from kaldi_shar.sets.source import Entries, Fields, NotSaved, Positions, SavedColumns, Source, locate, starts_of
 
 _APART = "keep the sources apart with prefix=, as in: shar-copy shar:A shar,prefix=b-:B shar:BOTH"
 
@@ -29,6 +29,7 @@ class Chain(Source):
         self._may_repeat = unique  # Until all the keys have been compared.
         self.seekable = all(source.seekable for source in sources)
         self.has_lines = all(source.has_lines for source in sources)
+        self.has_saved_values = any(source.has_saved_values for source in sources)
         self.decodes = any(source.decodes for source in sources)
         if all(source.schema is not None for source in sources):
             self.schema = {field: kind for source in sources for field, kind in (source.schema or {}).items()}
@@ -60,6 +61,12 @@ class Chain(Source):
             if seen is not None and isinstance(item, Item) and not seen.add(item.key):
                 raise _repeated(self.name, item.key)
             yield position, item
+
+    def saved_columns(self, positions: Sequence[int]) -> SavedColumns:
+        (source, within), *others = self._split(positions)
+        if others or within is None:
+            raise NotSaved
+        return source.saved_columns(within)
 
     def _split(self, positions: Positions) -> Iterator[tuple[Source, Positions]]:
         """Each run of positions that lie in one source, counted from the start of that source."""

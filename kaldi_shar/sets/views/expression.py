@@ -10,7 +10,8 @@ import keyword
 import operator
 import unicodedata
 import warnings
-from collections.abc import Callable, Iterator
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, cast
 
 from kaldi_shar.errors import UsageError, located
@@ -177,6 +178,30 @@ class Expression:
 
                 return self._keep(ast.unparse(node), term) if self._keep else term
         raise UsageError(f"the only calls are {_CALLS}")
+
+
+class ColumnExpression:
+    """An expression whose rows are places in columns of values. Threads cannot share one.
+
+    Attributes:
+        wanted: The columns that it needs, each as a name and whether only the presence of a value counts.
+    """
+
+    def __init__(self, text: str, option: str = "where", keep: Callable[[str, Term], Term] | None = None) -> None:
+        self._columns: defaultdict[tuple[str, bool], list[object]] = defaultdict(list)
+        self._expression = Expression(text, self._getter, self._has, option, keep)
+        self.wanted = [*self._columns, *((name, True) for name in self._expression.tested)]
+
+    def _getter(self, name: str) -> Term:
+        return self._columns[name, False].__getitem__
+
+    def _has(self, place: int, name: str) -> bool:
+        return self._columns[name, True][place] is not None
+
+    def values(self, column_of: Callable[[str, bool], Sequence[object]], places: Iterable[int]) -> Iterator[object]:
+        for wanted in self.wanted:
+            self._columns[wanted][:] = column_of(*wanted)
+        return map(self._expression.value, places)
 
 
 def _containing(terms: list[Term], part: str) -> Term:

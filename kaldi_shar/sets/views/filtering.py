@@ -5,18 +5,19 @@ from __future__ import annotations
 from array import array
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
-from operator import attrgetter
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from kaldi_shar.errors import UsageError, located
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.members import with_only
 from kaldi_shar.sets.digests import digest_of
-from kaldi_shar.sets.named_values import NameCheck, Row, evaluated, fields_for, getter, has
+from kaldi_shar.sets.named_values import NameCheck, Row, fields_for, has
+from kaldi_shar.sets.queries import Conditions, FilterCounts, ValueQuery
+from kaldi_shar.sets.row_runs import evaluated
 from kaldi_shar.sets.source import SPLIT, Entries, Fields, Positions, Source
-from kaldi_shar.sets.views.base import Selection, View
-from kaldi_shar.sets.views.expression import Expression
+from kaldi_shar.sets.views.base import Selection, View, below_selections
 from kaldi_shar.support import log
+from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.progress import progress
 
 _T = TypeVar("_T")
@@ -26,59 +27,16 @@ _T = TypeVar("_T")
 _Pass = Callable[[Source, Fields], Iterator[tuple[int, Item]]]
 
 
-class FilterCounts:
-    """What a filter has seen and kept. `timed` counts the kept items whose durations are known."""
-
-    def __init__(self) -> None:
-        self.seen = self.kept = self.timed = 0
-        self.seconds = 0.0
-
-    def add(self, other: FilterCounts) -> None:
-        for name, count in vars(other).items():
-            setattr(self, name, getattr(self, name) + count)
-
-
-class Conditions:
-    """Expressions that must all hold. With none, every item passes."""
-
-    def __init__(self, texts: Sequence[str]) -> None:
-        self._expressions = [Expression(text, getter, has) for text in texts]
-        self.names = [name for expression in self._expressions for name in expression.names]
-        self.tested = [name for expression in self._expressions for name in expression.tested]
-
-    def hold(self, row: Row) -> bool:
-        return all(expression.value(row) for expression in self._expressions)
-
-    def select(
-        self, source: Source, fields: Fields, check: NameCheck, counts: FilterCounts, function: Callable[[Row], _T]
-    ) -> Iterator[tuple[int, _T]]:
-        """The position of each item that passes, and what the function makes of its row."""
-        passes = self._expressions[0].value if len(self._expressions) == 1 else self.hold
-
-        def outcome(row: Row) -> tuple[_T, float | None] | None:
-            return (function(row), row.listed_duration()) if passes(row) else None
-
-        for position, _, found in evaluated(source, fields, check, outcome):
-            counts.seen += 1
-            if found:
-                result, seconds = found
-                counts.kept += 1
-                if seconds:
-                    counts.timed += 1
-                    counts.seconds += seconds
-                yield position, result
-
-    def report(self, counts: FilterCounts) -> None:
-        if text := " and ".join(expression.text for expression in self._expressions):
-            hours = f" ({counts.seconds / 3600:.3f} hours)" if counts.timed == counts.kept else ""
-            log.info(f"Kept {counts.kept} of {counts.seen} items{hours} where {text:.200}.")
-
-
 def where(source: Source, expressions: Sequence[str]) -> Source:
     """The items for which all the expressions hold."""
     conditions = Conditions(expressions)
-    one_pass = partial(_satisfying, conditions)
-    view = _Filtered(source, one_pass) if source.seekable else _StreamWhere(source, conditions)
+    view: Source
+    if below_selections(source).has_saved_values:
+        view = Selection(source, partial(_passing, conditions))
+    elif source.seekable:
+        view = _Filtered(source, partial(_satisfying, conditions))
+    else:
+        view = _StreamWhere(source, conditions)
     if SPLIT in (*conditions.names, *conditions.tested):
         view.mixed_splits = ()
     return view
@@ -166,40 +124,52 @@ class _StreamWhere(_FilteredStream):
             log.warn(f"among the keys that were looked up, {error}")
 
 
+def _passing(conditions: Conditions, source: Source) -> Sequence[int]:
+    """A library call starts no process unasked, so this has one worker."""
+    names, tested, chosen = conditions.names, conditions.tested, array("q")
+    runs = ValueQuery(conditions, (), len).run(source, NameCheck(source, names, tested), names, tested, Workers(1))
+    for positions, _ in progress(runs, unit="shards"):
+        chosen.extend(positions)
+    return chosen
+
+
 def _satisfying(conditions: Conditions, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
     needed, counts = _both(fields, fields_for(source, conditions.names, conditions.tested)), FilterCounts()
     check = NameCheck(source, conditions.names, conditions.tested)
-    yield from conditions.select(source, needed, check, counts, attrgetter("item"))
+    for position, row in evaluated(source, needed, check, lambda row: row if conditions.hold(row) else None):
+        counts.note(1, [row.listed_duration()] if row else [])
+        if row:
+            yield position, row.item
     conditions.report(counts)
 
 
 def _by_field(
-    field: str, source: Source, fields: Fields, function: Callable[[Row], Any]
-) -> Iterator[tuple[int, Row, Any]]:
+    field: str, source: Source, fields: Fields, function: Callable[[Row], _T]
+) -> Iterator[tuple[int, tuple[Item, _T]]]:
     """As `evaluated`, for one field that may also be a payload."""
     needed = _both(fields, fields_for(source, (), [field]))
-    return evaluated(source, needed, NameCheck(source, (), [field]), function)
+    return evaluated(source, needed, NameCheck(source, (), [field]), lambda row: (row.item, function(row)))
 
 
 def _having(field: str, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
     rows = _by_field(field, source, fields, lambda row: has(row, field))
-    return ((position, row.item) for position, row, has_it in rows if has_it)
+    return ((position, item) for position, (item, has_it) in rows if has_it)
 
 
 def _first_of_each(field: str, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
     firsts: dict[bytes, str] = {}
     examples: list[str] = []
     dropped = 0
-    for position, row, digest in _by_field(field, source, fields, partial(digest_of, field)):
+    for position, (item, digest) in _by_field(field, source, fields, partial(digest_of, field)):
         if digest not in firsts:
             if digest is not None:
-                firsts[digest] = row.item.key
-            yield position, row.item
+                firsts[digest] = item.key
+            yield position, item
             continue
         dropped += 1
-        log.detail(f"Dropped {row.item.key}, which has the {field} of {firsts[digest]}.")
+        log.detail(f"Dropped {item.key}, which has the {field} of {firsts[digest]}.")
         if len(examples) < 3:
-            examples.append(f"{row.item.key} (as {firsts[digest]})")
+            examples.append(f"{item.key} (as {firsts[digest]})")
     listing = f": {log.examples(examples, dropped)}" if dropped else ""
     advice = " --verbose=1 lists them all." if dropped > len(examples) else ""
     log.info(f"Dropped {dropped} items that repeat an earlier {field}{listing}.{advice}")

@@ -5,12 +5,11 @@ from __future__ import annotations
 import math
 import threading
 from array import array
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import closing
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, compress, count, islice, pairwise
-from operator import ne
+from operator import methodcaller, ne
 from typing import NamedTuple
 
 import numpy as np
@@ -19,9 +18,9 @@ from numpy.typing import NDArray
 from kaldi_shar.codecs.record import place
 from kaldi_shar.errors import DataError
 from kaldi_shar.sets.named_values import IMPLICIT, Row, fields_for, getter, has, payload_as_value, unknown_name
-from kaldi_shar.sets.row_runs import map_rows
-from kaldi_shar.sets.source import Fault, Source
-from kaldi_shar.sets.views.expression import Expression, Term, term_for
+from kaldi_shar.sets.row_runs import RunReader
+from kaldi_shar.sets.source import Fault, Source, ValueList
+from kaldi_shar.sets.views.expression import ColumnExpression, Term, term_for
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.recent import Recent
 from kaldi_shar.tools.browse.columns import Preview, ValueColumn
@@ -48,16 +47,8 @@ class _Reading:
 
     def __init__(self, catalog: Catalog, text: str, option: str) -> None:
         self._catalog, self._start = catalog, 0
-        self._stretch: defaultdict[tuple[str, bool], list[object]] = defaultdict(list)  # By name and `is_presence`.
-        self._expression = Expression(text, self._getter, self._has, option, self._keep)
-        wanted = [*self._stretch, *((name, True) for name in self._expression.tested)]
-        self._columns = {one: catalog.column(*one) for one in wanted}
-
-    def _getter(self, name: str) -> Term:
-        return self._stretch[name, False].__getitem__
-
-    def _has(self, row: int, name: str) -> bool:
-        return self._stretch[name, True][row] is not None
+        self._expression = ColumnExpression(text, option, self._keep)
+        self._columns = {one: catalog.column(*one) for one in self._expression.wanted}
 
     def _keep(self, call: str, term: Term) -> Term:
         numbers = self._catalog.error_rates.fetch(call, lambda _: array("d", [math.nan]) * self._catalog.size)
@@ -71,6 +62,9 @@ class _Reading:
 
         return remembered
 
+    def _between(self, start: int, stop: int, name: str, is_presence: bool) -> list[object]:
+        return self._columns[name, is_presence].between(start, stop)
+
     def values(self, positions: Chosen) -> Iterator[list[object]]:
         """Those of the ascending positions, some at a time."""
         for start, stop in pairwise(self._catalog.starts):
@@ -78,10 +72,9 @@ class _Reading:
             if first == end:
                 continue
             self._start, values = start, list[object]()
-            for wanted, column in self._columns.items():
-                self._stretch[wanted][:] = column.between(start, stop)
+            places = (positions[first:end] - start).tolist()
             try:
-                values.extend(map(self._expression.value, (positions[first:end] - start).tolist()))
+                values.extend(self._expression.values(partial(self._between, start, stop), places))
             except DataError as error:
                 [key] = self._catalog.columns["key"].at([positions[first + len(values)]])
                 raise error.at(place(self._catalog.source.name, str(key))) from None
@@ -163,7 +156,8 @@ class Catalog:
         name, is_presence = wanted
         of_row: Callable[[Row], object] = (lambda row: has(row, name) or None) if is_presence else getter(name)
         fields = fields_for(self.source, [name], [name] if is_presence else [])
-        with closing(map_rows(of_row, list, self.source, fields, Workers(1))) as runs:
+        reader: RunReader[object, ValueList] = RunReader(of_row, list, methodcaller("get", name, is_presence))
+        with closing(reader.shared_out(self.source, fields, Workers(1))) as runs:
             outcomes = islice(chain.from_iterable(runs), self.size)
             column = ValueColumn.of(name, (None if isinstance(one, Fault) else one for one in outcomes))
         if not is_presence and name not in IMPLICIT and column.is_missing.all():

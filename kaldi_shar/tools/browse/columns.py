@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 from itertools import chain, islice, pairwise
 from typing import NamedTuple
@@ -13,7 +13,8 @@ from numpy.typing import NDArray
 
 from kaldi_shar.model import manifests
 from kaldi_shar.sets.named_values import Row, getter
-from kaldi_shar.sets.source import Fault, locate, starts_of
+from kaldi_shar.sets.row_runs import as_columns
+from kaldi_shar.sets.source import Fault, SavedColumns, ValueList, locate, starts_of
 from kaldi_shar.sets.views.ordering import Ranks, as_float, ranks_of
 from kaldi_shar.tools.browse.cells import Cells, JoinedTexts, Numbers, packed, unpacked
 from kaldi_shar.tools.looking import quantity_in
@@ -35,6 +36,10 @@ class Preview(str):
     __slots__ = ()
 
 
+def _shown(value: object) -> object:
+    return Preview(str(value[:_PREVIEW_LETTERS])[:_PREVIEW_LETTERS]) if type(value) is list else value
+
+
 def small_values(row: Row) -> Values:
     """No audio is opened where the set lists its fields, so a measure that no cut gives is None."""
     item = row.item
@@ -44,7 +49,7 @@ def small_values(row: Row) -> Values:
     others += [record.member for record in item.fields.values() if record.member]
     for name, value in row.values():
         if name not in values:
-            values[name] = Preview(str(value[:_PREVIEW_LETTERS])[:_PREVIEW_LETTERS]) if type(value) is list else value
+            values[name] = _shown(value)
     return values, others
 
 
@@ -63,20 +68,25 @@ class Block(NamedTuple):
     faults: dict[int, str]
 
 
+def _cells(columns: Mapping[str, ValueList]) -> dict[str, Cells]:
+    first = islice(columns.items(), MOST_COLUMNS)
+    return {name: packed(list(values)) for name, values in first if dict not in map(type, values)}
+
+
 def block_of(outcomes: list[Values | Fault]) -> Block:
     rows = [{} if isinstance(one, Fault) else one[0] for one in outcomes]
-    names, cells = dict.fromkeys(chain.from_iterable(rows)), {}
-    for name in islice(names, MOST_COLUMNS):
-        if dict not in map(type, values := [row.get(name) for row in rows]):
-            cells[name] = packed(values)
+    cells = _cells(as_columns(rows, MOST_COLUMNS))
     others = {name for one in outcomes if not isinstance(one, Fault) for name in one[1]}
-    return Block(
-        len(rows),
-        cells,
-        names.keys() - cells,
-        others,
-        {at: str(one) for at, one in enumerate(outcomes) if isinstance(one, Fault)},
-    )
+    faults = {at: str(one) for at, one in enumerate(outcomes) if isinstance(one, Fault)}
+    return Block(len(rows), cells, set(chain.from_iterable(rows)) - cells.keys(), others, faults)
+
+
+def block_of_columns(saved: SavedColumns) -> Block:
+    columns = {name: saved.implied(name, opens_payloads=False) for name in _GETTERS}
+    for name, values in saved.small_values().items():
+        columns.setdefault(name, list(map(_shown, values)) if list in map(type, values) else values)
+    cells = _cells(columns)
+    return Block(saved.size, cells, columns.keys() - cells, set(saved.payload_names()), {})
 
 
 class ValueColumn:

@@ -12,13 +12,21 @@ import numpy as np
 
 from kaldi_shar.errors import DataError
 from kaldi_shar.sets.named_values import Row, fields_for, getter
-from kaldi_shar.sets.row_runs import map_rows
+from kaldi_shar.sets.row_runs import RunReader
 from kaldi_shar.sets.source import Fault, Source, starts_of
 from kaldi_shar.sets.views.base import Selection
 from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.browse.catalog import Catalog, Query
-from kaldi_shar.tools.browse.columns import MOST_COLUMNS, OF_AUDIO, Block, ValueColumn, block_of, small_values
+from kaldi_shar.tools.browse.columns import (
+    MOST_COLUMNS,
+    OF_AUDIO,
+    Block,
+    ValueColumn,
+    block_of,
+    block_of_columns,
+    small_values,
+)
 
 LOADING = "Loading"
 PREPARING = "Preparing to sort"  # All values are there by then.
@@ -72,7 +80,8 @@ def _opening_audio(catalog: Catalog) -> Iterator[Loaded]:
     is_unknown[list(catalog.faults)] = False
     positions = array("q", np.flatnonzero(is_unknown).tolist())
     view, found, shown, latest = Selection(source, lambda _: positions), list[list[object] | Fault](), 0, catalog
-    with closing(map_rows(_measures, list, view, fields_for(source, OF_AUDIO), Workers(threads=True))) as runs:
+    reader = RunReader(_measures, list)
+    with closing(reader.shared_out(view, fields_for(source, OF_AUDIO), Workers(threads=True))) as runs:
         for run in runs:
             found += run
             if len(found) >= min(_GROWTH * shown, len(positions)):
@@ -85,7 +94,8 @@ def load(source: Source) -> Generator[Loaded, None, None]:
     total, blocks, done = source.count(), list[Block](), 0
     small = [name for name, holds in (source.schema or {}).items() if holds == "json"]
     catalog = _catalog(source, blocks)
-    with closing(map_rows(small_values, block_of, source, fields_for(source, small), Workers())) as runs:
+    reader = RunReader(small_values, block_of, block_of_columns)
+    with closing(reader.shared_out(source, fields_for(source, small), Workers())) as runs:
         for block in runs:
             blocks.append(block)
             done += block.size

@@ -58,7 +58,7 @@ def test_a_partial_rewrite_is_refused_and_kept(base, mode):
     call("shar-commit", f"--mode={mode}", "out/")
     rest = {key: [9] for key in KEYS} if mode == "update" else {}
     assert read("IntVector", "shar:out/") == {**rest, "u4": [7]}
-    assert {name.rpartition("/")[2] for name in without_history("out") if "/" in name} == {"index", "lock"}
+    assert {name.split("/")[2] for name in without_history("out") if "/" in name} == {"index", "lock", "values"}
 
 
 def test_kept_work_does_not_outlive_a_later_write(base):

@@ -16,7 +16,7 @@ from operator import eq
 from typing import Any
 
 from kaldi_shar.errors import DataError
-from kaldi_shar.formats.shar import layout
+from kaldi_shar.formats.shar import layout, saved_values
 from kaldi_shar.formats.shar.layout import KEPT, PARTS, STAGED, STATE, WORK
 from kaldi_shar.formats.shar.read.entries import entries, parse_key
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
@@ -122,7 +122,9 @@ def _has_other_values(old: str, new: str) -> bool:
             return False
     except DataError:  # The job was run again to mend its part.
         return False
-    names = [name for name in os.listdir(new) if name.endswith(STAGED)]
+    names = [
+        name for name in os.listdir(new) if name.endswith(STAGED) and not name.endswith(saved_values.ENDING + STAGED)
+    ]
     _, different, unreadable = filecmp.cmpfiles(old, new, names, shallow=False)
     return bool(unreadable) or not all(_has_same_lines(old, new, name) for name in different)
 

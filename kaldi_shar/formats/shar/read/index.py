@@ -7,6 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice, repeat
 
 from kaldi_shar.errors import DataError, ReplacedError, replaced
+from kaldi_shar.formats.shar import saved_values
 from kaldi_shar.formats.shar.layout import Layout, ShardFile, list_shards
 from kaldi_shar.formats.shar.read import saved_index
 from kaldi_shar.formats.shar.read.entries import NumberedLine, entries, parse_key, readable_count
@@ -178,9 +179,13 @@ def _number_keys(shards: Iterable[tuple[ShardFile, Iterable[str | None]]]) -> tu
     return positions, sizes
 
 
+def keys_in_cuts(cuts: ShardFile) -> Iterable[str]:
+    return saved_values.keys_of(cuts) or (parse_key(cuts, line) for line in entries(cuts))
+
+
 def scan_keys(cuts: Iterable[ShardFile]) -> tuple[KeyIndex, list[int]]:
     """Each key's position, and each shard's count. A repeated key is an error."""
-    return _number_keys((shard, (parse_key(shard, line) for line in entries(shard))) for shard in cuts)
+    return _number_keys((shard, keys_in_cuts(shard)) for shard in cuts)
 
 
 def write_index(

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import posixpath
 from collections.abc import Container, Iterator, Mapping, Sequence
+from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.audio.signatures import format_of
-from kaldi_shar.codecs.extensions import encoding_of
+from kaldi_shar.codecs.extensions import ARRAY_ENCODINGS, encoding_of
 from kaldi_shar.codecs.record import Field, Manifest, Record, StoredRecord, ValueRecord, place
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar.layout import ShardFile
@@ -57,13 +59,20 @@ def _from_line(key: str, field: str, file: ShardFile, number: int, line: bytes) 
     return None if value is None else ValueRecord(key, value, file.path, number)
 
 
-def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Member) -> tuple[Record, Manifest] | None:
+def _endings(key: str, data: Member, about: Member) -> tuple[str, str]:
+    """Those of the names of an item's payload and its manifest, which must start with its key."""
     stem, _, extension = data[0].rpartition(".")
     other, _, ending = about[0].rpartition(".")
-    for name in (stem, other):
-        if name != key and posixpath.normpath(name) != key:
-            raise _misaligned(name)
-    if (extension, ending) == ("nodata", "nometa"):
+    if stem != key or other != key:
+        for name in (stem, other):
+            if posixpath.normpath(name) != key:
+                raise _misaligned(name)
+    return extension, ending
+
+
+def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Member) -> tuple[Record, Manifest] | None:
+    extension, ending = _endings(key, data, about)
+    if extension == "nodata" and ending == "nometa":
         return None
     line = jsontext.loads(load(about[1])) if ending.lower() == "json" else None
     kind = manifests.type_of(line)
@@ -75,6 +84,33 @@ def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Membe
         extension = format_of(data[1]) or extension
     encoding = "audio" if info else encoding_of(extension)
     return StoredRecord(key, encoding, data[1], file.path, 0, info, extension), manifest
+
+
+def _entries_for(keys: Sequence[str], file: ShardFile) -> list[Any]:
+    found = list(islice(entries(file), len(keys) + 1))
+    if len(found) != len(keys):
+        raise wrong_count(file, len(found), len(keys))
+    return found
+
+
+def json_values(keys: Sequence[str], field: str, file: ShardFile) -> list[object]:
+    """A JSON field's value for each key of the shard. An error here does not say whose fault it is."""
+    items = jsontext.loads(b"[%s]" % b",".join(map(itemgetter(1), _entries_for(keys, file))))
+    if set(map(type, items)) - {dict} or [item.get("cut_id") for item in items] != keys:
+        raise _misaligned("another")
+    return [item.get(field) for item in items]
+
+
+def payloads(keys: Sequence[str], field: str, file: ShardFile) -> list[Record | None]:
+    """As `json_values`, for a tar. An array's own header describes it, so its manifest is left unread."""
+    records: list[Record | None] = []
+    for key, (data, about) in zip(keys, _entries_for(keys, file), strict=True):
+        extension = _endings(key, data, about)[0]
+        if extension in ARRAY_ENCODINGS:
+            records.append(StoredRecord(key, encoding_of(extension), data[1], file.path, 0, None, extension))
+        else:
+            records.append((pair := _from_pair(key, field, file, data, about)) and pair[0])
+    return records
 
 
 def _read_cuts(cuts: ShardFile) -> Iterator[tuple[int, Item | KaldiSharError]]:

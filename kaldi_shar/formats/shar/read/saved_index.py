@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import struct
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import islice
@@ -11,6 +10,7 @@ from typing import cast
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.formats.shar import directories
 from kaldi_shar.streams.files import File
 from kaldi_shar.streams.output import Output
 from kaldi_shar.streams.spans import Span
@@ -20,7 +20,6 @@ from kaldi_shar.support.shapes import fits
 
 VERSION = 1
 _MAGIC = b"KSHARKEY"
-_END = struct.Struct("<QI8s")  # The size of the directory, its CRC-32, magic.
 _BLOCK_KEYS = 1024
 _MOST_PARSED = 256  # An index with more blocks is searched as text, since few look-ups would meet a parsed one.
 _PLAIN_KEY = re.compile(r'(?!:)[^"\\\x00-\x1f\ud800-\udfff]*')  # JSON has one spelling for it, found only as a key.
@@ -35,8 +34,7 @@ def write(output: Output, positions: Iterator[tuple[str, int]], about: Sequence[
         data = jsontext.dumps(block)
         blocks.append((next(iter(block)), output.size, len(data), crc32(data)))
         output.write(data)
-    directory = jsontext.dumps({"version": VERSION, "about": about, "blocks": blocks})
-    output.write(directory + _END.pack(len(directory), crc32(directory), _MAGIC))
+    output.write(directories.ending(jsontext.dumps({"version": VERSION, "about": about, "blocks": blocks}), _MAGIC))
 
 
 def _search(block: bytes, key: str) -> int | None:
@@ -87,11 +85,8 @@ def read(opener: Callable[[], File]) -> SavedIndex | None:
     """None if the index is absent, damaged or of another version. It can always be made again."""
     try:
         file = opener()
-        size, crc, magic = _END.unpack(file.read(max(0, file.size - _END.size), _END.size))
-        if magic != _MAGIC or size > file.size - _END.size:
-            raise DataError
-        directory = jsontext.loads(Span(file, file.size - _END.size - size, size, crc).read())
-    except (KaldiSharError, struct.error):
+        directory = jsontext.loads(directories.read(file, _MAGIC))
+    except KaldiSharError:
         return None
     if not isinstance(directory, dict) or directory.get("version") != VERSION:
         return None

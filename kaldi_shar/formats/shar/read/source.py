@@ -5,12 +5,13 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import groupby
 from typing import TYPE_CHECKING, SupportsIndex
 
 from kaldi_shar.errors import DataError, KaldiSharError, ReplacedError, UsageError
-from kaldi_shar.formats.shar.layout import Layout, ShardFile, advice_on_pending
+from kaldi_shar.formats.shar import saved_values
+from kaldi_shar.formats.shar.layout import VALUES, Layout, ShardFile, advice_on_pending
 from kaldi_shar.formats.shar.read import rows
 from kaldi_shar.formats.shar.read.entries import readable_count
 from kaldi_shar.formats.shar.read.index import SetIndex
@@ -20,7 +21,18 @@ from kaldi_shar.model.edits.attach import CutEditor
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
 from kaldi_shar.model.side_tables import SideTables
-from kaldi_shar.sets.source import Entries, Fields, Positions, Source, good_items, locate, peek_items, starts_of
+from kaldi_shar.sets.source import (
+    Entries,
+    Fields,
+    NotSaved,
+    Positions,
+    SavedColumns,
+    Source,
+    good_items,
+    locate,
+    peek_items,
+    starts_of,
+)
 from kaldi_shar.specifier import escape
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.support import log
@@ -63,6 +75,7 @@ class SharSource(Source):
         self._index.count_lost_items(self.skips)
         self._lookup = Lookup(self._index)
         self._paired: set[str] = set()
+        self.has_saved_values = any(os.path.isdir(f"{folder}/{VALUES}") for folder in layout.folders[:1])
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> str | tuple[object, ...]:
         """The layout pins each file, so a copy in another process reads the same state or fails."""
@@ -153,6 +166,19 @@ class SharSource(Source):
                 yield from ((start + at, item) for at, item in self.read_shard(shard, fields, wanted))
             else:
                 yield from super().read([start + at for at in wanted], fields)
+
+    def saved_columns(self, positions: Sequence[int]) -> SavedColumns:
+        from kaldi_shar.formats.shar.read.shard_columns import ShardColumns
+
+        is_range = isinstance(positions, range) and positions.step == 1
+        first, last = (positions[0], positions[-1]) if is_range else (min(positions), max(positions))
+        shard = locate(self._starts, first)[0]
+        start, end = self._starts[shard : shard + 2]
+        saved = saved_values.read(self.layout.cuts[shard]) if self.has_saved_values and last < end else None
+        if saved is None or saved.count != end - start:
+            raise NotSaved
+        numbers = range(first - start, last + 1 - start) if is_range else [position - start for position in positions]
+        return ShardColumns(saved, numbers, self.schema or {}, partial(self._files, shard), self._corrections)
 
     def _is_near_start(self, shard: int, wanted: list[int]) -> bool:
         """Streaming up to each run of one huge shard takes quadratic time. In a store, look-ups cost still more."""

@@ -219,6 +219,7 @@ class FieldsSink(SharSink):
         self._withdraw_earlier_part()
         # Items that are sure to be merged are copied again, and only that copy needs a sync.
         self._syncs = bool(not target or spec.mode == "replace" or spec.job or self.writing.resumable)
+        self._saves_values = not target  # The staged cuts are not likely to be published.
         self._encoder = _FieldEncoder(request, self.writing, self.form, target)
         return self._encoder
 

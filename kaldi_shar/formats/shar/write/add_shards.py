@@ -136,10 +136,10 @@ class NumberedShardsSink(SharSink):
         return True
 
     def part(self, number: int) -> PartWriter:
-        create = partial(_create_through, self._folder.removeprefix("pipe:"))
         work = "" if self._is_piped else self._work.path
         cuts = "jsonl.gz" if self._has_cuts else None
-        shard = _AlignedShard(shards.staging(work) if work else create, work, self._tag(number), self._fields, cuts)
+        create = shards.staging(work) if work else partial(_create_through, self._folder.removeprefix("pipe:"))
+        shard = _AlignedShard(create, work, self._tag(number), self._fields, cuts, bool(work))
         shard.rest = self._rest_of_shard
         return shard
 

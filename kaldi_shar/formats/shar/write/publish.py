@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from kaldi_shar.errors import DataError, ExistsError, UsageError
-from kaldi_shar.formats.shar import layout, side_file
+from kaldi_shar.formats.shar import layout, saved_values, side_file
 from kaldi_shar.formats.shar.jobs import parts
 from kaldi_shar.formats.shar.layout import (
     GROWTH,
@@ -163,13 +163,18 @@ def _replace_set(work: Work, change: erasing.Erasure, keys: KeyIndex) -> None:
 
 
 def index_set(folder: str) -> int:
-    """Save the key index of a set, whoever wrote it, and return its count."""
+    """Save the key index and the small values of a set, whoever wrote it, and return its count."""
     layout.read_layout([folder])
     with changing(folder) as work:
         cuts = {shard.name: shard for shard in layout.read_layout([work.home]).cuts}
         keys = scan_keys(cuts.values())
         lost = _lost_shards(work.home)
-        work.replace_files({INDEX: stage_index(work, cuts, keys)}, ())
+        moves, stale = {INDEX: stage_index(work, cuts, keys)}, list[str]()
+        if not is_url(work.home):
+            lacking = {name: one for name, one in cuts.items() if not saved_values.are_whole(one)}
+            moves |= work.stage_values(lacking)
+            stale = saved_values.out_of_date(work.home, cuts.values())
+        work.replace_files(moves, stale)
     if lost:
         log.warn(f"{lost.partition(';')[0]}. The new index no longer records that.")
     return len(keys[0])

@@ -9,12 +9,14 @@ from functools import partial
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Encoded, Manifest
 from kaldi_shar.errors import DataError, KaldiSharError
+from kaldi_shar.formats.shar import saved_values
 from kaldi_shar.formats.shar.layout import STAGED, staged_layout
 from kaldi_shar.formats.shar.read.entries import entries, parse_key
 from kaldi_shar.model import timing
-from kaldi_shar.model.cut import for_lhotse
-from kaldi_shar.model.item import EncodedItem
+from kaldi_shar.model.cut import checked_cut, for_lhotse
+from kaldi_shar.model.item import EncodedItem, cut_in
 from kaldi_shar.model.manifests import CutLine, has_kaldi_frames
+from kaldi_shar.streams.files import File
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
 from kaldi_shar.streams.zipped_lines import ZippedLines
@@ -52,16 +54,20 @@ def _warn_of_surplus(cut: CutLine, features: Manifest) -> None:
 class ShardWriter(Closing):
     """One shard. `fields` maps each field to "tar" or "jsonl", and `create` opens a file by its name.
 
-    `cuts` is the ending of the cuts file, or None to write none. That file is finished last.
+    `cuts` is the ending of the cuts file, or None to write none. That file is finished last. With `saves_values`, it
+    must be a local one, and its saved values follow it.
     """
 
-    def __init__(self, create: Create, tag: str, fields: Mapping[str, str], cuts: str | None = "jsonl.gz") -> None:
+    def __init__(
+        self, create: Create, tag: str, fields: Mapping[str, str], cuts: str | None = None, saves_values: bool = True
+    ) -> None:
         self.names: dict[str, str] = {}
         self._create, self._tag = create, tag
         self._outputs: dict[str, Output] = {}
         self._tars: dict[str, TarWriter] = {}
         self._fields: list[str] = []
         self._keys: list[str] = []
+        self._values = saved_values.ValuesWriter() if cuts and saves_values else None
         try:
             for field, storage in fields.items():
                 self._add_field(field, storage)
@@ -107,6 +113,12 @@ class ShardWriter(Closing):
             tar.add(f"{key}.{value.extension}", value.parts)
             tar.add(f"{key}.json", (jsontext.dumps(value.manifest),))
 
+    def _put_cut(self, cut: CutLine) -> None:
+        line = jsontext.dumps(stored := for_lhotse(cut))
+        self._outputs["cuts"].write(line + b"\n")
+        if self._values:
+            self._values.add(cut if stored is cut else checked_cut(jsontext.loads(line)), len(line))
+
     def write(self, item: EncodedItem) -> None:
         """A value with a manifest goes into a tar, and any other is JSON. The item's missing fields get placeholders.
 
@@ -120,7 +132,7 @@ class ShardWriter(Closing):
             for field in self._fields:
                 self._put(key, field, values.get(field))
             if "cuts" in self._outputs:
-                self._outputs["cuts"].write(jsontext.dumps(cut and for_lhotse(cut)) + b"\n")
+                self._put_cut(cut_in(item))
             if cut and "features" in values and (features := values["features"].manifest):
                 _warn_of_surplus(cut, features)
         except KaldiSharError as error:
@@ -133,6 +145,9 @@ class ShardWriter(Closing):
                 tar.end()
             for field in sorted(self._outputs, key=lambda field: field == "cuts"):
                 commit([self._outputs[field]])
+            if self._values:
+                create = partial(self._create, self.names["cuts"] + saved_values.ENDING)
+                self._values.write(File(self._outputs["cuts"].name), create)
         except BaseException:
             self.abort()
             raise
@@ -162,7 +177,7 @@ def fill_gaps(path: str, fields: Mapping[str, str] | None = None) -> None:
             raise mixed_field(field)
         for cuts in staged.cuts:
             if cuts.tag not in present:
-                with ShardWriter(lambda _: FileOutput(unfinished, True), cuts.tag, {field: storage}, None) as writer:
+                with ShardWriter(lambda _: FileOutput(unfinished, True), cuts.tag, {field: storage}) as writer:
                     for entry in entries(cuts):
                         writer.write(EncodedItem(parse_key(cuts, entry), {}))
                 os.replace(unfinished, os.path.join(path, writer.names[field] + STAGED))

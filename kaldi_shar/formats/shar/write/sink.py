@@ -55,8 +55,16 @@ def _checked(newcomers: Newcomers, encode: Encoder, item: Item) -> EncodedItem:
 class ShardPart(PartWriter):
     """One shard. `fields` maps each field that is known ahead to its storage, and an item's `notes` map its own."""
 
-    def __init__(self, create: shards.Create, work: str, tag: str, fields: Mapping[str, str], cuts: str | None) -> None:
-        self._open = partial(shards.ShardWriter, create, tag, dict(fields), cuts)
+    def __init__(
+        self,
+        create: shards.Create,
+        work: str,
+        tag: str,
+        fields: Mapping[str, str],
+        cuts: str | None,
+        saves_values: bool,
+    ) -> None:
+        self._open = partial(shards.ShardWriter, create, tag, dict(fields), cuts, saves_values)
         self._work, self._fields = work, dict[str, str]()
         self._writer: shards.ShardWriter | None = None
 
@@ -85,7 +93,7 @@ class SharSink(StagedSink):
         super().__init__(spec, writing)
         self._folder, self.part_size = folder, spec.shard_size
         self._fields: dict[str, str] = {}
-        self._syncs = True
+        self._syncs = self._saves_values = True
         self._newcomers: Newcomers | None = None
         if spec.mode == "append":
             if is_url(folder):
@@ -124,8 +132,8 @@ class SharSink(StagedSink):
         return shards.tag_of(number) if self.part_size else ""
 
     def part(self, number: int) -> PartWriter:
-        work = self._work.path
-        return ShardPart(shards.staging(work, self._syncs), work, self._tag(number), self._fields, "jsonl.gz")
+        work, create = self._work.path, shards.staging(self._work.path, self._syncs)
+        return ShardPart(create, work, self._tag(number), self._fields, "jsonl.gz", self._saves_values)
 
     def _at_least_one(self, receipts: Sequence[Receipt]) -> Sequence[Receipt]:
         """A set of no items has one empty shard."""

@@ -10,7 +10,7 @@ from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import Any
 
 from kaldi_shar.errors import UsageError
-from kaldi_shar.formats.shar import layout
+from kaldi_shar.formats.shar import layout, saved_values
 from kaldi_shar.formats.shar.jobs import parts
 from kaldi_shar.formats.shar.layout import (
     GROWTH,
@@ -18,7 +18,9 @@ from kaldi_shar.formats.shar.layout import (
     INDEX,
     PARTS,
     PRIVATE,
+    STAGED,
     STATE,
+    ShardFile,
 )
 from kaldi_shar.formats.shar.upkeep import history
 from kaldi_shar.formats.shar.upkeep.erasing import Erasure
@@ -29,6 +31,7 @@ from kaldi_shar.streams import disk, journal, transaction
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import write_file
 from kaldi_shar.support.closing import Kept
+from kaldi_shar.support.progress import progress
 
 
 def locked(folder: str) -> AbstractContextManager[None]:
@@ -91,9 +94,10 @@ class Work(transaction.Transaction):
     def erase_files(self, erasure: Erasure, command: str, obstacle: str) -> None:
         """As `replace_files`, but nothing is kept, and the history so far goes too. It then has only this change."""
         spent = [*erasure.spent, history.old_folder(self.home)]
-        self.change_files(
-            erasure.moves, erasure.deletes, spent, [SetChange(int(time.time()), command, obstacle=obstacle)]
-        )
+        # Saved values that another program has left out of date may hold any item.
+        stale = saved_values.out_of_date(self.home, layout.list_shards(self.home).get("cuts", ()))
+        changes = [SetChange(int(time.time()), command, obstacle=obstacle)]
+        self.change_files(erasure.moves, [*erasure.deletes, *stale], spent, changes)
 
     @contextmanager
     def keeping_history(self) -> Iterator[list[SetChange]]:
@@ -110,6 +114,13 @@ class Work(transaction.Transaction):
         """`changes` is the history from now on. The cuts move last, and an index of Lhotse 2.0 goes with its shard."""
         moves = dict(sorted(moves.items(), key=lambda move: move[0].startswith("cuts.")))
         touched = [name for name in {*moves, *deletes} if "/" not in name]
+        cuts = sorted(name for name in touched if fields_in([name]) == {"cuts"})
+        deletes = [
+            *deletes,
+            *(saved_values.name_for(name) for name in cuts if name in self._seen or not is_url(self.home)),
+        ]
+        new_cuts = {name: ShardFile(moves[name], storage="jsonl") for name in cuts if name in moves}
+        moves = self.stage_values(new_cuts) | moves
         if not is_url(self.home):
             moves |= self._stage_ends(moves, deletes)
             moves |= self.stage(HISTORY, recent) if (recent := history.encode(changes)) else {}
@@ -118,6 +129,22 @@ class Work(transaction.Transaction):
             parts.note_change(self.home, fields, own=[self.path, *spent])
         self.before_change()
         self.switch(moves, [*deletes, *(f"{name}.idx" for name in sorted(touched))], spent)
+
+    def stage_values(self, cuts: Mapping[str, ShardFile]) -> dict[str, str]:
+        """The moves that give these cuts files, by their names to be, their saved values.
+
+        A file is read only if its writer left none beside it.
+        """
+
+        def staged(name: str) -> str | None:
+            if cuts[name].path.endswith(STAGED) and saved_values.read(cuts[name]):
+                return saved_values.path_for(cuts[name].path)
+            path = saved_values.path_for(transaction.staged_path(self.path, name))
+            return path if saved_values.make(cuts[name], path) else None
+
+        return {
+            saved_values.name_for(name): path for name in progress(cuts, len(cuts), "shards") if (path := staged(name))
+        }
 
     def stage(self, name: str, content: bytes) -> dict[str, str]:
         """The move that gives one of our own small files this content."""
