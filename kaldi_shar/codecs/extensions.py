@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Final
 
 from kaldi_shar.codecs.record import Encoding
@@ -27,6 +28,7 @@ def _extension(name: str) -> str:
     return name.rpartition(".")[2].lower()
 
 
+@lru_cache(256)
 def encoding_of(name: str) -> Encoding:
     """The encoding that a file name or a field name stands for."""
     return _BY_EXTENSION.get(_extension(name), "bytes")

@@ -42,7 +42,7 @@ def dumps(value: object, allow_nan: bool = True) -> bytes:
     """NaN and Infinity are written as Python and Lhotse write them, although strict JSON has neither."""
     try:
         data = orjson.dumps(value, default=_plain)
-        if b"null" not in data:  # orjson writes NaN as null, so any null gets a second look.
+        if data.find(b"null") < 0:  # orjson writes NaN as null, so any null gets a second look.
             return data
     except TypeError:
         pass

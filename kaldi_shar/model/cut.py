@@ -73,14 +73,15 @@ def _check(part: object, noun: str) -> None:
     """Keys that are null are removed, so that a key is either absent or of its type."""
     if not isinstance(part, dict):
         raise _malformed(f"its {noun} is {part!r:.40}")
+    get = part.get
     for key, types, is_required, bounds in _RULES[noun]:
-        if key in part and (value := part[key]) is not None:
-            if not isinstance(value, types) or (bounds and not bounds[0] <= value < bounds[1]):  # type: ignore[operator]
-                raise _malformed(f"its {noun} has the {key} {value!r:.40}")
-        elif is_required:
-            raise _malformed(f"its {noun} lacks {key}")
-        elif key in part:
-            del part[key]
+        if (value := get(key)) is None:
+            if is_required:
+                raise _malformed(f"its {noun} lacks {key}")
+            if key in part:
+                del part[key]
+        elif not isinstance(value, types) or (bounds and not bounds[0] <= value < bounds[1]):  # type: ignore[operator]
+            raise _malformed(f"its {noun} has the {key} {value!r:.40}")
 
 
 def _check_counts(numbers: object, what: str) -> None:

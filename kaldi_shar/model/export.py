@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Collection
+from typing import cast
 
+from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.audio.wave import WAVE
 from kaldi_shar.codecs.policy import Codecs, check_fits
-from kaldi_shar.codecs.record import Encoded, Manifest, ValueRecord
-from kaldi_shar.codecs.typed import as_json, kind_of
-from kaldi_shar.errors import DataError, UsageError, located
+from kaldi_shar.codecs.record import Encoded, Manifest
+from kaldi_shar.codecs.typed import kind_of
+from kaldi_shar.errors import DataError, KaldiSharError, UsageError
 from kaldi_shar.model import manifests, slicing, timing
 from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.lhotse.storage import lies_outside
@@ -27,17 +29,24 @@ def export(item: Item, codecs: Codecs, keep_outside: bool = True, start: float |
     was written earlier.
     """
     line = item.line()
-    with located(item.place):
-        line["type"] = "MultiCut" if line.get("type") == "MultiCut" else "MonoCut"
-        line.setdefault("channel", 0)
+    if line.get("type") != "MultiCut":
+        line["type"] = "MonoCut"
+    line.setdefault("channel", 0)
+    if "custom" in line and not line["custom"].keys().isdisjoint(_ADDED_BY_READING):
         for name in _ADDED_BY_READING:
             manifests.set_entry(line, name, None)
+    names = ["recording"] if "recording" in item.fields or "recording" in codecs.by_field else []
+    fields = {}
+    try:
         _move_start(line, item.fields, keep_outside, start)
-        in_custom = [name for name in codecs.by_field if manifests.entry(line, name) is not None]
-        names = sorted(dict.fromkeys((*item.fields, *in_custom)), key=lambda name: name != "recording")
-        fields = {name: encoded for name in names if (encoded := _encoded(item, name, line, codecs))}
-    for name in [name for name, value in line.items() if value is None or (name, value) == ("custom", {})]:
-        manifests.set_key(line, name, None)
+        for name in (*names, *item.fields, *codecs.by_field):
+            if name not in fields and (encoded := _encoded(item, name, line, codecs)):
+                fields[name] = encoded
+    except KaldiSharError as error:
+        raise error.at(item.place) from None
+    if None in line.values() or line.get("custom") == {}:
+        for name in [name for name, value in line.items() if value is None or (name, value) == ("custom", {})]:
+            manifests.set_key(line, name, None)
     if "features" not in line:
         line.pop("frames_end", None)
     return EncodedItem(item.key, fields, line)
@@ -70,23 +79,27 @@ def _move_start(line: CutLine, stored: Collection[str], keep_outside: bool, star
 
 
 def _encoded(item: Item, field: str, line: CutLine, codecs: Codecs) -> Encoded | None:
-    described = manifests.manifest_in(line, field)
-    if described is None:
-        check_fits(field, codecs.named_for(field) or "jsonl", ("jsonl",))
-        value = manifests.entry(line, field)
-        return None if value is None else as_json(ValueRecord(item.key, value, item.origin))
-    if manifests.type_of(described) == "image":
+    entry = manifests.entry(line, field)
+    if entry is None and field not in item.fields:
+        return None
+    described_as = manifests.type_of(entry)
+    if described_as is None:
+        if named := codecs.named_for(field):
+            check_fits(field, named, ("jsonl",))
+        return None if entry is None else Encoded(item.key, "json", (jsontext.dumps(entry),))
+    if described_as == "image":
         raise UsageError(f"{field} is an image, which Shar fields do not hold here; leave the field out")
     if field not in item.fields:
         return None
     record = item.payload(field)
     kind = kind_of(record)
-    if kind is None or (kind is WAVE) != (manifests.type_of(described) == "recording"):
+    if kind is None or (kind is WAVE) != (described_as == "recording"):
         raise DataError(f"{field} is not the audio or array that its cut lists; {advice.leave_out(field)}")
     encoded = codecs.encode(field, kind, record)
-    manifest = _describe(line, field, described, encoded)
+    manifest = _describe(line, field, cast(Manifest, entry), encoded)
     manifests.set_entry(line, field, manifest)
-    return encoded._replace(parts=tuple(map(load, encoded.parts)), manifest=manifest)
+    key, extension, parts, info, known, _, remarks = encoded
+    return Encoded(key, extension, tuple(map(load, parts)), info, known, manifest, remarks)
 
 
 def _describe(line: CutLine, field: str, old: Manifest, encoded: Encoded) -> Manifest:
@@ -102,18 +115,20 @@ def _describe(line: CutLine, field: str, old: Manifest, encoded: Encoded) -> Man
     if len(shape) < 2:
         raise DataError(f"features are frames by bins, and these have the shape {shape}; write them again")
     shift = old["frame_shift"]
-    new |= {"start": line["start"], "frame_shift": shift, "num_frames": shape[-2], "num_features": shape[-1]}
+    new["start"], new["num_frames"], new["num_features"] = line["start"], shape[-2], shape[-1]
     rate = (line.get("recording") or old)["sampling_rate"]
-    if timing.is_whole_hop(shift, rate):  # Lhotse takes a cut's rate from its features.
+    if rate == new["sampling_rate"] or timing.is_whole_hop(shift, rate):  # Lhotse takes a cut's rate from its features.
         new["sampling_rate"] = rate
-    elif rate != new["sampling_rate"]:
+    else:
         log.detail(
             f"key {line['id']}: the features keep their rate of {new['sampling_rate']} Hz beside {rate} Hz audio"
         )
-    if timing.frames_in(timing.framed_duration(line), new) - shape[-2] > 1:  # Lhotse makes up for one frame.
+    expected = timing.frames_in(timing.framed_duration(line), new)
+    if expected - shape[-2] > 1:  # Lhotse makes up for one frame.
         timing.fit_to_frames(line, new)
-    seconds = timing.framed_duration(line)
-    return {**new, "duration": seconds if timing.frames_in(seconds, new) == shape[-2] else shape[-2] * shift}
+        expected = timing.frames_in(timing.framed_duration(line), new)
+    new["duration"] = timing.framed_duration(line) if expected == shape[-2] else shape[-2] * shift
+    return new
 
 
 def _describe_audio(line: CutLine, field: str, old: Manifest, encoded: Encoded) -> Manifest:

@@ -197,7 +197,9 @@ def extent_of(manifest: Manifest) -> AudioInfo | tuple[int, ...] | None:
 
 def entry(holder: CutLine | Supervision, field: str) -> object:
     """What a cut's own line has for a field, or a supervision's `custom`."""
-    return (holder if field in MAIN_FIELDS else holder.get("custom") or {}).get(field)
+    if field in MAIN_FIELDS:
+        return holder.get(field)
+    return custom.get(field) if (custom := holder.get("custom")) else None
 
 
 def manifest_in(cut: CutLine, field: str) -> Manifest | None:
@@ -239,9 +241,12 @@ def companions(field: str) -> tuple[str, str]:
 
 def data_fields(cut: CutLine) -> dict[str, Manifest]:
     """The manifests of a cut's audio, arrays and images."""
-    found = {field: cut.get(field) for field in MAIN_FIELDS if field in cut}
-    found |= {field: value for field, value in cut.get("custom", {}).items() if type_of(value)}
-    return cast(dict[str, Manifest], found)
+    found: dict[str, object] = {"recording": cut["recording"]} if "recording" in cut else {}
+    if "features" in cut:
+        found["features"] = cut["features"]
+    if "custom" in cut:
+        found |= {field: value for field, value in cut["custom"].items() if type_of(value)}
+    return cast("dict[str, Manifest]", found)
 
 
 def editable(cut: CutLine) -> CutLine:
@@ -274,12 +279,17 @@ def own_value(cut: CutLine, field: str) -> object:
     """
     if field in SUPERVISION_FIELDS:
         supervisions = cut["supervisions"]
-        if len(supervisions) > 1:
-            supervisions = sorted(supervisions, key=lambda supervision: supervision["start"])
-        found = [value for supervision in supervisions if (value := supervision.get(field)) is not None]
-        if field == "text" and len(found) > 1:
-            return " ".join(filter(None, map(str, found)))
-        if found:
+        if len(supervisions) == 1:
+            if (value := supervisions[0].get(field)) is not None:
+                return value
+        elif found := _labels_in_order(supervisions, field):
+            if field == "text" and len(found) > 1:
+                return " ".join(filter(None, map(str, found)))
             return found[0] if found.count(found[0]) == len(found) else None
     value = entry(cut, field)
-    return None if type_of(value) else value
+    return None if value is None or type_of(value) else value
+
+
+def _labels_in_order(supervisions: list[Supervision], field: str) -> list[object]:
+    in_order = sorted(supervisions, key=lambda supervision: supervision["start"])
+    return [value for supervision in in_order if (value := supervision.get(field)) is not None]

@@ -120,7 +120,9 @@ class KeyIndex:
             self._append(_NO_HASH, b"")
 
     def sorted_items(self) -> Iterator[tuple[str, int]]:
-        return ((key, number) for key in sorted({*self}) if (number := self.get(key)) is not None)
+        keys = list(self)
+        numbers = sorted(range(len(keys)), key=keys.__getitem__)
+        return ((keys[number], number) for number in numbers if keys[number] or self.get("") == number)
 
     def _later_key(self, later: int) -> str:
         return key_text(bytes(self._text[self._starts[later] : self._starts[later + 1]]))

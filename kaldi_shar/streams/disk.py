@@ -86,8 +86,8 @@ def claim_partial(target: str) -> tuple[str, int]:
         attempt += 1
 
 
-def sync_folder(path: str) -> None:
-    """Make the renames in a folder last through a power cut."""
+def sync_to_disk(path: str) -> None:
+    """Make a file's bytes, or the renames in a folder, last through a power cut."""
     descriptor = os.open(path or ".", os.O_RDONLY)
     try:
         os.fsync(descriptor)

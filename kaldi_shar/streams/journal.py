@@ -124,7 +124,7 @@ def complete(folder: str, journal: Journal) -> None:
             os.rmdir(os.path.join(folder, parent))
     for parent in {"", *parents, *map(os.path.dirname, journal.deletes)}:
         with suppress(FileNotFoundError):
-            disk.sync_folder(os.path.join(folder, parent))
+            disk.sync_to_disk(os.path.join(folder, parent))
     for spent in journal.spent:
         shutil.rmtree(os.path.join(folder, spent), ignore_errors=True)
 

@@ -254,7 +254,7 @@ class _AtomicFile(FileOutput):
             with suppress(OSError):  # What an unclosed writer left is out of date now.
                 os.unlink(self._unclosed)
             if self._sync:
-                disk.sync_folder(os.path.dirname(self._target))
+                disk.sync_to_disk(os.path.dirname(self._target))
 
     def set_aside(self) -> tuple[str, str]:
         with disk.doing(f"write {self._unclosed}"):

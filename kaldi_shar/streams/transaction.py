@@ -131,7 +131,7 @@ def _complete(folder: str, private: str) -> None:
     if change := journal.read(folder, private):
         journal.complete(folder, change)
         os.unlink(os.path.join(folder, private, "journal"))
-        disk.sync_folder(os.path.join(folder, private))
+        disk.sync_to_disk(os.path.join(folder, private))
     for plan in journal.plans(folder, os.listdir(folder)):
         if locks.is_claimed(os.path.join(folder, plan.spent[0], "lock")) is False:
             journal.complete(folder, plan)
@@ -266,12 +266,12 @@ class Transaction(Closing):
             )
             self._check_possible(change)
             for parent in {os.path.dirname(path) for path in moves.values()}:
-                disk.sync_folder(parent)
+                disk.sync_to_disk(parent)
             with create_staged(self.path, ".journal") as staged:
                 staged.write(journal.encode_state(change._asdict()))
             self.check_owner()
             os.replace(staged.name, os.path.join(home, self.private, "journal"))
-            disk.sync_folder(os.path.join(home, self.private))
+            disk.sync_to_disk(os.path.join(home, self.private))
             _complete(home, self.private)
 
     def _upload(self, moves: Mapping[str, str], deletes: Sequence[str]) -> None:

@@ -131,7 +131,7 @@ def _encoded(cuts: Sequence[CutLine], stamp: list[int]) -> bytes | None:
     in_cuts, in_supervisions = _names_in(cut.get("custom", ()) for cut in cuts), _names_in(of_supervisions)
     if len(in_cuts) + len(in_supervisions) > _MOST_NAMES:
         return None
-    labels = _names_in(chain.from_iterable(cut["supervisions"] for cut in cuts))
+    labels = set[str]().union(*chain.from_iterable(cut["supervisions"] for cut in cuts))
     own = [*(name for name in SUPERVISION_FIELDS if name in labels), *in_cuts]
     consulted: dict[str, list[str]] = {}
     groups = {

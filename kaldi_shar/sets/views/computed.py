@@ -6,7 +6,7 @@ import hashlib
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
-from typing import Any
+from typing import Any, cast
 
 from kaldi_shar.codecs.audio.wave import marked_if_faint
 from kaldi_shar.codecs.record import place
@@ -53,8 +53,21 @@ class Computed(View):
     def read(self, positions: Positions = None, fields: Fields = None) -> Entries:
         # Given a list, a format may look the items up, where for a range it would read its shard from the start.
         entries = self.whole.read(positions and list(positions), self._fields)
-        while batch := list(islice(entries, min(self._batch_size or 1, sys.maxsize))):
+        if not self._batch_size:
+            yield from ((position, self._of_one(item)) for position, item in entries)
+            return
+        while batch := list(islice(entries, min(self._batch_size, sys.maxsize))):
             yield from zip((position for position, _ in batch), self._apply([item for _, item in batch]), strict=True)
+
+    def _of_one(self, item: Item | Fault) -> Item | Fault:
+        if isinstance(sample := self._decoded(item), Fault):
+            return sample
+        key, call = cast(Item, item).key, self._function.call
+        try:
+            returned = call(sample)
+        except (Exception, SystemExit) as error:
+            return failure(self._function.name, error).at(place(self.name, key))
+        return self._item(key, sample, returned)
 
     def _apply(self, items: Sequence[Item | Fault]) -> Iterator[Item | Fault]:
         decoded = list(map(self._decoded, items))
@@ -71,7 +84,7 @@ class Computed(View):
     def _results(self, items: Sequence[Item], samples: Sequence[dict[str, object]]) -> Sequence[Item | Fault]:
         call, name = self._function.call, self._function.name
         try:
-            returned = call(list(samples)) if self._batch_size else [call(samples[0])]
+            returned = call(list(samples))
         except (Exception, SystemExit) as error:
             fault = failure(name, error)
         else:

@@ -9,13 +9,15 @@ from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+import kaldi_shar
+
 
 def _is_installed(path: Path) -> bool:
     in_library = not {"site-packages", "dist-packages"}.isdisjoint(path.parts)
     return (
         in_library
         or path.is_relative_to(sysconfig.get_path("stdlib"))
-        or path.is_relative_to(Path(__file__).parents[1])
+        or path.is_relative_to(Path(kaldi_shar.__file__).parent)
     )
 
 

@@ -23,6 +23,7 @@ from kaldi_shar.support.checksum import crc32
 Member = tuple[str, Payload]
 _LONGEST_EXTENSION = 1 << 20
 _WORTH_JOINING = 1 << 12
+_TINY, _TINY_MEMBERS_READ = 1 << 11, 1 << 16
 _REGULAR = (b"0", b"\0", b"7")
 _HARD_LINK, _SYMLINK, _FOLDER, _SPARSE = b"1", b"2", b"5", b"S"
 _EXTENSIONS = (b"x", b"g", b"L", b"K")  # PAX for one member and for all, and GNU's long name and long link.
@@ -205,7 +206,19 @@ def span_of(file: File, listing: Listing, at: int) -> Span:
 def listed_members(file: File, listings: Iterable[Listing]) -> Iterator[Member]:
     for listing in listings:
         spans = map(Span, repeat(file), listing.offsets, listing.sizes, listing.crcs or repeat(None))
-        yield from zip(listing.names, spans, strict=True)
+        are_tiny = file.is_local and sum(listing.sizes) < _TINY * len(listing.sizes)
+        yield from zip(listing.names, _read_together(file, spans) if are_tiny else spans, strict=True)
+
+
+def _read_together(file: File, spans: Iterable[Span]) -> Iterator[Span]:
+    """One read serves many tiny members, since a call for each would cost more than their bytes."""
+    start, block = 0, b""
+    for span in spans:
+        if span.size < _TINY:
+            if not start <= span.offset <= start + len(block) - span.size:
+                start, block = span.offset, file.read(span.offset, _TINY_MEMBERS_READ)
+            span.start = block[span.offset - start : span.offset - start + span.size]
+        yield span
 
 
 def members(reader: Reader, need_end: bool = True) -> Iterator[Member]:
@@ -261,18 +274,20 @@ class TarWriter:
 
     def add(self, name: str, parts: Iterable[Payload]) -> int:
         """Returns the payload's offset."""
-        write, size, crc = self.output.write, 0, 0
-        pieces = [part.read() if isinstance(part, Span) else part for part in parts]
-        for piece in pieces:
+        output, pieces, size, crc = self.output, [], 0, 0
+        for part in parts:
+            pieces.append(piece := part.read() if isinstance(part, Span) else part)
             size += len(piece)
             crc = crc32(piece, crc)
         if size > self._most:
-            raise settings.over_limit("RECORD", size).at(f"{self.output.name}, member {name}")
-        header = headers.build(key_bytes(name), size)
-        offset = self.output.size + len(header)
-        pieces = [header, *pieces, headers.padding(size)]
-        for piece in pieces if size > _WORTH_JOINING else [b"".join(pieces)]:
-            write(piece)
+            raise settings.over_limit("RECORD", size).at(f"{output.name}, member {name}")
+        header, padding = headers.build(key_bytes(name), size), headers.padding(size)
+        offset = output.size + len(header)
+        if size > _WORTH_JOINING:
+            for piece in (header, *pieces, padding):
+                output.write(piece)
+        else:
+            output.write(b"".join((header, *pieces, padding)))
         self._names.append(name)
         self._offsets.append(offset)
         self._sizes.append(size)

@@ -88,13 +88,11 @@ class _Change:
         fields = {self._new: storage} if self._new and storage and not linked else {}
         # A field that is dropped is not read, so a damaged one can be dropped too.
         needed = {self._old, *(MAIN_FIELDS if self._new in (*MAIN_FIELDS, *SUPERVISION_FIELDS) else ())}
-        ending, edited = cuts.name.removeprefix(f"cuts{cuts.tag}.") if self._has_cuts else None, False
-        with shards.ShardWriter(shards.staging(self._work.path), cuts.tag, fields, ending) as writer:
+        with shards.ShardEditor(self._work.path, cuts, fields, self._has_cuts) as editor:
             for item in good_items(self._source.read_shard(shard, needed if self._new else ()), self._source.skips):
                 changed = self._changed(item)
-                writer.write(changed if fields else changed._replace(fields={}))
-                edited = edited or changed.cut != item.cut
-        yield from (name for field, name in writer.names.items() if edited or field != "cuts")
+                editor.write(changed if fields else changed._replace(fields={}), item.cut)
+        yield from editor.moves()
 
     def _changed(self, item: Item) -> EncodedItem:
         with located(item.place):

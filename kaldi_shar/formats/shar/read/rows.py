@@ -32,7 +32,8 @@ from kaldi_shar.streams.tar.archive import Member
 def build(cuts: ShardFile, line: NumberedLine, stored: Sequence[tuple[str, ShardFile, Any]]) -> Item:
     """`stored` has each field with its file and its entry there. Placeholders are left out of the item."""
     cut = parse_cut(cuts, line)
-    key, fields, described = cut["id"], dict[str, Field](), {}
+    key, described = cut["id"], {}
+    fields: dict[str, Field] = {}
     for field, file, entry in stored:
         try:
             if file.storage != "tar":

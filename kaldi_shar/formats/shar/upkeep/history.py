@@ -150,7 +150,7 @@ def keep(folder: str, moves: Mapping[str, str], deletes: Iterable[str]) -> SetCh
             copies.append(name)
         link_or_copy(path, f"{store}/{label}")
         kept[name] = label
-    disk.sync_folder(store)
+    disk.sync_to_disk(store)
     wrote = {name: stamp(path) for name, path in moves.items() if is_tracked(name) and name != INDEX}
     change = SetChange(int(time.time()), log.command_line(), wrote, kept, copies, outlined)
     if not destroyed:

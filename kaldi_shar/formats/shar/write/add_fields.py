@@ -10,6 +10,7 @@ import glob
 import os
 import shutil
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from itertools import islice
 from typing import cast
 
@@ -21,7 +22,7 @@ from kaldi_shar.codecs.policy import Codecs, table_form
 from kaldi_shar.codecs.record import AudioInfo, Encoded, Form, Timing, place
 from kaldi_shar.codecs.scalars import INT32
 from kaldi_shar.codecs.typed import kind_of, record_of
-from kaldi_shar.errors import UsageError, located
+from kaldi_shar.errors import KaldiSharError, UsageError
 from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.jobs import parts, scripts
@@ -50,6 +51,7 @@ _KEYS_TRIED = 100  # Of a source, before a function is run over it.
 _KEYS_CHECKED = 100_000  # In a large set, keys in no order would each cost a block of the index. The merge checks all.
 
 
+@lru_cache(256)
 def check_field(field: str, kind: Kind[object]) -> None:
     manifests.check_field_name(field)
     if field == "recording":
@@ -138,8 +140,10 @@ class _FieldEncoder:
         record, table = item.payload(field), self._writing.table
         if table and self._form:
             return table.kind.convert(record, self._form)
-        with located(f"{item.place}, field {field}"):
+        try:
             return encode_value(self._request, self._writing.codecs, item.key, field, record.data)
+        except KaldiSharError as error:
+            raise error.at(f"{item.place}, field {field}") from None
 
     def __call__(self, item: Item) -> EncodedItem:
         staged = staged_item(item.key, {field: self._value(item, field) for field in item.fields}, self._request.timing)
@@ -151,7 +155,7 @@ class _FieldEncoder:
 
 
 def _storages(staged: EncodedItem) -> dict[str, str]:
-    return cast(dict[str, str], staged.notes)
+    return cast("dict[str, str]", staged.notes)
 
 
 class FieldsSink(SharSink):

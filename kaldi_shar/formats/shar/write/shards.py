@@ -5,13 +5,14 @@ from __future__ import annotations
 import os
 from collections.abc import Callable, Mapping
 from functools import partial
+from itertools import islice
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Encoded, Manifest
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar import saved_values
-from kaldi_shar.formats.shar.layout import STAGED, staged_layout
-from kaldi_shar.formats.shar.read.entries import entries, parse_key
+from kaldi_shar.formats.shar.layout import STAGED, ShardFile, staged_layout
+from kaldi_shar.formats.shar.read.entries import entries, parse_cut, parse_key
 from kaldi_shar.model import timing
 from kaldi_shar.model.cut import checked_cut, for_lhotse
 from kaldi_shar.model.item import EncodedItem, cut_in
@@ -100,10 +101,8 @@ class ShardWriter(Closing):
         if value is not None and (value.manifest is None) != (tar is None):
             raise mixed_field(field)
         if tar is None:
-            line = jsontext.dumps({"cut_id": key})
-            if value is not None:
-                line = b"%s,%s:%s}" % (line[:-1], jsontext.dumps(field), value.joined())
-            self._outputs[field].write(line + b"\n")
+            named = b"" if value is None else b",%s:%s" % (jsontext.dumps(field), value.joined())
+            self._outputs[field].write(b'{"cut_id":%s%s}\n' % (jsontext.dumps(key), named))
             return
         check_member_key(key)
         if value is None:
@@ -155,6 +154,50 @@ class ShardWriter(Closing):
     def abort(self) -> None:
         for output in self._outputs.values():
             output.abort()
+
+
+class ShardEditor(Closing):
+    """New files for some fields of a shard that is there. Its `cuts` are written again only if one of them changes.
+
+    Without `has_cuts` they never are, as for an added folder.
+    """
+
+    def __init__(self, work: str, cuts: ShardFile, fields: Mapping[str, str], has_cuts: bool) -> None:
+        self._work, self._cuts, self._has_cuts = work, cuts, has_cuts
+        self._writers = [ShardWriter(staging(work), cuts.tag, fields)]
+
+    def write(self, item: EncodedItem, old_cut: CutLine | None) -> bool:
+        """Returns whether the item's cut has changed."""
+        if (is_changed := item.cut != old_cut) and self._has_cuts and len(self._writers) == 1:
+            self._start_cuts()
+        self._writers[0].write(item)
+        for writer in self._writers[1:]:
+            writer.write(EncodedItem(item.key, {}, item.cut))
+        return is_changed
+
+    def _start_cuts(self) -> None:
+        cuts = self._cuts
+        self._writers.append(ShardWriter(staging(self._work), cuts.tag, {}, cuts.name.removeprefix(f"cuts{cuts.tag}.")))
+        for line in islice(entries(cuts), self._writers[0].count):
+            cut = parse_cut(cuts, line)
+            self._writers[1].write(EncodedItem(cut["id"], {}, cut))
+
+    def moves(self) -> dict[str, str]:
+        """The path of each staged file, by its name."""
+        names = (name for writer in self._writers for name in writer.names.values())
+        return {name: os.path.join(self._work, name + STAGED) for name in names}
+
+    def close(self) -> None:
+        try:
+            for writer in self._writers:
+                writer.close()
+        except BaseException:
+            self.abort()
+            raise
+
+    def abort(self) -> None:
+        for writer in self._writers:
+            writer.abort()
 
 
 def mixed_field(field: str) -> DataError:

@@ -71,7 +71,7 @@ class ShardPart(PartWriter):
     def write(self, encoded: EncodedItem) -> None:
         self._writer = self._writer or self._open()
         self._writer.write(encoded)
-        self._fields |= cast(dict[str, str], encoded.notes or {})
+        self._fields |= cast("dict[str, str]", encoded.notes or {})
 
     def close(self) -> Receipt:
         writer = self._writer or self._open()

@@ -174,7 +174,7 @@ class Work(transaction.Transaction):
             if os.path.exists(target):  # NFS keeps deleted files that are open. The next writer clears them away.
                 os.rename(target, f"{os.path.dirname(self.path)}/writer-{os.urandom(6).hex()}")
             os.rename(self.path, target)
-            disk.sync_folder(os.path.dirname(target))
+            disk.sync_to_disk(os.path.dirname(target))
 
     def leave_unclosed(self, name: str, state: Mapping[str, Any], job: tuple[int, int] | None = None) -> Kept | None:
         """Set aside the work of a writer that was never closed, with a note that keeps shar-commit from taking it.
