@@ -233,7 +233,7 @@ READING: Rows = {
     "ark: x-vectors": partial(read_ark, "Vector", "xvector.ark", 1.2),
     "Shar with `bg`: numpy": partial(read_shar, "Matrix", "numpy", 6),
     "Shar with `bg`: wav": partial(read_shar, "Wave", "wav", 5),
-    "Shar with `bg`: flac": partial(read_shar, "Wave", "flac", 2),
+    "Shar with `bg`: flac": partial(read_shar, "Wave", "flac", 2.5),
     "`tar:` samples": partial(read_tar, False, 4),
     "`tar:` samples, a three-folder join": partial(read_tar, True, 3),
     "random look-ups in Shar, by key": partial(look_ups, 2),

@@ -166,11 +166,13 @@ def _energy(frames: NDArray[np.floating]) -> NDArray[np.floating]:
     return products.reshape(-1)
 
 
-def _power(spectrum: NDArray[np.number]) -> NDArray[np.floating]:
-    """The squared magnitudes. This overwrites `spectrum`."""
+def _power(spectrum: NDArray[np.complexfloating]) -> NDArray[np.floating]:
+    """The squared magnitudes. This overwrites `spectrum`, and the frames that it came from."""
     parts = spectrum.reshape(-1).view(np.float32)
     np.square(parts, out=parts)
-    return (parts[0::2] + parts[1::2]).reshape(spectrum.shape)
+    power = framing.work_matrix("frames", *spectrum.shape)
+    np.add(parts[0::2], parts[1::2], out=power.reshape(-1))
+    return power
 
 
 def _floored_log(values: NDArray[np.floating], floor: float = _EPSILON) -> NDArray[np.floating]:

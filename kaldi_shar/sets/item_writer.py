@@ -38,7 +38,8 @@ class PartFiller:
 
     def write(self, encoded: EncodedItem) -> None:
         if self._part is None:
-            self._part, self._room = self._sink.part(len(self._receipts)), self._sink.part_size
+            number = len(self._receipts)
+            self._part, self._room = self._sink.part(number), self._sink.room_in(number)
         self._part.write(encoded)
         self._room -= 1
         if not self._room:

@@ -182,6 +182,10 @@ class Sink:
         """
         return True
 
+    def room_in(self, number: int) -> int:
+        """As `part_size`, for a part of items that come one by one. It is asked once the first of them is admitted."""
+        return self.part_size
+
     def part_sizes(self, source: Source) -> list[int]:
         count = source.count()
         return sizes_of_runs(count, self.part_size or count or 1) or [0]

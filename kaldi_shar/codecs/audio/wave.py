@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
-from kaldi_shar.codecs.audio import riff, signatures
+from kaldi_shar.codecs.audio import flac, riff, signatures
 from kaldi_shar.codecs.audio.decode import (
     decode_audio,
     decode_unchecked,
@@ -106,6 +106,8 @@ class _Wave(Kind[Samples]):
         if isinstance(record, PendingRecord):
             return self.decode(record.result())
         data = load(record.data)
+        if record.info and (intact := flac.decode_intact(data, record.info)):
+            return intact
         try:
             samples = decode_audio(data, record.place)
         except (DataError, MissingExtraError) as fault:

@@ -3,18 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import repeat
 from pathlib import Path
 
 from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Timing, place
 from kaldi_shar.errors import KaldiSharError, MissingKeyError, UsageError
-from kaldi_shar.formats.shar import layout, saved_values
+from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.layout import INDEX, ShardFile
+from kaldi_shar.formats.shar.merge import ready_shards
 from kaldi_shar.formats.shar.merge.field_change import FieldChange, Refusal, Request, check_same_type
 from kaldi_shar.formats.shar.merge.new_audio import NewAudio
-from kaldi_shar.formats.shar.read.index import keys_in_cuts, scan_keys
+from kaldi_shar.formats.shar.read.index import scan_keys
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.formats.shar.write import publish, shards
 from kaldi_shar.formats.shar.write.work import Work
@@ -24,13 +25,13 @@ from kaldi_shar.model.item import EncodedItem, Item, cut_in
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import good_items
-from kaldi_shar.streams import disk
 from kaldi_shar.streams.output import write_file
 from kaldi_shar.support import log
 from kaldi_shar.support.progress import progress
 from kaldi_shar.support.skips import Skips
 
 _SNIPPED = "snipped"
+_MOST_HELD = 20_000  # Items of a shard, without their payloads.
 
 
 def unknown_key(name: str, key: str, request: Request) -> MissingKeyError:
@@ -73,35 +74,12 @@ def holds_only(target: SharSource, fields: Mapping[str, str]) -> bool:
     return True
 
 
-def _ready_shards(sources: Sequence[str], request: Request, target: SharSource) -> dict[str, str]:
-    """The staged files by their names to be, if merging would only write them again. Otherwise nothing.
-
-    That is so for JSON fields that are new to the set, where each staged shard has just the keys of one of its own.
-    """
-    fields, all_cuts = request.fields, target.layout.cuts
-    staged = [(one, at) for one in map(layout.staged_layout, sources) for at in range(len(one.cuts))]
-    if set(fields.values()) != {"jsonl"} or fields.keys() & target.layout.fields or len(staged) != len(all_cuts):
-        return {}
-    moves: dict[str, str] = {}
-    for cuts, (one, at) in zip(all_cuts, staged, strict=True):
-        saved = saved_values.read(cuts) if cuts.name.endswith(".gz") else None
-        if saved is None or not fields.keys().isdisjoint(saved.names("cut")):
-            return {}
-        if fields.keys() - one.fields.keys() or list(keys_in_cuts(one.cuts[at])) != list(keys_in_cuts(cuts)):
-            return {}
-        moves |= {f"{field}{cuts.tag}.{shards.ENDINGS['jsonl']}": one.files_of(field)[at].path for field in fields}
-    for path in moves.values():
-        with disk.doing(f"write {path}"):
-            disk.sync_to_disk(path)
-    return moves
-
-
 def merge(work: Work, sources: Sequence[str], request: Request, target: SharSource, spent: Sequence[str]) -> int:
     """Align the items staged in `sources` with the cuts of `target`, and publish them. Call it under the lock.
 
     Returns the number of items that `p` left out.
     """
-    if moves := _ready_shards(sources, request, target):
+    if moves := ready_shards.of_json_fields(sources, request, target):
         work.fields = set(request.fields)
         work.publish_files(moves, (), spent)
         return 0
@@ -233,9 +211,16 @@ def _write_shards(
         if is_there and not any(change.touches(first, start) for change in changes):
             continue
         is_listed = cuts.name == f"cuts{cuts.tag}.jsonl"  # Lhotse 2.0 reads these lazily, and sees only what they list.
-        with shards.ShardEditor(path, cuts, storages, has_cuts=len(folders) == 1) as editor:
-            for position, item in enumerate(good_items(target.read_shard(shard, needed), target.skips), first):
-                new = _changed_item(item, position, changes, given, is_listed, target.name, audio)
+        old = enumerate(good_items(target.read_shard(shard, needed), target.skips), first)
+        edits: Iterable[tuple[int, Item, EncodedItem]] = (
+            (at, item, _changed_item(item, at, changes, given, is_listed, target.name, audio)) for at, item in old
+        )
+        ready: dict[str, str] = {}
+        if "tar" in storages.values() and size <= _MOST_HELD:
+            edits = list(edits)
+            ready = ready_shards.of_tar_fields([new for _, _, new in edits], storages, os.path.dirname(path))
+        with shards.ShardEditor(path, cuts, storages, len(folders) == 1, ready) as editor:
+            for position, item, new in edits:
                 if editor.write(new, item.cut):
                     before, after = (timing.framed_duration(cut_in(one)) for one in (item, new))
                     refitted += bool(before) and after != before and not (audio and audio.is_changed(position))

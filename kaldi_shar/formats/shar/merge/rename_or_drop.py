@@ -88,7 +88,7 @@ class _Change:
         fields = {self._new: storage} if self._new and storage and not linked else {}
         # A field that is dropped is not read, so a damaged one can be dropped too.
         needed = {self._old, *(MAIN_FIELDS if self._new in (*MAIN_FIELDS, *SUPERVISION_FIELDS) else ())}
-        with shards.ShardEditor(self._work.path, cuts, fields, self._has_cuts) as editor:
+        with shards.ShardEditor(self._work.path, cuts, fields, self._has_cuts, {}) as editor:
             for item in good_items(self._source.read_shard(shard, needed if self._new else ()), self._source.skips):
                 changed = self._changed(item)
                 editor.write(changed if fields else changed._replace(fields={}), item.cut)

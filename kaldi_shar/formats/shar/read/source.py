@@ -91,6 +91,11 @@ class SharSource(Source):
     def count(self) -> int:
         return self._starts[-1]
 
+    def size_of_shard_from(self, position: int) -> int:
+        """The number of items in the shard that starts at a position. 0 if none does."""
+        shard, at = locate(self._starts, position)
+        return 0 if at else self.shard_sizes()[shard]
+
     def _files(self, shard: int, fields: Fields) -> dict[str, ShardFile]:
         layout, files = self.layout, {}
         for field in layout.fields if fields is None else (*fields, *self._corrections):

@@ -37,7 +37,7 @@ from kaldi_shar.model.item import EncodedItem, Item
 from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, SUPERVISIONS
 from kaldi_shar.sets.key_index import Seen
 from kaldi_shar.sets.key_rules import repeated_key
-from kaldi_shar.sets.sink import Encoder, Receipt, TableValues, Writing
+from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, TableValues, Writing
 from kaldi_shar.sets.source import Fields, Source
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams import output
@@ -167,6 +167,7 @@ class FieldsSink(SharSink):
         self._request = request._replace(computed=bool(writing.function))
         self._skips = Skips(spec.permissive, spec.source)
         self._seen, self._count, self._snipped_frames = Seen(), 0, 0
+        self._latest = ""  # The key that was admitted last.
         self._script: ScriptOutput | None = None
         self._target: SharSource | None = None
         self.may_be_empty = bool(spec.job) or spec.mode == "update"  # An update may find nothing left to do.
@@ -221,7 +222,6 @@ class FieldsSink(SharSink):
             self._script = ScriptOutput(spec.scp)
             self._work.before_change = self._script.withdraw  # Its offsets are about to be wrong.
         self._withdraw_earlier_part()
-        # Items that are sure to be merged are copied again, and only that copy needs a sync.
         self._syncs = bool(not target or spec.mode == "replace" or spec.job or self.writing.resumable)
         self._saves_values = not target  # The staged cuts are not likely to be published.
         self._encoder = _FieldEncoder(request, self.writing, self.form, target)
@@ -251,11 +251,27 @@ class FieldsSink(SharSink):
             return False
         if not self._seen.add(key):
             raise repeated_key()
-        self._count += 1
+        self._count, self._latest = self._count + 1, key
         for value in encoded.fields.values():
             if value.timing:
                 self._snipped_frames = max(self._snipped_frames, value.timing.snipped_frames)
         return True
+
+    def part(self, number: int) -> PartWriter:
+        """Items that will be copied again need no sync, since that copy gets one."""
+        self._syncs = self._syncs or bool(self._shard_that_starts())
+        return super().part(number)
+
+    def room_in(self, number: int) -> int:
+        """Items that come in the order of the set are staged in its own shards, which merging can then keep."""
+        return self._shard_that_starts() or self.part_size
+
+    def _shard_that_starts(self) -> int:
+        """The size of the set's shard whose first item has just been admitted, or 0."""
+        target = self._target and self._latest and self._encoder.merges_into(self._request.fields)
+        if not target or self.spec.job or not self.part_size or (position := target.position(self._latest)) is None:
+            return 0
+        return target.size_of_shard_from(position)
 
     def part_sizes(self, source: Source) -> list[int]:
         """The parts become the shards of a set that is new, so shard-size= decides them if it is given."""

@@ -8,7 +8,7 @@ from functools import partial
 from itertools import islice
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.record import Encoded, Manifest
+from kaldi_shar.codecs.record import Encoded
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar import saved_values
 from kaldi_shar.formats.shar.layout import STAGED, ShardFile, staged_layout
@@ -19,12 +19,14 @@ from kaldi_shar.model.item import EncodedItem, cut_in
 from kaldi_shar.model.manifests import CutLine, has_kaldi_frames
 from kaldi_shar.streams.files import File
 from kaldi_shar.streams.output import FileOutput, Output, commit
+from kaldi_shar.streams.spans import Payload
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
 from kaldi_shar.streams.zipped_lines import ZippedLines
 from kaldi_shar.support import log
 from kaldi_shar.support.closing import Closing
 
 Create = Callable[[str], Output]
+NewMember = tuple[str, tuple[Payload, ...]]
 ENDINGS = {"tar": "tar", "jsonl": "jsonl.gz"}
 
 
@@ -41,15 +43,23 @@ def tag_of(number: int) -> str:
     return f".{number:06d}"
 
 
-def _warn_of_surplus(cut: CutLine, features: Manifest) -> None:
+def _warn_of_surplus(item: EncodedItem) -> None:
     """Audio fixes the length of a cut, so it cannot grow to take in a few more frames."""
-    if has_kaldi_frames(features) and 0 < cut["duration"] < features["duration"]:
+    cut, features = item.cut, item.fields["features"].manifest if "features" in item.fields else None
+    if cut and features and 0 < cut["duration"] < features["duration"] and has_kaldi_frames(features):
         surplus = features["num_frames"] - timing.frames_in(cut["duration"], features)
         if 0 < surplus <= timing.FRAME_SLACK:
             log.warn_once(
                 f"Some features are up to {timing.FRAME_SLACK} frames longer than their audio. They are stored whole "
                 "and our readers give them whole, but Lhotse leaves those last frames out."
             )
+
+
+def members_of(key: str, value: Encoded | None) -> tuple[NewMember, NewMember]:
+    """An item's payload and manifest in the tar of a field, or their placeholders."""
+    if value is None:
+        return (f"{key}.nodata", ()), (f"{key}.nometa", ())
+    return (f"{key}.{value.extension}", value.parts), (f"{key}.json", (jsontext.dumps(value.manifest),))
 
 
 class ShardWriter(Closing):
@@ -105,12 +115,8 @@ class ShardWriter(Closing):
             self._outputs[field].write(b'{"cut_id":%s%s}\n' % (jsontext.dumps(key), named))
             return
         check_member_key(key)
-        if value is None:
-            tar.add(f"{key}.nodata", ())
-            tar.add(f"{key}.nometa", ())
-        else:
-            tar.add(f"{key}.{value.extension}", value.parts)
-            tar.add(f"{key}.json", (jsontext.dumps(value.manifest),))
+        for name, parts in members_of(key, value):
+            tar.add(name, parts)
 
     def _put_cut(self, cut: CutLine) -> None:
         line = jsontext.dumps(stored := for_lhotse(cut))
@@ -123,7 +129,7 @@ class ShardWriter(Closing):
 
         A field that is new joins the shard. `fill_gaps` then adds it to the shards that never saw it.
         """
-        key, values, cut = item.key, item.fields, item.cut
+        key, values = item.key, item.fields
         try:
             for field, value in values.items():
                 if field not in self._outputs:
@@ -132,8 +138,7 @@ class ShardWriter(Closing):
                 self._put(key, field, values.get(field))
             if "cuts" in self._outputs:
                 self._put_cut(cut_in(item))
-            if cut and "features" in values and (features := values["features"].manifest):
-                _warn_of_surplus(cut, features)
+            _warn_of_surplus(item)
         except KaldiSharError as error:
             raise error.at(f"key {key}") from None
         self._keys.append(key)
@@ -159,18 +164,23 @@ class ShardWriter(Closing):
 class ShardEditor(Closing):
     """New files for some fields of a shard that is there. Its `cuts` are written again only if one of them changes.
 
-    Without `has_cuts` they never are, as for an added folder.
+    Without `has_cuts` they never are, as for an added folder. `ready` has the tars of fields that need no writing.
     """
 
-    def __init__(self, work: str, cuts: ShardFile, fields: Mapping[str, str], has_cuts: bool) -> None:
-        self._work, self._cuts, self._has_cuts = work, cuts, has_cuts
-        self._writers = [ShardWriter(staging(work), cuts.tag, fields)]
+    def __init__(
+        self, work: str, cuts: ShardFile, fields: Mapping[str, str], has_cuts: bool, ready: Mapping[str, str]
+    ) -> None:
+        self._work, self._cuts, self._has_cuts, self._ready = work, cuts, has_cuts, ready
+        to_write = {field: storage for field, storage in fields.items() if field not in ready}
+        self._writers = [ShardWriter(staging(work), cuts.tag, to_write)]
 
     def write(self, item: EncodedItem, old_cut: CutLine | None) -> bool:
         """Returns whether the item's cut has changed."""
         if (is_changed := item.cut != old_cut) and self._has_cuts and len(self._writers) == 1:
             self._start_cuts()
-        self._writers[0].write(item)
+        _warn_of_surplus(item)
+        to_write = {field: value for field, value in item.fields.items() if field not in self._ready}
+        self._writers[0].write(EncodedItem(item.key, to_write, item.cut))
         for writer in self._writers[1:]:
             writer.write(EncodedItem(item.key, {}, item.cut))
         return is_changed
@@ -185,7 +195,8 @@ class ShardEditor(Closing):
     def moves(self) -> dict[str, str]:
         """The path of each staged file, by its name."""
         names = (name for writer in self._writers for name in writer.names.values())
-        return {name: os.path.join(self._work, name + STAGED) for name in names}
+        ready = {f"{field}{self._cuts.tag}.{ENDINGS['tar']}": path for field, path in self._ready.items()}
+        return ready | {name: os.path.join(self._work, name + STAGED) for name in names}
 
     def close(self) -> None:
         try:
