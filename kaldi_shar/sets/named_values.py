@@ -82,11 +82,12 @@ class Row:
         """Each small value with its name, and then the members of one that is a JSON object."""
         cut = self.item.cut
         custom = (*cut.get("custom", ()), *manifests.supervision_custom(cut)) if cut else ()
-        for name in dict.fromkeys((*SUPERVISION_FIELDS, *self.item.fields, *custom)):
+        for name in (names := dict.fromkeys((*SUPERVISION_FIELDS, *self.item.fields, *custom))):
             if (value := self.value(name)) is not None:
                 yield name, value
                 if isinstance(value, dict):
-                    yield from ((f"{name}.{inner}", part) for inner, part in value.items() if part is not None)
+                    members = ((f"{name}.{inner}", part) for inner, part in value.items() if part is not None)
+                    yield from (member for member in members if member[0] not in names)
 
     def speakers(self) -> list[str]:
         """The item's speaker, or that of each supervision if they differ."""

@@ -83,7 +83,7 @@ class ShardColumns(SavedColumns):
         return self.implied(name) if name in IMPLICIT else self._value(name)
 
     def small_values(self) -> dict[str, ValueList]:
-        names = (*SUPERVISION_FIELDS, *self._schema, *self._saved.names("cut"), *self._saved.names("supervision"))
+        names = [*SUPERVISION_FIELDS, *self._schema, *self._saved.names("cut"), *self._saved.names("supervision")]
         found: dict[str, ValueList] = {}
         for name in dict.fromkeys(name for name in names if self._schema.get(name) != "payload"):
             column = found[name] = self._value(name)
@@ -91,7 +91,11 @@ class ShardColumns(SavedColumns):
                 inner_names = dict.fromkeys(inner for one in column if isinstance(one, dict) for inner in one)
                 if len(inner_names) > _MOST_MEMBERS:
                     raise NotSaved
-                found |= {f"{name}.{inner}": _members(column, inner) for inner in inner_names}
+                found |= {
+                    f"{name}.{inner}": _members(column, inner)
+                    for inner in inner_names
+                    if f"{name}.{inner}" not in names
+                }
         return _as_they_appear(found)
 
     def payload_names(self) -> Collection[str]:
