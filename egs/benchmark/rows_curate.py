@@ -83,7 +83,7 @@ def filtering() -> list[str]:
     return ["Lhotse", *times, *target, "", f"{theirs.megabytes:.0f}", f"{mine.megabytes:.0f}", "same keys"]
 
 
-TABLES = {"Curating": {"`shar-list` with a filter, over a million cuts": filtering}}
+TABLES = {"Curating": {"`shar-list` with a filter, over a million cuts that have no saved values": filtering}}
 
 if __name__ == "__main__":
     {"make": make, "lhotse": lhotse}[sys.argv[1]](*sys.argv[2:])

@@ -218,7 +218,7 @@ def first_batch() -> list[str]:
 TABLES = {
     "Training": {
         "planned batches of stored features": partial(beside_lhotse, "features", 4),
-        "planned batches of FLAC, with fbank on the fly": partial(beside_lhotse, "recording", 2),
+        "planned batches of FLAC, with fbank on the fly": partial(beside_lhotse, "recording", 2.5),
         "stored features, noise and SpecAugment": partial(beside_lhotse, "features", 4, True),
         "FLAC, reverberation, noise, fbank and SpecAugment": partial(beside_lhotse, "recording", 3, True),
         '`shuffle="global"` over many shards': global_shuffle,

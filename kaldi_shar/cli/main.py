@@ -15,25 +15,26 @@ if TYPE_CHECKING:
     from kaldi_shar.cli.command import Command
 
 GROUPS = {
-    "Copy tables": "copy-feats copy-matrix copy-vector copy-int-vector copy-text copy-post wav-copy",
-    "Whole corpora": (
-        "shar-pack shar-unpack shar-copy shar-split shar-map shar-field shar-remove shar-undo shar-commit shar-index "
-        "tar-prepare"
+    "Bring a corpus in, and hand it on": "shar-pack shar-copy shar-unpack tar-prepare",
+    "Look and listen": "shar-info shar-list shar-browse shar-plot shar-diff",
+    "Find faults and leaks": "shar-verify shar-measure shar-overlap compute-wer",
+    "Split a set, and add columns": "shar-split shar-map shar-field",
+    "Maintain a set": "shar-remove shar-undo shar-commit shar-index",
+    "Copy Kaldi tables": "copy-feats copy-matrix copy-vector copy-int-vector copy-text copy-post wav-copy",
+    "Print lengths and dimensions": "feat-to-len feat-to-dim matrix-dim wav-to-duration",
+    "Compute from audio": (
+        "compute-fbank-feats compute-mfcc-feats compute-spectrogram-feats compute-vad wav-reverberate"
     ),
-    "Look": (
-        "shar-info shar-list shar-browse shar-diff shar-verify shar-plot feat-to-len feat-to-dim matrix-dim "
-        "wav-to-duration"
-    ),
-    "Judge": "shar-measure shar-overlap compute-wer",
-    "Compute": "compute-fbank-feats compute-mfcc-feats compute-spectrogram-feats compute-vad wav-reverberate",
-    "Cut and join": (
+    "Cut and join tables": (
         "subset-feats select-feats paste-feats concat-feats append-vector-to-feats subsample-feats "
         "select-voiced-frames extract-segments extract-feature-segments"
     ),
-    "Transform": "compute-cmvn-stats apply-cmvn apply-cmvn-sliding add-deltas splice-feats transform-feats ali-to-post",
-    "Sums and speaker embeddings": (
-        "vector-sum matrix-sum matrix-sum-rows transform-vec "
-        "ivector-mean ivector-normalize-length ivector-subtract-global-mean"
+    "Transform features": (
+        "compute-cmvn-stats apply-cmvn apply-cmvn-sliding add-deltas splice-feats transform-feats ali-to-post"
+    ),
+    "Sum, and prepare speaker embeddings": (
+        "vector-sum matrix-sum matrix-sum-rows transform-vec ivector-mean ivector-normalize-length "
+        "ivector-subtract-global-mean"
     ),
 }
 NAMES = " ".join(GROUPS.values()).split()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import copy
-import gc
 import multiprocessing
 import os
 import pickle
@@ -117,7 +116,6 @@ def _start_worker(parent: int) -> None:
             time.sleep(0.1)
         _kill_group(os.getpid())
 
-    gc.freeze()  # What was inherited is then not walked, and so not copied, by each collection.
     os.setpgid(0, 0)
     os.environ["KALDI_SHAR_THREADS"] = "1"  # The other workers have the other cores.
     os.environ.setdefault("OMP_NUM_THREADS", "1")

@@ -5,7 +5,7 @@ import shutil
 import sys
 from pathlib import Path
 
-from tools import ROOT, examples, run
+from tools import ROOT, run
 
 SUITE = ["tests/sets/test_set_conformance.py", "tests/sets/test_writer_conformance.py"]
 LINE_OF_THE_SUITE = """
@@ -31,7 +31,7 @@ def test_a_format_is_one_module_and_two_lines():
     Path("tests/sets").mkdir()
     for name in ("pyproject.toml", "tests/conftest.py", *SUITE):
         shutil.copy(ROOT / name, name)
-    Path("kaldi_shar/formats/pairs.py").write_text(examples("docs/architecture.md", "python")[0])
+    shutil.copy(ROOT / "egs/format/pairs.py", "kaldi_shar/formats")
     registered = re.search(r'`("pairs": Format.*?)` in the registry', (ROOT / "docs/architecture.md").read_text())[1]
     append("kaldi_shar/registry.py", f"FORMATS |= {{{registered}}}\n")
     append("tests/helpers/set_formats.py", LINE_OF_THE_SUITE)

@@ -20,6 +20,6 @@ def test_the_commands_run():
 
 
 def test_the_expressions_parse():
-    table = (ROOT / "docs/curation.md").read_text().partition("| Form | Example |")[2].partition("\n\n")[0]
+    table = (ROOT / "docs/expressions.md").read_text().partition("| Form | Example |")[2].partition("\n\n")[0]
     texts = [text for row in table.splitlines()[2:] for text in re.findall("`(.*?)`", row.split(" | ")[1])]
     assert len(texts) > 5 and {"duration", "json.music", "text"} <= set(Conditions(texts).names)

@@ -1,4 +1,4 @@
-"""Each line to paste in docs/importing.md packs a corpus of its kind, and the page lists the names that we match."""
+"""Each line to paste in docs/importing.md packs a corpus of its kind, and layouts.md lists the names that we match."""
 
 import gzip
 import json
@@ -83,4 +83,5 @@ def test_the_lines_to_paste():
 
 
 def test_the_usual_names():
-    assert all(", ".join(f"`{name}`" for name in names) in PAGE for names in USUAL_NAMES.values())
+    layouts = (ROOT / "docs/layouts.md").read_text()
+    assert all(", ".join(f"`{name}`" for name in names) in layouts for names in USUAL_NAMES.values())

@@ -59,7 +59,7 @@ def test_corpora(data):
     lhotse = peer("lhotse")
     recordings = lhotse.RecordingSet.from_dir("data/wav", "*.wav")
     lhotse.CutSet.from_manifests(recordings).to_file("cuts.jsonl.gz")
-    shell(*examples("docs/corpora.md", "sh"))
+    shell(examples("docs/corpora.md", "sh")[0])
     assert same(read("Matrix", "shar:shar/train"), data)
     assert len(ks.SharReader(in_dir="shar/small")) == len(data)
     assert list(ks.SampleReader("shar:both/").keys()) == [*data, *(f"web-{key}" for key in data)]
@@ -142,7 +142,7 @@ def test_array_jobs(data):
     for path in (Path("feats.scp"), *map(Path("data/train").joinpath, ["wav.scp", "feats.scp", "text", "utt2spk"])):
         path.write_text("".join(copy + line for copy in "abc" for line in path.read_text().splitlines(keepends=True)))
     data = read("Matrix", "scp:feats.scp")
-    shell(f"{RUN_PL}{examples('docs/training.md', 'sh')[0]}")
+    shell(f"{RUN_PL}{examples('docs/corpora.md', 'sh')[1]}")
     assert same(read("Matrix", "shar:feats/"), data)
     assert {key: len(fbank) for key, fbank in read("Matrix", "shar:out/").items()} == {k: len(data[k]) for k in data}
 

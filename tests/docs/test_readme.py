@@ -40,7 +40,7 @@ def test_batches():
 
 def test_from_kaldi_and_back():
     shutil.copytree(ROOT / "egs/demo/data", "data")
-    shell(examples("README.md", "sh")[2])
+    shell(examples("docs/kaldi-recipes.md", "sh")[0])
     assert Path("back.ark").read_bytes() == Path("data/feats.ark").read_bytes()
-    printed = python(examples("README.md", "python")[1]).stdout
+    printed = python(examples("docs/kaldi-recipes.md", "python")[0]).stdout
     assert re.search(rb"^bob-01 .*7,? +7,? +12", printed, re.M)

@@ -303,6 +303,9 @@ def test_the_page_on_exporting(datasets, capsys):
         call(*shlex.split(line, comments=True))
     exec("\n".join(examples("docs/exporting.md", "python")), {})
     assert TEXT[KEYS[0]] in capsys.readouterr().out
+    call("shar-pack", "parquet:hf/train-*", "from_hub/")
+    call("shar-pack", "tarred/", "from_nemo/")
+    call("shar-info", "nemo:tarred/tarred_audio_manifest.json,tarred/audio__OP_0..3_CL_.tar")
     assert dict(ks.SequentialWaveReader("shar:from_hub/")) == dict(ks.SequentialWaveReader("shar:from_nemo/")) == AUDIO
 
 

@@ -203,10 +203,10 @@ def span_of(file: File, listing: Listing, at: int) -> Span:
     return Span(file, listing.offsets[at], listing.sizes[at], listing.crcs[at] if listing.crcs else None)
 
 
-def listed_members(file: File, listings: Iterable[Listing]) -> Iterator[Member]:
+def listed_members(file: File, listings: Iterable[Listing], reads_all: bool = False) -> Iterator[Member]:
     for listing in listings:
         spans = map(Span, repeat(file), listing.offsets, listing.sizes, listing.crcs or repeat(None))
-        are_tiny = file.is_local and sum(listing.sizes) < _TINY * len(listing.sizes)
+        are_tiny = reads_all and file.is_local and sum(listing.sizes) < _TINY * len(listing.sizes)
         yield from zip(listing.names, _read_together(file, spans) if are_tiny else spans, strict=True)
 
 
@@ -221,11 +221,11 @@ def _read_together(file: File, spans: Iterable[Span]) -> Iterator[Span]:
         yield span
 
 
-def members(reader: Reader, need_end: bool = True) -> Iterator[Member]:
-    """The members of any tar, compressed or not, in a file or a stream."""
+def members(reader: Reader, need_end: bool = True, reads_all: bool = False) -> Iterator[Member]:
+    """The members of any tar, compressed or not, in a file or a stream. Say if the caller `reads_all` payloads."""
     file = reader.file
     if file and file.has_ranges and (pieces := footer.read_pieces(file)):
-        return listed_members(file, pieces)
+        return listed_members(file, pieces, reads_all)
     if file and not file.is_local:  # A URL is read once, in order.
         reader = Reader(reader.name, receive=reader.read)
     return scan(unzipped(reader), need_end)

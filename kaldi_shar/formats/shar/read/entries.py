@@ -20,14 +20,14 @@ from kaldi_shar.streams.zipped import unzipped
 NumberedLine = tuple[int, bytes]  # With its number in the file.
 
 
-def entries(file: ShardFile, strict: bool = True) -> Iterator[Any]:
+def entries(file: ShardFile, strict: bool = True, reads_all: bool = False) -> Iterator[Any]:
     """A file's items, unparsed: numbered lines, or pairs of members."""
     with file.read(strict) as reader:
         try:
             if file.storage == "jsonl":
                 yield from lines.numbered_lines(unzipped(reader))
                 return
-            members = archive.members(reader, need_end=False)
+            members = archive.members(reader, need_end=False, reads_all=reads_all)
             for payload in members:
                 if (manifest := next(members, None)) is None:
                     raise DataError(f"the tar ends before the manifest of {payload[0]}; restore the shard")

@@ -88,7 +88,7 @@ def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Membe
 
 
 def _entries_for(keys: Sequence[str], file: ShardFile) -> list[Any]:
-    found = list(islice(entries(file), len(keys) + 1))
+    found = list(islice(entries(file, reads_all=True), len(keys) + 1))
     if len(found) != len(keys):
         raise wrong_count(file, len(found), len(keys))
     return found
@@ -141,7 +141,7 @@ def read_shard(
 def _read_with_fields(
     cuts: ShardFile, files: Mapping[str, ShardFile], wanted: Container[int] | None, stop: int | None
 ) -> Iterator[tuple[int, Item | KaldiSharError]]:
-    streams = [(field, file, entries(file)) for field, file in files.items()]
+    streams = [(field, file, entries(file, reads_all=wanted is None)) for field, file in files.items()]
     at = 0
     for line in entries(cuts):
         stored = []

@@ -141,7 +141,8 @@ class SharSource(Source):
         """By their number in the shard. `wanted` ascends."""
         files = self._files(shard, fields)
         stop = wanted[-1] + 1 if wanted and wanted[-1] + 1 < self.shard_sizes()[shard] else None
-        chosen = wanted if wanted is None or isinstance(wanted, range) else set(wanted)
+        are_first = wanted is None or (wanted and len(wanted) == wanted[-1] + 1)
+        chosen = None if are_first else set(wanted or ())
         last = -1
         try:
             for last, item in rows.read_shard(self.layout.cuts[shard], files, chosen, stop):

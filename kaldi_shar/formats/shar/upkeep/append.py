@@ -61,7 +61,7 @@ def _placeholders(folder: str, tag: str, cuts: ShardFile, storages: dict[str, st
     """Lhotse needs a file of every field for every shard."""
     if not storages:
         return {}
-    with shards.ShardWriter(shards.staging(folder), tag, storages) as writer:
+    with shards.ShardWriter(shards.staging(folder), tag, storages, None) as writer:
         for key in erasing.keys_in(cuts):
             writer.write(EncodedItem(key, {}))
     return {name: os.path.join(folder, name + STAGED) for name in writer.names.values()}

@@ -70,7 +70,12 @@ class ShardWriter(Closing):
     """
 
     def __init__(
-        self, create: Create, tag: str, fields: Mapping[str, str], cuts: str | None = None, saves_values: bool = True
+        self,
+        create: Create,
+        tag: str,
+        fields: Mapping[str, str],
+        cuts: str | None = "jsonl.gz",
+        saves_values: bool = True,
     ) -> None:
         self.names: dict[str, str] = {}
         self._create, self._tag = create, tag
@@ -172,7 +177,7 @@ class ShardEditor(Closing):
     ) -> None:
         self._work, self._cuts, self._has_cuts, self._ready = work, cuts, has_cuts, ready
         to_write = {field: storage for field, storage in fields.items() if field not in ready}
-        self._writers = [ShardWriter(staging(work), cuts.tag, to_write)]
+        self._writers = [ShardWriter(staging(work), cuts.tag, to_write, None)]
 
     def write(self, item: EncodedItem, old_cut: CutLine | None) -> bool:
         """Returns whether the item's cut has changed."""
@@ -231,7 +236,7 @@ def fill_gaps(path: str, fields: Mapping[str, str] | None = None) -> None:
             raise mixed_field(field)
         for cuts in staged.cuts:
             if cuts.tag not in present:
-                with ShardWriter(lambda _: FileOutput(unfinished, True), cuts.tag, {field: storage}) as writer:
+                with ShardWriter(lambda _: FileOutput(unfinished, True), cuts.tag, {field: storage}, None) as writer:
                     for entry in entries(cuts):
                         writer.write(EncodedItem(parse_key(cuts, entry), {}))
                 os.replace(unfinished, os.path.join(path, writer.names[field] + STAGED))
