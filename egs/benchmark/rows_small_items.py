@@ -6,7 +6,7 @@ The sets are those of rows_upkeep.py. Run as a script, this file opens a view, o
 from __future__ import annotations
 
 import json
-import subprocess
+import shlex
 import sys
 import time
 from collections.abc import Callable
@@ -47,8 +47,7 @@ def duckdb(folder: str, condition: str) -> None:
 
 def _extract_release(path: str) -> None:
     Path(path).mkdir()
-    files = subprocess.run(["git", "-C", ROOT, "archive", RELEASE], capture_output=True, check=True).stdout
-    subprocess.run(["tar", "-xC", path], input=files, check=True)
+    run(["bash", "-o", "pipefail", "-c", f"git -C {shlex.quote(str(ROOT))} archive {RELEASE} | tar -xC {path}"])
 
 
 def _command(root: Path, name: str, *arguments: str) -> list[str]:
@@ -59,8 +58,13 @@ def _usual() -> str:
     return rows_upkeep.set_of(rows_upkeep.sizes()[0])
 
 
+def _digested(command: list[str]) -> Result:
+    """The output becomes its checksum, since each later job's peak memory would count what this process holds."""
+    return run(["bash", "-o", "pipefail", "-c", f"{shlex.join(command)} | cksum"])
+
+
 def _listed(folder: str, columns: str) -> str:
-    return run(_command(ROOT, "shar-list", f"--fields={columns}", folder)).output
+    return _digested(_command(ROOT, "shar-list", f"--fields={columns}", folder)).output
 
 
 def info(root: Path) -> Result:
@@ -99,7 +103,7 @@ def add_field(root: Path) -> Result:
 
 
 def _cells(peer: str, theirs: Result, mine: Result, target: float) -> list[str]:
-    agree(hash(theirs.output), hash(mine.output))
+    agree(theirs.output, mine.output)
     ratio = theirs.seconds / mine.seconds
     times = [seconds(theirs.seconds), seconds(mine.seconds), f"{ratio:.2f}x"]
     megabytes = [f"{theirs.megabytes:.0f}", f"{mine.megabytes:.0f}"]
@@ -115,7 +119,7 @@ def beside_duckdb(where: str, condition: str) -> list[str]:
     folder = rows_upkeep.set_of(rows_upkeep.sizes()[1])
     theirs = script("rows_small_items.py", "duckdb", folder, condition)
     mine = _command(ROOT, "shar-list", f"--where={where}", f"shar:{folder}/")
-    return _cells("DuckDB", *in_turn(partial(run, theirs), partial(run, mine)), 3)
+    return _cells("DuckDB", *in_turn(partial(_digested, theirs), partial(_digested, mine)), 3)
 
 
 _SPEAKER = f"'s3{shard_mark(0)}'"

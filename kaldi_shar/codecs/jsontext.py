@@ -20,7 +20,7 @@ else:
     dataclasses, json, orjson = lazy_module("dataclasses"), lazy_module("json"), lazy_module("orjson")
 
 _AS_ZEROS = bytes.maketrans(b"123456789", b"000000000")
-_HUGE_INTEGER = re.compile(rb"(?<![.0])0{19}")
+_HUGE_INTEGER = re.compile(b"0" * 19 + rb"(?<![.0]0{19})")  # A pattern that starts with plain text is found sooner.
 
 
 def loads(data: Buffer) -> Any:

@@ -6,7 +6,7 @@ Where a format has saved the values of a run as columns, no item is made at all.
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing, suppress
 from functools import partial
 from itertools import accumulate, chain, islice
@@ -81,8 +81,13 @@ class RunReader(Generic[_T, _R]):
         self.of_row, self.of_run, self.of_columns, self.checked = of_row, of_run, of_columns, checked
 
     def read(self, source: Source, fields: Fields, workers: Workers) -> Generator[_R, None, None]:
-        """Only a set of shards is shared out. Any other format would first need a pass to count its items."""
+        """As `shared_out`, except where that would first need a pass to count the items."""
+        if len(pieces := source.pieces()) > 1:
+            return _gathered(source, partial(self._read_piece, fields), pieces, workers)
         return self.shared_out(source, fields, workers) if source.shard_count else self._in_order(source, fields)
+
+    def _read_piece(self, fields: Fields, piece: Source) -> tuple[list[_R], int]:
+        return list(self._in_order(piece, fields)), piece.skips.count
 
     def _in_order(self, source: Source, fields: Fields) -> Generator[_R, None, None]:
         """A run ends with a fault, which may end the work."""
@@ -101,18 +106,13 @@ class RunReader(Generic[_T, _R]):
     def shared_out(self, source: Source, fields: Fields, workers: Workers) -> Generator[_R, None, None]:
         """The results still come in order."""
         if not source.seekable:
-            yield from self._in_order(source, fields)
-            return
+            return self._in_order(source, fields)
         whole, order = unwrapped(source)
         most = _LARGEST_TASK if self.of_columns and whole.has_saved_values else 0
         tasks = _tasks(_runs(order, source.shard_sizes()), most)
-        with closing(ordered_map(partial(self._read_runs, whole, fields), tasks, workers)) as done:
-            for results, skipped in done:
-                source.skips.count += skipped
-                yield from results
+        return _gathered(source, partial(self._read_runs, whole, fields), tasks, workers)
 
     def _read_runs(self, source: Source, fields: Fields, runs: list[Sequence[int]]) -> tuple[list[_R], int]:
-        """Also the count of the faults that belong to no position."""
         before = source.skips.count
         results = [self._read_run(source, fields, positions) for positions in runs]
         skipped, source.skips.count = source.skips.count - before, before
@@ -134,6 +134,16 @@ class RunReader(Generic[_T, _R]):
                 outcomes.clear()
             outcomes += [fault] * (len(positions) - len(outcomes))
         return self.of_run(outcomes)
+
+
+def _gathered(
+    source: Source, read: Callable[[_T], tuple[list[_R], int]], tasks: Iterable[_T], workers: Workers
+) -> Generator[_R, None, None]:
+    """`read` gives a task's results, and the count of the faults that belong to no position."""
+    with closing(ordered_map(read, tasks, workers)) as done:
+        for results, skipped in done:
+            source.skips.count += skipped
+            yield from results
 
 
 def as_columns(rows: Sequence[Mapping[str, object]], most: int | None = None) -> dict[str, list[object]]:

@@ -174,6 +174,10 @@ class Source:
         """The small values of some items of one shard, with no Item made."""
         raise NotSaved
 
+    def pieces(self) -> Sequence[Source]:
+        """The set as small ones, if counting its items would take a pass over them. Workers need no count for these."""
+        return ()
+
     def blocks(self) -> Iterator[Record | Run] | None:
         """The values of the `only_field` in order, with small neighbours as runs. None if the format has no runs."""
         return None

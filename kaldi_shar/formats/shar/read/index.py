@@ -111,6 +111,10 @@ class SetIndex:
                 key = None
             yield key
 
+    def has_sizes(self) -> bool:
+        """Whether `sizes` needs no reading of the cuts."""
+        return self._sizes is not None or self._valid_index() is not None
+
     def sizes(self) -> list[int]:
         """The number of positions in each shard."""
         if self._sizes is None:

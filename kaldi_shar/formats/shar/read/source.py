@@ -46,6 +46,7 @@ else:
 
 _SPARSEST_STREAM = 4  # A shard is streamed if at least one in this many of the items on the way is wanted.
 _SHORTEST_STREAM = 8
+_SHARDS_IN_A_PIECE, _LARGEST_IN_A_PIECE = 4, 1 << 22  # What is made of a piece's cuts is held in memory.
 _LONGEST_APPROACH = 8  # The items that may be passed over, for each one of a run, to stream it.
 
 
@@ -185,6 +186,18 @@ class SharSource(Source):
             raise NotSaved
         numbers = range(first - start, last + 1 - start) if is_range else [position - start for position in positions]
         return ShardColumns(saved, numbers, self.schema or {}, partial(self._files, shard), self._corrections)
+
+    def pieces(self) -> Sequence[Source]:
+        layout, size = self.layout, _SHARDS_IN_A_PIECE
+        if self._index.has_sizes() or any(file.size is None or file.size > _LARGEST_IN_A_PIECE for file in layout.cuts):
+            return ()
+        try:
+            for field in layout.fields:
+                self.check_paired(field)
+        except KaldiSharError:  # It matters only if that field is read.
+            return ()
+        parts = (layout.part(slice(at, at + size))._replace(shrunk=()) for at in range(0, len(layout.cuts), size))
+        return [SharSource(part, Skips(self.skips.permissive, self.name), self.is_corrected) for part in parts]
 
     def _is_near_start(self, shard: int, wanted: list[int]) -> bool:
         """Streaming up to each run of one huge shard takes quadratic time. In a store, look-ups cost still more."""
