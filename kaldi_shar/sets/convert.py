@@ -18,11 +18,12 @@ from kaldi_shar.sets.sink import Encoder, PartWriter, Receipt, Sink
 from kaldi_shar.sets.source import ITEM_FAULTS, Fields, Positions, Source, starts_of
 from kaldi_shar.sets.views.base import unwrapped
 from kaldi_shar.sets.work import resuming, spill
-from kaldi_shar.support.executor import Workers, ordered_map
+from kaldi_shar.support.executor import Workers, in_bursts, ordered_map
 from kaldi_shar.support.progress import progress
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
+_SMALLEST_ITEM = 1 << 14
 _BATCH = 32  # Items that a task hands back in memory, for a sink that is written in one process.
 
 
@@ -174,6 +175,14 @@ def _spill(job: _Job, task: tuple[int, Sequence[int]]) -> list[tuple[int, spill.
     return list(zip(positions, spill.save(job.work, number, job.encoded(positions)), strict=True))
 
 
+def _size(item: EncodedItem | None) -> int:
+    """Roughly the bytes held. A cut counts for more than it takes, so that a burst fits the processor's cache."""
+    size = _SMALLEST_ITEM
+    for value in item.fields.values() if item else ():
+        size += sum(map(len, value.parts))
+    return size
+
+
 def _write_part(job: _Job, part: _Part) -> Receipt:
     stamp = resuming.stamp(job.source, part.positions) if part.noted else ""
     if part.spilled:
@@ -184,7 +193,7 @@ def _write_part(job: _Job, part: _Part) -> Receipt:
         )
     else:
         encoded = job.encoded(part.positions)
-    receipt = _write(part.writer, encoded)
+    receipt = _write(part.writer, in_bursts(encoded, _size))
     if part.noted:
         resuming.note(job.work, part.number, receipt, stamp)
     return receipt

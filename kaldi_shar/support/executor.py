@@ -146,6 +146,11 @@ def _map_while_quick(
     return False
 
 
+def in_bursts(items: Iterable[_T], size: Callable[[_T], int]) -> Iterator[_T]:
+    """The same items, made a megabyte ahead. One step for many small items is quicker than all steps for each."""
+    return chain.from_iterable(_batches(iter(items), size))
+
+
 def _batches(items: Iterator[_T], size: Callable[[_T], int]) -> Iterator[list[_T]]:
     errors: list[Exception] = []
     batch: list[_T] = []

@@ -27,6 +27,9 @@ from kaldi_shar.model.cut import checked_manifest
 from kaldi_shar.model.item import Item
 from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar.archive import Member
+from kaldi_shar.support.executor import in_bursts
+
+_ITEM_BYTES = 1 << 14  # What an item counts for whose payloads are still in their files.
 
 
 def build(cuts: ShardFile, line: NumberedLine, stored: Sequence[tuple[str, ShardFile, Any]]) -> Item:
@@ -135,7 +138,9 @@ def read_shard(
     """
     if not files and wanted is None and stop is None:
         return _read_cuts(cuts)
-    return _read_with_fields(cuts, files, wanted, stop)
+    items = _read_with_fields(cuts, files, wanted, stop)
+    are_unread = all(file.pin and (file.storage == "jsonl" or file.path.endswith(".tar")) for file in files.values())
+    return in_bursts(items, lambda _: _ITEM_BYTES) if wanted is None and are_unread else items
 
 
 def _read_with_fields(
