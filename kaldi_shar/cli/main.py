@@ -17,8 +17,8 @@ if TYPE_CHECKING:
 GROUPS = {
     "Bring a corpus in, and hand it on": "shar-pack shar-copy shar-unpack tar-prepare",
     "Look and listen": "shar-info shar-list shar-browse shar-plot shar-diff",
-    "Find faults and leaks": "shar-verify shar-measure shar-overlap compute-wer",
     "Split a set, and add columns": "shar-split shar-map shar-field",
+    "Find faults and leaks": "shar-verify shar-measure shar-overlap compute-wer",
     "Maintain a set": "shar-remove shar-undo shar-commit shar-index",
     "Copy Kaldi tables": "copy-feats copy-matrix copy-vector copy-int-vector copy-text copy-post wav-copy",
     "Print lengths and dimensions": "feat-to-len feat-to-dim matrix-dim wav-to-duration",
