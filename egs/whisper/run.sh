@@ -13,9 +13,10 @@ if [ "$stage" -le 1 ]; then
   echo "== 1. The demo's data directory becomes a set at Whisper's sampling rate"
   # The paths in the scp files start from the demo's folder.
   (cd ../demo && shar-pack --overwrite --features=none --resample=16000 --channel=mix data "$exp/set")
+  shar-split --overwrite --by=speaker exp/set/ exp/lists/ train=rest dev=0.3
 fi
 
 if [ "$stage" -le 2 ]; then
   echo "== 2. Four steps of training. For several GPUs, start the same script with torchrun"
-  "$python" local/finetune.py "shar,where=duration <= 30:exp/set/" exp/model
+  "$python" local/finetune.py "shar,keys=exp/lists/train:exp/set/" exp/model "shar,keys=exp/lists/dev:exp/set/"
 fi

@@ -68,6 +68,7 @@ class Loop:
         self._readers: list[RecordReader] = []
         self._writers: list[RecordWriter] = []
         self._why_empty = "the input has no items to use; check it"
+        self._is_filtered = False
 
     def __enter__(self) -> Loop:
         # NaN and inf go through the arithmetic as they do in Kaldi, without numpy's remarks.
@@ -84,7 +85,9 @@ class Loop:
             self._inputs.close()
             # With more jobs than keys some parts are empty, and the set waits for those too.
             writes_part = any(writer.spec.job for writer in self._writers)
-            if not (self.done or self._may_be_empty or (writes_part and not self.skipped)):
+            # An update of the items that a filter chooses may find nothing left to do.
+            updates = self._is_filtered and any(writer.spec.mode == "update" for writer in self._writers)
+            if not (self.done or self._may_be_empty or ((writes_part or updates) and not self.skipped)):
                 self._report()
                 raise Unsuccessful(f"nothing was written: {self._why_empty}")
         dropped = max((writer.sink.dropped for writer in self._writers), default=0)
@@ -109,6 +112,7 @@ class Loop:
     def open_main(self, rspecifier: str, kind: Kind[object], wanted: Wanted = None) -> RecordReader:
         reader = self.open(rspecifier, kind, wanted)
         check_splits_apart(reader.table.source)
+        self._is_filtered = bool(reader.spec.where) and reader.table.source.seekable
         if reader.spec.name in ("", "-") or reader.spec.name.endswith("|"):
             # Only the last command of a pipeline has an exit status that we can see.
             self._why_empty = f"no item came from {rspecifier}; a command that feeds it may have failed, so see above"

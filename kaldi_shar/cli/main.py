@@ -33,8 +33,8 @@ GROUPS = {
         "compute-cmvn-stats apply-cmvn apply-cmvn-sliding add-deltas splice-feats transform-feats ali-to-post"
     ),
     "Sum, and prepare speaker embeddings": (
-        "vector-sum matrix-sum matrix-sum-rows transform-vec ivector-mean ivector-normalize-length "
-        "ivector-subtract-global-mean"
+        "vector-sum matrix-sum matrix-sum-rows transform-vec ivector-mean ivector-subtract-global-mean "
+        "ivector-normalize-length"
     ),
 }
 NAMES = " ".join(GROUPS.values()).split()

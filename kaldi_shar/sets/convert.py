@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import shutil
+import sys
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from functools import partial
@@ -23,7 +24,7 @@ from kaldi_shar.support.progress import progress
 
 _T = TypeVar("_T")
 _R = TypeVar("_R")
-_SMALLEST_ITEM = 1 << 14
+_SMALLEST_ITEM = 1 << 14  # Bytes. It is more than a cut takes, so that a burst fits the processor's cache.
 _BATCH = 32  # Items that a task hands back in memory, for a sink that is written in one process.
 
 
@@ -176,10 +177,11 @@ def _spill(job: _Job, task: tuple[int, Sequence[int]]) -> list[tuple[int, spill.
 
 
 def _size(item: EncodedItem | None) -> int:
-    """Roughly the bytes held. A cut counts for more than it takes, so that a burst fits the processor's cache."""
+    """What an item counts for in a burst. One with a view of an array ends it, as a user's function may reuse that."""
     size = _SMALLEST_ITEM
     for value in item.fields.values() if item else ():
-        size += sum(map(len, value.parts))
+        for part in value.parts:
+            size += len(part) if type(part) is bytes else sys.maxsize
     return size
 
 
@@ -193,7 +195,7 @@ def _write_part(job: _Job, part: _Part) -> Receipt:
         )
     else:
         encoded = job.encoded(part.positions)
-    receipt = _write(part.writer, in_bursts(encoded, _size))
+    receipt = _write(part.writer, in_bursts(encoded, _size) if part.writer.takes_bursts else encoded)
     if part.noted:
         resuming.note(job.work, part.number, receipt, stamp)
     return receipt

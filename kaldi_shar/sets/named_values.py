@@ -22,6 +22,7 @@ from kaldi_shar.sets.views.base import below_selections
 from kaldi_shar.sets.views.operations import number_in
 from kaldi_shar.support import log
 
+SPEAKER_NAMES = ("speaker", "speakers")  # Where items are grouped or compared, both stand for all who speak.
 MEASURES = ("duration", "sampling_rate", "num_channels", "num_frames")
 _SMALL_MEMBERS = ("txt.gz", "json.gz", "cls")  # Beside those whose encoding says so.
 _ITEMS_FOR_NAMES = 100  # An error lists the names of this many items.
@@ -239,7 +240,7 @@ _DERIVED: dict[str, Callable[[Row], object]] = {
 }
 
 
-IMPLICIT = (*MEASURES, *_DERIVED)  # The names that need no field.
+BUILT_IN_NAMES = (*MEASURES, *_DERIVED)  # The names that need no field.
 
 
 def getter(name: str) -> Callable[[Row], object]:
@@ -250,7 +251,7 @@ def getter(name: str) -> Callable[[Row], object]:
 
 # What a cut tells beside its own values, and a format may save. The last three have no name in an expression.
 IMPLIED: dict[str, Callable[[Row], object]] = {
-    **{name: getter(name) for name in IMPLICIT if name != SUPERVISIONS},
+    **{name: getter(name) for name in BUILT_IN_NAMES if name != SUPERVISIONS},
     "listed_duration": Row.listed_duration,
     "seconds": Row.seconds,
     "all_speakers": Row.speakers,
@@ -296,7 +297,8 @@ def payload_as_value(source: Source, name: str) -> UsageError:
 class NameCheck:
     """Raises UsageError for a name that no item has. Call `see` on rows while any name is `unmet`, then `finish`.
 
-    `names` must be those of small values, and those that are only `tested` may also be audio or arrays.
+    `names` must be those of small values, and those that are only `tested` may also be audio or arrays. `fields` are
+    what must be read for them.
     """
 
     def __init__(
@@ -307,7 +309,7 @@ class NameCheck:
         has_value: Callable[[Row, str], bool] = _has_value,
     ) -> None:
         schema = source.schema or {}
-        self._source = source
+        self._source, self.fields = source, fields_for(source, names, tested)
         self._tests = {
             **dict.fromkeys((name for name in tested if name not in schema), has),
             **dict.fromkeys(names, has_value),
@@ -333,7 +335,7 @@ class NameCheck:
         if self.unmet and self._rows:
             raise unknown_name(self._source, self.unmet[0], self._known)
 
-    def look_ahead(self, fields: Fields) -> None:
+    def look_ahead(self) -> None:
         """Find the names before any work is done, unless the source is a stream. That usually takes one item."""
         source = below_selections(self._source)  # A name is no mistake just because the chosen items lack it.
         fault = None
@@ -341,7 +343,7 @@ class NameCheck:
             return
         skipped = source.skips.count
         with log.collecting():  # Faults are told when the real work meets them.
-            for position, item in source.read(None, fields):
+            for position, item in source.read(None, self.fields):
                 fault = self._see_entry(item, source, position) or fault
                 if not self.unmet:
                     break

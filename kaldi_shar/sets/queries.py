@@ -8,9 +8,9 @@ from functools import cached_property, partial
 from itertools import compress
 from typing import Generic, NamedTuple, TypeVar, cast
 
-from kaldi_shar.sets.named_values import IMPLIED, NameCheck, Row, fields_for, getter, has
+from kaldi_shar.sets.named_values import IMPLIED, NameCheck, Row, getter, has
 from kaldi_shar.sets.row_runs import RunReader, with_check
-from kaldi_shar.sets.source import Fault, SavedColumns, Source, ValueList
+from kaldi_shar.sets.source import Fault, SavedColumns, Source, ValueList, picked
 from kaldi_shar.sets.views.expression import ColumnExpression, Expression
 from kaldi_shar.support import log
 from kaldi_shar.support.executor import Workers
@@ -106,8 +106,7 @@ def _of_columns(wanted: Wanted) -> Callable[[SavedColumns, Sequence[int]], Value
         return lambda columns, places: list(expression.values(columns.get, places))
 
     def chosen(columns: SavedColumns, places: Sequence[int]) -> ValueList:
-        column = columns.get(wanted) if isinstance(wanted, str) else columns.implied(wanted.name)
-        return column if len(places) == len(column) else list(map(column.__getitem__, places))
+        return picked(columns.get(wanted) if isinstance(wanted, str) else columns.implied(wanted.name), places)
 
     return chosen
 
@@ -168,14 +167,11 @@ class ValueQuery(Generic[_R_co]):
         return self._answer(columns.size, places, [get(columns, places) if places else () for get in getters], [])
 
     def run(
-        self, source: Source, check: NameCheck, names: Sequence[str], tested: Sequence[str], workers: Workers
+        self, source: Source, check: NameCheck, workers: Workers
     ) -> Generator[tuple[Iterable[int], _R_co], None, None]:
-        """For each run, the positions of the items that pass and the result. Under `p`, faults are counted.
-
-        `names` and `tested` are as for `fields_for`.
-        """
-        fields, start, counts = fields_for(source, names, tested), 0, FilterCounts()
-        check.look_ahead(fields)
+        """For each run, the positions of the items that pass and the result. Under `p`, faults are counted."""
+        fields, start, counts = check.fields, 0, FilterCounts()
+        check.look_ahead()
         self._stops_at_fault = not source.skips.permissive
         of_row = partial(with_check, check, self._of_row) if check.unmet else self._of_row
         with closing(RunReader(of_row, self._from_rows, self._from_columns).read(source, fields, workers)) as answers:

@@ -52,7 +52,7 @@ def evaluated(
     source: Source, fields: Fields, check: NameCheck, function: Callable[[Row], _T]
 ) -> Iterator[tuple[int, _T]]:
     """Each intact item's position, and the function of its row, one at a time. Under `p`, faults are counted."""
-    check.look_ahead(fields)
+    check.look_ahead()
     of_row = partial(with_check, check, function) if check.unmet else function
     for position, outcome in _outcomes(of_row, source, source.read(None, fields)):
         if isinstance(outcome, Fault):
@@ -81,10 +81,10 @@ class RunReader(Generic[_T, _R]):
         self.of_row, self.of_run, self.of_columns, self.checked = of_row, of_run, of_columns, checked
 
     def read(self, source: Source, fields: Fields, workers: Workers) -> Generator[_R, None, None]:
-        """As `shared_out`, except where that would first need a pass to count the items."""
+        """As `read_by_position`, except where that would first need a pass to count the items."""
         if len(pieces := source.pieces()) > 1:
             return _gathered(source, partial(self._read_piece, fields), pieces, workers)
-        return self.shared_out(source, fields, workers) if source.shard_count else self._in_order(source, fields)
+        return self.read_by_position(source, fields, workers) if source.shard_count else self._in_order(source, fields)
 
     def _read_piece(self, fields: Fields, piece: Source) -> tuple[list[_R], int]:
         return list(self._in_order(piece, fields)), piece.skips.count
@@ -103,7 +103,7 @@ class RunReader(Generic[_T, _R]):
             raise
         yield self.of_run(run)
 
-    def shared_out(self, source: Source, fields: Fields, workers: Workers) -> Generator[_R, None, None]:
+    def read_by_position(self, source: Source, fields: Fields, workers: Workers) -> Generator[_R, None, None]:
         """The results still come in order."""
         if not source.seekable:
             return self._in_order(source, fields)

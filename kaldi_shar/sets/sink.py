@@ -90,7 +90,12 @@ class PartWriter:
     """Writes one part from the encoder's results.
 
     It is pickled to a worker before its first `write`, so open no file in `__init__`.
+
+    Attributes:
+        takes_bursts: Whether items may be encoded ahead, since their cuts and notes hold none of a user's objects.
     """
+
+    takes_bursts = False
 
     def write(self, encoded: EncodedItem) -> None:
         raise NotImplementedError

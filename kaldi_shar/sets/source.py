@@ -6,7 +6,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
-from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex
+from typing import TYPE_CHECKING, Literal, NamedTuple, SupportsIndex, TypeVar
 
 from kaldi_shar.codecs.kind import Kind
 from kaldi_shar.codecs.record import Record
@@ -21,6 +21,7 @@ from kaldi_shar.support.skips import Skips
 if TYPE_CHECKING:
     from kaldi_shar.model.side_tables import SideTables
 
+_T = TypeVar("_T")
 Fault = KaldiSharError  # It takes the place of an item that cannot be read.
 ITEM_FAULTS = (DataError, StreamError, MissingKeyError)  # What may be one item's fault. Any other error stops the work.
 FieldType = Literal["payload", "json"]  # Audio or an array, or a small value.
@@ -63,6 +64,10 @@ class Reading(NamedTuple):
 ValueList = Sequence[object]  # A value for each of some items. None stands for one that an item lacks.
 
 
+def picked(values: Sequence[_T], places: Sequence[int]) -> Sequence[_T]:
+    return values if places == range(len(values)) else list(map(values.__getitem__, places))
+
+
 class NotSaved(Exception):
     """These values can only be had from the items."""
 
@@ -80,7 +85,7 @@ class SavedColumns:
         raise NotImplementedError
 
     def implied(self, name: str, opens_payloads: bool = True) -> ValueList:
-        """One of `named_values.IMPLIED`. Unless it `opens_payloads`, it is None where only those could tell."""
+        """One of `named_values.IMPLIED`. With `opens_payloads=False`, a value that needs one opened is None."""
         raise NotImplementedError
 
     def small_values(self) -> dict[str, ValueList]:

@@ -14,7 +14,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from kaldi_shar.errors import MissingFileError, StreamError
-from kaldi_shar.streams import disk
+from kaldi_shar.streams import disk, locks
 from kaldi_shar.streams.files import File
 from kaldi_shar.streams.spans import Buffer
 from kaldi_shar.support import settings
@@ -155,14 +155,6 @@ def _delete_unless_in_the_making(path: str) -> bool:
     return True
 
 
-def _is_running(process: str) -> bool:
-    try:
-        os.kill(int(process), 0)
-    except (OSError, ValueError, OverflowError):
-        return False
-    return True
-
-
 @atexit.register
 def _leave() -> None:
     """The last program to end also clears what killed ones have left."""
@@ -171,7 +163,7 @@ def _leave() -> None:
     with suppress(OSError):
         names = os.listdir(folder)
         users = [name.removeprefix(_USER) for name in names if name.startswith(_USER)]
-        is_last = not any(_is_running(user) for user in users if user != str(_PROGRAM))
+        is_last = not any(locks.process_runs(user) for user in users if user != str(_PROGRAM))
         for name in names if is_last else [f"{_USER}{_PROGRAM}"]:
             _delete_unless_in_the_making(os.path.join(folder, name))
         os.rmdir(folder)

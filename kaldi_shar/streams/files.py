@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 MOST_OPEN = 128  # In the whole process, give or take _SLACK. The usual limit on macOS is 256.
 _SLACK = 16
-_HEAD = 1 << 12
+_HEAD, _CRC_BLOCK = 1 << 12, 1 << 20
 _T = TypeVar("_T")
 
 
@@ -190,6 +190,13 @@ class File:
         except OSError as error:
             raise stream_error(error, f"read {self.name}") from None
         return data
+
+    def crc(self) -> int:
+        """The CRC-32 of all its bytes."""
+        crc = 0
+        for at in range(0, self.size, _CRC_BLOCK):
+            crc = crc32(self.read(at, min(_CRC_BLOCK, self.size - at)), crc)
+        return crc
 
     def read_into(self, offset: int, target: memoryview) -> int:
         handle = self._handle or self.handle()

@@ -40,12 +40,17 @@ def _is_running(signature: str, descriptor: int) -> bool | None:
         return None
     if disk.can_lock(descriptor):
         return False
+    return process_runs(pid)
+
+
+def process_runs(pid: str) -> bool:
+    """Whether this host has a process with this id."""
     try:
         os.kill(int(pid), 0)
-    except (ProcessLookupError, OverflowError):
-        return False
     except PermissionError:
         pass  # It runs as another user.
+    except (OSError, ValueError, OverflowError):
+        return False
     return True
 
 

@@ -50,9 +50,9 @@ def staged_path(work: str, name: str) -> str:
     return path
 
 
-def create_staged(work: str, name: str) -> Output:
-    """Create the file `name` in a work folder. It is synced when it is finished."""
-    return FileOutput(staged_path(work, name), sync=True)
+def create_staged(work: str, name: str, sync: bool = True) -> Output:
+    """Create the file `name` in a work folder. One that is to be published must `sync` when it is finished."""
+    return FileOutput(staged_path(work, name), sync)
 
 
 def entries(folder: str, writing: bool = False) -> dict[str, str] | None:

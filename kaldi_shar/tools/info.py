@@ -24,10 +24,10 @@ from kaldi_shar.sets.row_runs import RunReader, as_columns
 from kaldi_shar.sets.source import Fault, Fields, SavedColumns, ValueList, good_items
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.progress import progress
-from kaldi_shar.tools.looking import aligned, looking_at, quantity_in, records_of, round_edges
+from kaldi_shar.tools.looking import FEW_VALUES, MOST_COLUMNS, aligned, looking_at, quantity_in, records_of, round_edges
 
 _BINS, _BAR = 10, 40
-_MOST_COLUMNS, _FEW_VALUES, _SHORT_TEXT = 100, 8, 24
+_SHORT_TEXT = 24
 _DTYPES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 
@@ -113,7 +113,7 @@ class _Column:
                 break
             text = "" if isinstance(value, list | dict) else str(value)
             self.values[text] += 1
-            if len(self.values) > _FEW_VALUES or len(text) > _SHORT_TEXT or isinstance(value, list | dict):
+            if len(self.values) > FEW_VALUES or len(text) > _SHORT_TEXT or isinstance(value, list | dict):
                 self.values = None
 
     def _add_numbers(self, values: Sequence[object]) -> None:
@@ -151,7 +151,7 @@ class _Totals:
         self.hundredths.update([int(duration * 100 + 1e-6) for duration in run.durations])
         ranged: dict[str, ValueList] = {"duration": run.durations, **run.values}
         for name, values in ranged.items():
-            if values and (name in self.columns or len(self.columns) < _MOST_COLUMNS):
+            if values and (name in self.columns or len(self.columns) < MOST_COLUMNS):
                 self.columns[name].add(values)
 
 
@@ -223,7 +223,7 @@ def _facts(fields: Fields, whole: Row) -> _Facts:
 
 def _run_of_items(outcomes: list[_Facts | Fault]) -> _Run:
     facts = [one for one in outcomes if not isinstance(one, Fault)]
-    stored, values = as_columns([one.stored for one in facts]), as_columns([one.values for one in facts], _MOST_COLUMNS)
+    stored, values = as_columns([one.stored for one in facts]), as_columns([one.values for one in facts], MOST_COLUMNS)
     run = _run_of(stored, [one.listed for one in facts], [one.speakers for one in facts], values)
     return run._replace(faults=[one for one in outcomes if isinstance(one, Fault)])
 

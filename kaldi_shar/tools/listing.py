@@ -13,19 +13,18 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.errors import DataError
 from kaldi_shar.model.item import cut_in
 from kaldi_shar.model.manifests import SUPERVISIONS, Supervision
-from kaldi_shar.sets.named_values import NameCheck, Row, fields_for, getter, has
+from kaldi_shar.sets.named_values import NameCheck, Row, getter, has
 from kaldi_shar.sets.queries import Conditions, ValueQuery
 from kaldi_shar.sets.row_runs import evaluated
 from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import ValueList
-from kaldi_shar.sets.views.expression import Expression, sort_order
+from kaldi_shar.sets.views.expression import Expression, is_call, sort_order
 from kaldi_shar.streams.lines import key_bytes
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.lazy import np
 from kaldi_shar.tools.looking import chosen_items, specifier_for
 
 _Listed = tuple[list[bytes], list[ValueList]]  # Lines without their ends, and the values to sort them by.
-_CALL = re.compile(r"(len|contains|matches|wer|cer|field)\(")
 _BREAKS = re.compile("[\x00-\x1f\x7f\x85\u2028\u2029]")
 _ESCAPES = {"\t": "\\t", "\n": "\\n", "\r": "\\r"}
 
@@ -86,18 +85,18 @@ def lines(
     only_filters = not spec.sorted and spec.given.keys() <= {"where"}
     conditions, orders = Conditions(spec.where if only_filters else ()), [sort_order(text, "--sort") for text in sort]
     wanted: list[str | Expression] = [
-        *(Expression(one, getter, has, "--fields") if _CALL.match(one) else one for one in columns),
+        *(Expression(one, getter, has, "--fields") if is_call(one) else one for one in columns),
         *(Expression(text, getter, has, "--sort") for text, _ in orders),
     ]
     names = [*conditions.names, *(name for one in wanted for name in ([one] if isinstance(one, str) else one.names))]
     tested = [*conditions.tested, *(name for one in wanted if isinstance(one, Expression) for name in one.tested)]
     with chosen_items(spec._replace(where=()) if only_filters else spec) as source:
         check = NameCheck(source, names, tested)
-        check.look_ahead(fields_for(source, names, tested))
+        check.look_ahead()
         if header:
             yield key_bytes("\t".join(columns) + "\n")
         query = ValueQuery(conditions, wanted, partial(_listed, columns, as_json))
-        with closing(query.run(source, check, names, tested, Workers())) as answers:
+        with closing(query.run(source, check, Workers())) as answers:
             runs, signs = (run for _, run in answers), [-1 if is_descending else 1 for _, is_descending in orders]
             for line in _sorted(runs, signs) if sort else (line for found, _ in runs for line in found):
                 yield line + b"\n"

@@ -19,6 +19,7 @@ from kaldi_shar.sets.views.filtering import having
 from kaldi_shar.sets.views.operations import number_in
 from kaldi_shar.specifier import Specifier, parse_rspecifier, with_options
 
+MOST_COLUMNS, FEW_VALUES = 100, 8  # Those that are described, and the values of one that are each counted.
 ONLY_FIELD = "value"  # What the one field of an ark or an scp is called.
 
 

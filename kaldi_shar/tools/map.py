@@ -73,7 +73,7 @@ def _open_source(spec: Specifier, fields: Fields, job: tuple[int, int] | None, n
     source = formats.open_source(spec)
     check_splits_apart(source)
     check_fields(source, fields)
-    NameCheck(source, (), needed).look_ahead(needed)
+    NameCheck(source, (), needed).look_ahead()
     return selections.share(source, job) if job and not spec.job else source
 
 

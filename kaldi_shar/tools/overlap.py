@@ -20,7 +20,7 @@ from kaldi_shar.errors import DataError, UsageError
 from kaldi_shar.model.edits.changed_cut import original_name
 from kaldi_shar.model.item import Item
 from kaldi_shar.sets.digests import digest_of
-from kaldi_shar.sets.named_values import Row, fields_for, getter
+from kaldi_shar.sets.named_values import SPEAKER_NAMES, Row, fields_for, getter
 from kaldi_shar.sets.row_runs import RunReader
 from kaldi_shar.sets.row_store import RowStore
 from kaldi_shar.sets.source import Fault, Source
@@ -34,8 +34,11 @@ from kaldi_shar.tools.looking import aligned, chosen_items, specifier_for
 USUAL = ("key", "speaker", "recording_id", "text", "recording")
 _AUDIO = "recording"
 _EXAMPLES, _SHOWN_LETTERS = 3, 60
-_SPEAKERS = ("speaker", "speakers")
-_MARKED_BY_SPEED = ("key", "recording_id", *_SPEAKERS)  # A copy at another speed has sp0.9- or the like before these.
+_MARKED_BY_SPEED = (
+    "key",
+    "recording_id",
+    *SPEAKER_NAMES,
+)  # A copy at another speed has sp0.9- or the like before these.
 # Under these names are the hashes of each recording's rate, channels and length. No field starts with a space.
 _DECODED, _UNREAD = " decoded", " unread"
 
@@ -51,7 +54,7 @@ def _hash(text: str, name: str = "") -> int:
 
 def _values(name: str, row: Row) -> list[str]:
     """What is compared. An item may have several speakers, and a text in each supervision beside its whole one."""
-    if name in _SPEAKERS:
+    if name in SPEAKER_NAMES:
         values: Sequence[object] = row.speakers()
     elif name == _AUDIO or (value := getter(name)(row)) is None:
         return [digest.hex()] if name != "text" and (digest := digest_of(name, row)) else []
@@ -119,7 +122,7 @@ class _Side:
 
     def _read(self, source: Source, names: Sequence[str], can_wait: bool) -> Iterator[_Found | None]:
         of_row, fields = partial(_found_in, names, can_wait), fields_for(source, names, names)
-        with closing(RunReader(of_row, list).shared_out(source, fields, self._workers)) as runs:
+        with closing(RunReader(of_row, list).read_by_position(source, fields, self._workers)) as runs:
             for found in progress((found for run in runs for found in run), source.estimate):
                 if isinstance(found, Fault):
                     source.skips.add(found)

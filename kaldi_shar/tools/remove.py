@@ -59,7 +59,8 @@ def _verdict(conditions: Conditions, row: Row) -> str:
                 )
     if (original := original_name(key)) != key:
         own = row.value("speaker")
-        return "as original" * conditions.hold(_as(row, original, None if own is None else original_name(str(own))))
+        if conditions.hold(_as(row, original, None if own is None else original_name(str(own)))):
+            return "as original"
     return ""
 
 
@@ -85,7 +86,7 @@ def _verdicts(conditions: Conditions, source: Source) -> Iterator[tuple[str, str
     reader = RunReader(
         partial(_verdict_with_key, conditions), _verdicts_of_rows, partial(_verdicts_of_columns, conditions)
     )
-    with closing(reader.shared_out(source, fields, Workers())) as runs:
+    with closing(reader.read_by_position(source, fields, Workers())) as runs:
         for verdict in chain.from_iterable(runs):
             if isinstance(verdict, Fault):
                 raise verdict
@@ -94,8 +95,7 @@ def _verdicts(conditions: Conditions, source: Source) -> Iterator[tuple[str, str
 
 def _matching(source: SharSource, where: Sequence[str], among: Collection[str] | None) -> list[str]:
     conditions = Conditions(where)
-    fields = fields_for(source, conditions.names, conditions.tested)
-    NameCheck(source, conditions.names, conditions.tested).look_ahead(fields)
+    NameCheck(source, conditions.names, conditions.tested).look_ahead()
     found = dict(_verdicts(conditions, source if among is None else Selection(source, partial(_positions_of, among))))
     keys = []
     for key, verdict in found.items():

@@ -109,7 +109,7 @@ class Durations:
             if self._overrides_shift
             else RunReader(Row.listed_duration, list, methodcaller("implied", "listed_duration"))
         )
-        return chain.from_iterable(reader.shared_out(Selection(source, lambda _: positions), (), Workers(1)))
+        return chain.from_iterable(reader.read_by_position(Selection(source, lambda _: positions), (), Workers(1)))
 
     def _from_headers(self, item: Item) -> float | None:
         """The length of the first audio, or else of the first matrix."""

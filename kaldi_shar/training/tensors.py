@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from kaldi_shar.errors import DataError, UsageError
-from kaldi_shar.model.manifests import SUPERVISIONS
+from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISIONS
 from kaldi_shar.sets.samples import KEY, Sample
 from kaldi_shar.support.lazy import np
 from kaldi_shar.training.padding import stack
@@ -24,7 +24,8 @@ def pad_collate(
     """One dict for a batch. Arrays and lists of numbers become a padded tensor, with their lengths in FIELD_lens.
 
     Arrays are padded on their first axis. Audio becomes batch by channels by samples, on Kaldi's int16 scale, or with
-    `normalize` within ±1. A sample that lacks such a field has length 0. Single numbers become a tensor, and all else
+    `normalize` within ±1. A sample that lacks such a field has length 0, but one that lacks the recording or the
+    features that others have is an error. Single numbers become a tensor, and all else
     a list. `padding` is one value, or one for each field that should not get 0.
     """
     keys = [sample.get(KEY, f"sample {at}") for at, sample in enumerate(samples)]
@@ -32,6 +33,8 @@ def pad_collate(
     batch = new_batch()
     for field in fields:
         items: list[Any] = [sample.get(field) for sample in samples]
+        if field in MAIN_FIELDS and (lacking := [key for key, item in zip(keys, items, strict=True) if item is None]):
+            raise _lacks(lacking[0], field)
         filler = padding.get(field, 0) if isinstance(padding, Mapping) else padding
         widened = [item.float() if _is_bfloat16(item) else item for item in items]  # numpy has no such type.
         stacked = stack(field, keys, widened, filler, normalize)
@@ -43,6 +46,13 @@ def pad_collate(
                 raise UsageError(f"the field {field}_lens would hide the lengths of {field}; rename it in map_fn")
             batch[f"{field}_lens"] = torch.from_numpy(stacked[1])
     return batch
+
+
+def _lacks(key: object, field: str) -> DataError:
+    return DataError(
+        f"{key} has no {field}, and would be trained on as if it were empty; "
+        f"add its {field} to the set, or leave such items out with where={field} is not None"
+    )
 
 
 def _is_bfloat16(value: Any) -> bool:
@@ -61,12 +71,14 @@ def _transcripts(sample: Sample, frame_shift: float) -> list[tuple[str, int, int
 
 
 def k2_collate(samples: Sequence[Sample], frame_shift: float = 0.01) -> Sample:
-    """A batch of `features` and `text` as Lhotse's K2SpeechRecognitionDataset gives it to icefall, without `cut`.
+    """A batch of `features` and `text` as Lhotse's K2SpeechRecognitionDataset gives it to icefall, with keys for cuts.
 
     `inputs` has the longest first. `supervisions` has a row for each sample, or for each of its `supervisions` if it
     has that field, whose times `frame_shift` turns into frames.
     """
     if lacking := [sample.get(KEY) for sample in samples if np.ndim(sample.get("features", ())) != 2]:
+        if len(lacking) < len(samples):
+            raise _lacks(lacking[0], "features")
         raise DataError(f"{lacking[0]} has no features; name them among the fields, or add Fbank() to the transforms")
     samples = sorted(samples, key=lambda sample: -len(sample["features"]))
     padded = pad_collate([{KEY: one.get(KEY), "features": one["features"]} for one in samples], _LOG_OF_SILENCE)
@@ -76,5 +88,5 @@ def k2_collate(samples: Sequence[Sample], frame_shift: float = 0.01) -> Sample:
     columns = {name: torch.tensor(one, dtype=torch.int32) for name, one in zip(names, (numbers, *frames), strict=True)}
     batch, supervisions = new_batch(), new_batch()
     supervisions.update(text=list(texts), **columns)
-    batch.update(inputs=padded["features"].float(), supervisions=supervisions)
+    batch.update({"inputs": padded["features"].float(), "supervisions": supervisions, KEY: padded[KEY]})
     return batch

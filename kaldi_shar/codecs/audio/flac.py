@@ -13,15 +13,27 @@ from functools import cache
 from kaldi_shar.codecs.audio.decode import header_info
 from kaldi_shar.codecs.audio.samples import Samples
 from kaldi_shar.codecs.record import AudioInfo
-from kaldi_shar.streams.spans import Buffer
+from kaldi_shar.streams.spans import Buffer, Payload, peek
 from kaldi_shar.support import settings
 from kaldi_shar.support.lazy import lazy_module, np
 
 miniaudio = lazy_module("miniaudio")
 
 _MOST_BYTES = 1 << 24  # Of samples. miniaudio decodes a file whole, into as much memory as its header asks for.
-_STREAM_INFO_END = 42
+STREAM_INFO_END = 42
+_MOST_METADATA = 1024  # Blocks.
 _SYNC = b"\xff\xf8"  # Starts each frame of a file whose frames have one size.
+
+
+def frames_offset(payload: Payload) -> int | None:
+    """Where the first frame of a FLAC file starts."""
+    offset = 4
+    for _ in range(_MOST_METADATA):
+        block = peek(payload, offset, 4)
+        offset += 4 + int.from_bytes(block[1:], "big")
+        if not block or block[0] & 0x80:
+            return offset
+    return None
 
 
 @cache
@@ -41,8 +53,8 @@ def _frame_numbers(rate_code: int, channels: int) -> re.Pattern[bytes]:
 
 def _has_its_frames(data: bytes, info: AudioInfo) -> bool:
     frame_size, bits = int.from_bytes(data[10:12], "big"), (int.from_bytes(data[20:22], "big") >> 4 & 31) + 1
-    first = data.find(_SYNC, _STREAM_INFO_END, len(data) - 1)
-    if bits != 16 or frame_size < 16 or first < 0:
+    first = frames_offset(data)
+    if bits != 16 or frame_size < 16 or first is None or first + 2 >= len(data):
         return False
     found = _frame_numbers(data[first + 2] & 15, info.channels).findall(data, first)
     expected = "".join(map(chr, range(-(-info.samples // frame_size))))

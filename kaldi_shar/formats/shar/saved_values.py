@@ -32,7 +32,7 @@ _VERSION = 1
 _MARK = b"KSHARVAL"
 ENDING = ".values"
 # A shard's columns are held in memory whole, so a larger shard has none.
-_MOST_ITEMS, _MOST_BYTES, _MOST_NAMES = 20_000, 1 << 25, 200
+_MOST_ITEMS, _MOST_BYTES, _MOST_NAMES = 20_000, 1 << 24, 200
 _GROUPS = ("implied", "cut", "supervision")
 
 
@@ -62,7 +62,7 @@ def path_for(cuts: str) -> str:
 
 def _stamp(file: File) -> list[int]:
     """All bytes count, so that damage to the cuts is never hidden by their saved values."""
-    return [file.size, crc32(file.read(0, min(file.size, _MOST_BYTES)))]
+    return [file.size, file.crc()]
 
 
 class _CutRow(Row):
@@ -102,7 +102,10 @@ class ValuesWriter:
 
     def write(self, cuts: File, create: Callable[[], Output]) -> bool:
         """Whether the finished file `cuts` could have its values saved."""
-        if self._cuts is None or (content := _encoded(self._cuts, _stamp(cuts))) is None:
+        content = None
+        with suppress(DataError):  # Others' cuts may have text that is no UTF-8.
+            content = None if self._cuts is None else _encoded(self._cuts, _stamp(cuts))
+        if content is None:
             return False
         with create() as output:
             output.write(content)

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import keyword
 import operator
+import re
 import unicodedata
 import warnings
 from collections import defaultdict
@@ -47,6 +48,12 @@ def term_for(name: str) -> str:
     parts = name.split(".")
     is_plain = all(part.isidentifier() and not keyword.iskeyword(part) and not part.startswith("__") for part in parts)
     return name if is_plain and unicodedata.is_normalized("NFKC", name) else f"field({name!r})"
+
+
+def is_call(text: str) -> bool:
+    """Whether a text starts as one of the calls does. Any other name, however odd, may be that of a field."""
+    name, bracket, _ = text.partition("(")
+    return bool(bracket) and name in re.findall(r"(\w+)\(", _CALLS)
 
 
 def sort_order(text: str, option: str) -> tuple[str, bool]:

@@ -11,7 +11,7 @@ from kaldi_shar.errors import UsageError, located
 from kaldi_shar.model.item import Item
 from kaldi_shar.model.members import with_only
 from kaldi_shar.sets.digests import digest_of
-from kaldi_shar.sets.named_values import NameCheck, Row, fields_for, has
+from kaldi_shar.sets.named_values import NameCheck, Row, has
 from kaldi_shar.sets.queries import Conditions, FilterCounts, ValueQuery
 from kaldi_shar.sets.row_runs import evaluated
 from kaldi_shar.sets.source import SPLIT, Entries, Fields, Positions, Source
@@ -126,16 +126,16 @@ class _StreamWhere(_FilteredStream):
 
 def _passing(conditions: Conditions, source: Source) -> Sequence[int]:
     """A library call starts no process unasked, so this has one worker."""
-    names, tested, chosen = conditions.names, conditions.tested, array("q")
-    runs = ValueQuery(conditions, (), len).run(source, NameCheck(source, names, tested), names, tested, Workers(1))
+    check, chosen = NameCheck(source, conditions.names, conditions.tested), array("q")
+    runs = ValueQuery(conditions, (), len).run(source, check, Workers(1))
     for positions, _ in progress(runs, unit="shards"):
         chosen.extend(positions)
     return chosen
 
 
 def _satisfying(conditions: Conditions, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:
-    needed, counts = _both(fields, fields_for(source, conditions.names, conditions.tested)), FilterCounts()
     check = NameCheck(source, conditions.names, conditions.tested)
+    needed, counts = _both(fields, check.fields), FilterCounts()
     for position, row in evaluated(source, needed, check, lambda row: row if conditions.hold(row) else None):
         counts.note(1, [row.listed_duration()] if row else [])
         if row:
@@ -147,8 +147,8 @@ def _by_field(
     field: str, source: Source, fields: Fields, function: Callable[[Row], _T]
 ) -> Iterator[tuple[int, tuple[Item, _T]]]:
     """As `evaluated`, for one field that may also be a payload."""
-    needed = _both(fields, fields_for(source, (), [field]))
-    return evaluated(source, needed, NameCheck(source, (), [field]), lambda row: (row.item, function(row)))
+    check = NameCheck(source, (), [field])
+    return evaluated(source, _both(fields, check.fields), check, lambda row: (row.item, function(row)))
 
 
 def _having(field: str, source: Source, fields: Fields) -> Iterator[tuple[int, Item]]:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from kaldi_shar.codecs.record import place
 from kaldi_shar.errors import DataError
-from kaldi_shar.sets.named_values import IMPLICIT, Row, fields_for, getter, has, payload_as_value, unknown_name
+from kaldi_shar.sets.named_values import BUILT_IN_NAMES, Row, fields_for, getter, has, payload_as_value, unknown_name
 from kaldi_shar.sets.row_runs import RunReader
 from kaldi_shar.sets.source import Fault, Source, ValueList
 from kaldi_shar.sets.views.expression import ColumnExpression, Term, term_for
@@ -113,7 +113,7 @@ class Catalog:
         """The columns of the table. What every item has by implication shows only if it tells something."""
         first = [name for name in _FIRST if name in self.columns]
         prose = sorted(name for name, column in self.columns.items() if column.is_prose)
-        own = [name for name in self.columns if name not in IMPLICIT]
+        own = [name for name in self.columns if name not in BUILT_IN_NAMES]
         names = dict.fromkeys((*first, *prose, *own, *self.columns))
         return [self.columns[name] for name in names if self._tells_something(self.columns[name])]
 
@@ -140,7 +140,7 @@ class Catalog:
     def _is_known(self, name: str) -> bool:
         outer = name.rpartition(".")[0]
         is_deep = "." in outer and any(name.startswith(f"{other}.") for other in self.other_names if "." in other)
-        return name in IMPLICIT or name in self.columns or name in self.other_names or is_deep
+        return name in BUILT_IN_NAMES or name in self.columns or name in self.other_names or is_deep
 
     def column(self, name: str, is_presence: bool = False) -> ValueColumn:
         """One that is not held, such as that of a list, takes another pass over the set."""
@@ -157,10 +157,10 @@ class Catalog:
         of_row: Callable[[Row], object] = (lambda row: has(row, name) or None) if is_presence else getter(name)
         fields = fields_for(self.source, [name], [name] if is_presence else [])
         reader: RunReader[object, ValueList] = RunReader(of_row, list, methodcaller("get", name, is_presence))
-        with closing(reader.shared_out(self.source, fields, Workers(1))) as runs:
+        with closing(reader.read_by_position(self.source, fields, Workers(1))) as runs:
             outcomes = islice(chain.from_iterable(runs), self.size)
             column = ValueColumn.of(name, (None if isinstance(one, Fault) else one for one in outcomes))
-        if not is_presence and name not in IMPLICIT and column.is_missing.all():
+        if not is_presence and name not in BUILT_IN_NAMES and column.is_missing.all():
             raise unknown_name(self.source, name, [one.name for one in self.shown])
         return column
 

@@ -17,11 +17,10 @@ from kaldi_shar.sets.row_runs import as_columns
 from kaldi_shar.sets.source import Fault, SavedColumns, ValueList, locate, starts_of
 from kaldi_shar.sets.views.ordering import Ranks, as_float, ranks_of
 from kaldi_shar.tools.browse.cells import Cells, JoinedTexts, Numbers, packed, unpacked
-from kaldi_shar.tools.looking import quantity_in
+from kaldi_shar.tools.looking import MOST_COLUMNS, quantity_in
 
 Values = tuple[dict[str, object], list[str]]  # An item's small values, and the names of all else that it has.
 
-MOST_COLUMNS = 100
 OF_AUDIO = ("duration", "sampling_rate", "num_channels")
 NAMES_OF_THINGS = ("key", "speaker", "speakers", "recording_id", "language", "gender")  # Even if they are digits.
 _GETTERS = {name: getter(name) for name in ("key", *OF_AUDIO, "speakers", "recording_id", "segment_start")}

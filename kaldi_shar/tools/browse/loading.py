@@ -19,7 +19,6 @@ from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.support.executor import Workers
 from kaldi_shar.tools.browse.catalog import Catalog, Query
 from kaldi_shar.tools.browse.columns import (
-    MOST_COLUMNS,
     OF_AUDIO,
     Block,
     ValueColumn,
@@ -27,6 +26,7 @@ from kaldi_shar.tools.browse.columns import (
     block_of_columns,
     small_values,
 )
+from kaldi_shar.tools.looking import MOST_COLUMNS
 
 LOADING = "Loading"
 PREPARING = "Preparing to sort"  # All values are there by then.
@@ -81,7 +81,7 @@ def _opening_audio(catalog: Catalog) -> Iterator[Loaded]:
     positions = array("q", np.flatnonzero(is_unknown).tolist())
     view, found, shown, latest = Selection(source, lambda _: positions), list[list[object] | Fault](), 0, catalog
     reader = RunReader(_measures, list)
-    with closing(reader.shared_out(view, fields_for(source, OF_AUDIO), Workers(threads=True))) as runs:
+    with closing(reader.read_by_position(view, fields_for(source, OF_AUDIO), Workers(threads=True))) as runs:
         for run in runs:
             found += run
             if len(found) >= min(_GROWTH * shown, len(positions)):
@@ -95,7 +95,7 @@ def load(source: Source) -> Generator[Loaded, None, None]:
     small = [name for name, holds in (source.schema or {}).items() if holds == "json"]
     catalog = _catalog(source, blocks)
     reader = RunReader(small_values, block_of, block_of_columns)
-    with closing(reader.shared_out(source, fields_for(source, small), Workers())) as runs:
+    with closing(reader.read_by_position(source, fields_for(source, small), Workers())) as runs:
         for block in runs:
             blocks.append(block)
             done += block.size

@@ -18,11 +18,11 @@ from kaldi_shar.sets.views.expression import term_for
 from kaldi_shar.tools.browse.catalog import Catalog, Chosen
 from kaldi_shar.tools.browse.cells import Numbers
 from kaldi_shar.tools.browse.columns import Preview, ValueColumn
-from kaldi_shar.tools.looking import round_edges
+from kaldi_shar.tools.looking import FEW_VALUES, round_edges
 
 Json = dict[str, object]
 
-_BINS, _FEW_VALUES, _BARS = 30, 8, 8
+_BINS, _BARS = 30, 8
 _ALPHABETS = 3
 _RARE = 10_000  # A character is rare if it is under one in this many, or is there just once.
 
@@ -85,7 +85,7 @@ def _facet(column: ValueColumn) -> _Facet | None:
         return None
     if (numbers := column.numbers) is not None:
         some = numbers[~np.isnan(numbers)]
-        is_few = len(np.unique(some[:1000])) <= _FEW_VALUES and len(np.unique(some)) <= _FEW_VALUES
+        is_few = len(np.unique(some[:1000])) <= FEW_VALUES and len(np.unique(some)) <= FEW_VALUES
         is_setting = (
             is_few
             and len(some)
@@ -94,7 +94,7 @@ def _facet(column: ValueColumn) -> _Facet | None:
         )
         return _by_value(column) if is_setting or column.name == "sampling_rate" else _histogram(column, numbers)
     present = ~column.is_missing
-    if column.name != "speaker" and len(np.unique(column.ranks[present])) > max(_FEW_VALUES, present.sum() // 2):
+    if column.name != "speaker" and len(np.unique(column.ranks[present])) > max(FEW_VALUES, present.sum() // 2):
         return None  # Such as paths, of which each item has its own.
     return _by_value(column)
 

@@ -13,7 +13,7 @@ from kaldi_shar.codecs.tokens import check_token
 from kaldi_shar.model.edits.changed_cut import original_name
 from kaldi_shar.sets.key_index import KeyIndex
 from kaldi_shar.sets.key_rules import repeated_key
-from kaldi_shar.sets.named_values import NameCheck, Row, getter
+from kaldi_shar.sets.named_values import SPEAKER_NAMES, NameCheck, Row, fields_for, getter
 from kaldi_shar.sets.queries import Conditions, Derived, Implied, ValueQuery, Wanted
 from kaldi_shar.sets.source import Source, ValueList
 from kaldi_shar.support import log
@@ -21,7 +21,6 @@ from kaldi_shar.support.executor import Workers
 from kaldi_shar.support.progress import progress
 
 Labels = tuple[str, ...]  # What ties an item to others, such as its speakers. Items that share one stay together.
-_SPEAKER_NAMES = ("speaker", "speakers")
 
 
 def key_label(key: str) -> str:
@@ -34,7 +33,7 @@ def _labels(values: Iterable[object]) -> Labels:
 
 
 def _labels_of(row: Row, by: str) -> Labels:
-    return _labels(row.speakers() if by in _SPEAKER_NAMES else [getter(by)(row)])
+    return _labels(row.speakers() if by in SPEAKER_NAMES else [getter(by)(row)])
 
 
 def _listable(key: object) -> str:
@@ -55,7 +54,7 @@ def _run_of(by: Sequence[str], columns: list[ValueList]) -> _Run:
     shared: dict[tuple[str, ...], tuple[str, ...]] = {}
     speakers = [shared.setdefault(one, one) for one in map(tuple, cast(Sequence[list[str]], every_speaker))]
     labels_of, values = cache(_labels), iter(others)
-    labels = [list(map(labels_of, speakers if name in _SPEAKER_NAMES else map(_as_text, next(values)))) for name in by]
+    labels = [list(map(labels_of, speakers if name in SPEAKER_NAMES else map(_as_text, next(values)))) for name in by]
     return _Run(cast(Sequence[str], keys), cast(Sequence[float], seconds), speakers, labels)
 
 
@@ -101,8 +100,9 @@ class Items:
 
 def _runs(source: Source, by: Sequence[str]) -> Iterator[_Run]:
     check = NameCheck(source, by, has_value=lambda row, name: bool(_labels_of(row, name)))
-    others = [name for name in by if name not in _SPEAKER_NAMES]
+    check.fields = fields_for(source, [*by, "duration", "speaker"])
+    others = [name for name in by if name not in SPEAKER_NAMES]
     wanted: list[Wanted] = [Derived(_listable, "key"), Implied("seconds"), Implied("all_speakers"), *others]
     query = ValueQuery(Conditions(()), wanted, partial(_run_of, by))
-    with closing(query.run(source, check, [*by, "duration", "speaker"], (), Workers())) as runs:
+    with closing(query.run(source, check, Workers())) as runs:
         yield from (run for _, run in runs)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from itertools import chain
 
 from kaldi_shar.errors import DataError, UsageError
+from kaldi_shar.formats.shar.removed_keys import RemovedKeys
 from kaldi_shar.specifier import Specifier
 from kaldi_shar.streams.lines import key_bytes, numbered_lines, utf8
 from kaldi_shar.streams.names import is_url
@@ -133,10 +134,14 @@ def write_lists(
     with Transaction(folder) as change:
         with chosen_items(spec) as source:
             items = Items(source, list(dict.fromkeys(by)))
+            removed = RemovedKeys.of(*filter(os.path.isdir, source.folders))
         if not items.seconds:
             raise DataError(f"{name} has no items to split; check it")
         old = _earlier_lists(change.home, [*named, UNUSED], items)
         earlier, absent = _positions({} if overwrite else old, items)
+        if erased := [key for key in absent if key in removed]:
+            log.info(f"{len(erased)} keys that were removed from the set leave the lists too.")
+            absent = {key: name for key, name in absent.items() if key not in removed}
         if not by and _were_split_by_speaker(earlier, items):
             log.info("No speaker is in two of the folder's lists, so they stay apart as with --by=speaker.")
             items.group_by_speaker()

@@ -66,3 +66,16 @@ def test_a_part_that_was_damaged_while_it_waited_is_not_published(field):
     path.write_bytes(data)
     assert "restore" in error_of("shar-commit", "set", runner=call)
     assert set(os.listdir("set")) == before
+
+
+def test_a_function_may_reuse_its_array_and_its_list():
+    vector, numbers = np.zeros(3), [0]
+
+    def fill(sample):
+        vector[:] = numbers[0] = KEYS.index(sample["__key__"])
+        return {"numbers": numbers} | ({"vector": vector} if numbers[0] % 3 else {})
+
+    store("set", SAMPLES)
+    ks.map_samples("shar:set", "shar:set", fill, num_jobs=1)
+    for at, one in enumerate(ks.SampleReader("shar:set")):
+        assert one["numbers"] == [at] and one.get("vector", [at])[0] == at

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import struct
+import tracemalloc
 import zlib
 from pathlib import Path
 
@@ -277,3 +278,46 @@ def test_the_values_of_version_3_are_still_made_the_same():
     shutil.rmtree(f"set/{VALUES}")
     call("shar-index", "set")
     assert snapshot(f"set/{VALUES}") == stored
+
+
+def test_a_value_that_the_user_changes_after_writing_it():
+    about = {}
+    with ks.SharWriter("set", {}, shard_size=5) as writer:
+        for at in range(10):
+            about["name"] = f"person{at}"
+            writer.write(ks.Cut({"id": f"u{at}", "duration": 1, "custom": {"about": about}}))
+    assert call("shar-list", "--where=about.name == 'person9'", "set").stdout == b"u9\n"
+    assert len(snapshot(f"set/{VALUES}")) == 2
+
+
+def test_text_that_cannot_be_saved_stops_no_index_and_no_removal():
+    os.mkdir("set")
+    lines = [json.dumps({"id": key, "duration": 1, "custom": {"note": "x\ud83d"}}) for key in "abc"]
+    Path("set/cuts.000000.jsonl").write_text("\n".join(lines))
+    call("shar-index", "set")
+    call("shar-remove", "--where=key == 'b'", "set")
+    assert call("shar-list", "set").stdout == b"a\nc\n"
+
+
+def peak_bytes(*words):
+    tracemalloc.start()
+    try:
+        call(*words)
+        return tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+
+
+def test_large_values_are_not_held_together(monkeypatch):
+    monkeypatch.setenv("KALDI_SHAR_THREADS", "1")
+    store("set", [{"__key__": f"k{at}", "features": np.zeros((500, 80), "f4")} for at in range(300)], "shard-size=300")
+    update("set", "words", {f"k{at}": "word " * 20_000 for at in range(300)})
+    tar = Path("set/features.000000.tar")
+    Path(f"{tar}.gz").write_bytes(gzip.compress(tar.read_bytes(), 1))
+    tar.unlink()
+    with ks.MatrixWriter("ark:one.ark") as writer:
+        writer["k7"] = np.ones((500, 80), "f4")
+    assert peak_bytes("shar-list", "--where=len(words) > 5", "set") < 15e6
+    call("shar-field", "drop", "set", "words")
+    assert peak_bytes("shar-info", "set") < 15e6
+    assert peak_bytes("copy-feats", "ark:one.ark", "shar,mode=update:set") < 15e6

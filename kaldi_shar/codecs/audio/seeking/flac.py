@@ -8,16 +8,15 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from kaldi_shar.codecs.audio.decode import decode_frames
+from kaldi_shar.codecs.audio.flac import STREAM_INFO_END, frames_offset
 from kaldi_shar.codecs.audio.samples import Samples
 from kaldi_shar.codecs.record import AudioInfo
 from kaldi_shar.streams.spans import Payload, peek
 
 _SYNC = re.compile(rb"\xff[\xf8\xf9]")
-_STREAM_INFO_END = 42
 _LONGEST_HEADER = 16
 _LOOK = 1 << 13  # The bytes that are searched for a frame at a time.
 _LANDMARKS = 16
-_MOST_METADATA = 1024  # Blocks.
 _GUESSES = 4  # After so many guesses from the bit rate, the search goes on by halves.
 
 
@@ -113,19 +112,9 @@ class FlacIndex(NamedTuple):
         return decode_frames(self.header + frames, first - start.sample, end - first)
 
 
-def _frames_offset(payload: Payload) -> int | None:
-    offset = 4
-    for _ in range(_MOST_METADATA):
-        block = peek(payload, offset, 4)
-        offset += 4 + int.from_bytes(block[1:], "big")
-        if not block or block[0] & 0x80:
-            return offset
-    return None
-
-
 def flac_index(payload: Payload, info: AudioInfo) -> FlacIndex | None:
     """None for a file that is truncated, joined to another or otherwise odd, which only a whole decoding can tell."""
-    start, offset, size = peek(payload, 0, _STREAM_INFO_END), _frames_offset(payload), len(payload)
+    start, offset, size = peek(payload, 0, STREAM_INFO_END), frames_offset(payload), len(payload)
     first = peek(payload, offset or size, _LONGEST_HEADER)
     block = int.from_bytes(start[10:12], "big")
     if not (offset and block and len(first) == _LONGEST_HEADER and _SYNC.match(first) and _number_in(first) == 0):

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from array import array
+from collections.abc import Iterator
 from typing import Any, NamedTuple, cast
 
 from kaldi_shar.codecs import jsontext
-from kaldi_shar.codecs.arrays import ARRAY
 from kaldi_shar.codecs.extensions import encoding_of
 from kaldi_shar.codecs.record import AudioInfo, Encoded, Manifest, Record, StoredRecord, Timing, ValueRecord, place
 from kaldi_shar.codecs.typed import as_json
 from kaldi_shar.errors import UsageError
+from kaldi_shar.formats.shar.merge.traits import TraitCheck, array_traits, is_per_frame, type_in_words
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.model import manifests, timing
 from kaldi_shar.model.edits.attach import CutEditor
@@ -18,11 +19,12 @@ from kaldi_shar.model.item import Item, shard_record
 from kaldi_shar.model.manifests import SUPERVISIONS, CutLine
 from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.sets.row_store import RowStore
-from kaldi_shar.sets.source import good_items
+from kaldi_shar.sets.source import good_items, peek_items
 from kaldi_shar.streams.files import File, open_file
 from kaldi_shar.streams.spans import Span
 from kaldi_shar.support import log
 
+_MOST_TRAITS = 16
 _REMEDY = (
     "say mode=replace to drop the old values or mode=update to keep the others, "
     "name another field=, or give each array job its job=I/N"
@@ -44,18 +46,6 @@ class Request(NamedTuple):
     computed: bool = False  # Whether a function made the values from the set's own, and so means to change them.
 
 
-def type_in_words(record: Record) -> str:
-    """A value's type, in words. Values of one field all have the same."""
-    if record.is_json:
-        return (
-            "text" if isinstance(record.data, str) else "JSON lists" if isinstance(record.data, list) else "JSON values"
-        )
-    if record.encoding == "audio":
-        return "audio"
-    shape, dtype = ARRAY.describe(record)
-    return f"{len(shape)}-dimensional arrays of {'floats' if 'f' in dtype else 'integers'}"
-
-
 def _other_kind(name: str, field: str, old: str, new: str) -> Refusal:
     return Refusal(f"{name}: the field {field} holds {old}, and these are {new}; {_REMEDY}")
 
@@ -67,12 +57,6 @@ def as_stored(value: Encoded) -> Record:
         return ValueRecord(value.key, jsontext.loads(data), "")
     encoding = "audio" if isinstance(value.info, AudioInfo) else encoding_of(value.extension)
     return StoredRecord(value.key, encoding, data, "")
-
-
-def is_per_frame(manifest: Manifest, cut: CutLine) -> bool:
-    """Whether an array has about one row for each frame of its cut."""
-    frames = cut["duration"] / manifest.get("frame_shift", timing.DEFAULT_SHIFT)
-    return frames > 0 and abs((manifests.shape_of(manifest) or (0,))[0] - frames) <= timing.FRAME_SLACK + 1
 
 
 class _Lengths:
@@ -112,6 +96,7 @@ class FieldChange:
         self._paths: list[str] = []  # The staged tars, in the order that their items came.
         self._files: dict[int, File] = {}
         self._old, self._new = _Lengths(), _Lengths()
+        self._traits: dict[tuple[str, str], str] = {}  # Some that the new arrays have, each with a key.
 
     def add(self, position: int, staged: Item, snipped_frames: int) -> None:
         field = self.field
@@ -130,6 +115,9 @@ class FieldChange:
             # JSON with a null is written several times more slowly, so 0 stands for what is not known.
             known = [part or 0 for part in _known_timing(staged.timing(field), snipped_frames)]
             note = [where, record.suffix, list(info), known]
+            if not record.info and len(self._traits) < _MOST_TRAITS:
+                for trait in array_traits(staged.manifests[field], self.new_type).items():
+                    self._traits.setdefault(trait, staged.key)
         self._note_of[position] = self._notes.add(jsontext.dumps(note))
 
     def has_value(self, position: int) -> bool:
@@ -156,6 +144,18 @@ class FieldChange:
             return False
         given = array("q", (position for position, note in enumerate(self._note_of) if note >= 0))
         return not any(item.has(self.field) for item in good_items(target.read(given, [self.field]), target.skips))
+
+    def check_like_those_kept(self, target: SharSource) -> None:
+        """New arrays must have the width and the frame shift of those that an update leaves, if those all agree."""
+
+        def kept(field: str) -> Iterator[Item]:
+            entries = target.read(None, [field]) if field in target.layout.fields and -1 in self._note_of else ()
+            items = peek_items(entry for entry in entries if not self.has_value(entry[0]))
+            return (item for item in items if field in item.manifests)
+
+        check = TraitCheck(target.name, kept)
+        for (trait, words), key in self._traits.items() if self.mode == "update" else ():
+            check.check(key, self.field, {trait: words})
 
     def touches(self, start: int, stop: int) -> bool:
         return self.mode != "update" or max(self._note_of[start:stop], default=-1) >= 0

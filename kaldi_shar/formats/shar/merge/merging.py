@@ -16,6 +16,7 @@ from kaldi_shar.formats.shar.merge import ready_shards
 from kaldi_shar.formats.shar.merge.field_change import FieldChange, Refusal, Request, check_same_type
 from kaldi_shar.formats.shar.merge.new_audio import NewAudio
 from kaldi_shar.formats.shar.read.index import scan_keys
+from kaldi_shar.formats.shar.read.rows import leaves_payloads_unread
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.formats.shar.write import publish, shards
 from kaldi_shar.formats.shar.write.work import Work
@@ -99,6 +100,7 @@ def merge(work: Work, sources: Sequence[str], request: Request, target: SharSour
         if change.mode is None and change.only_fills_gaps(target):
             change.mode = "update"
         check_same_type(target, change.field, change.new_type, change.mode)
+        change.check_like_those_kept(target)
 
     audio = _new_audio(changes, request, target)
     stale = {field: count for field, count in audio.dropped.items() if field not in order} if audio else {}
@@ -216,7 +218,8 @@ def _write_shards(
             (at, item, _changed_item(item, at, changes, given, is_listed, target.name, audio)) for at, item in old
         )
         ready: dict[str, str] = {}
-        if "tar" in storages.values() and size <= _MOST_HELD:
+        read = (files[shard] for field, files in fields.items() if field in needed and shard < len(files))
+        if "tar" in storages.values() and size <= _MOST_HELD and leaves_payloads_unread(read):
             edits = list(edits)
             ready = ready_shards.of_tar_fields([new for _, _, new in edits], storages, os.path.dirname(path))
         with shards.ShardEditor(path, cuts, storages, len(folders) == 1, ready) as editor:

@@ -30,7 +30,7 @@ def _synced(paths: dict[str, str]) -> dict[str, str]:
 
 
 def of_json_fields(sources: Sequence[str], request: Request, target: SharSource) -> dict[str, str]:
-    """All the files of a write by their names to be, or else none.
+    """Maps each final name to its staged path. It is empty if any shard needs merging.
 
     They are ready if the fields are new to the set, and each staged shard has just the keys of one of its own.
     """
@@ -47,7 +47,7 @@ def of_json_fields(sources: Sequence[str], request: Request, target: SharSource)
             return {}
         if any(readable_count(one.files_of(field)[at]) != saved.count for field in fields):
             return {}
-        moves |= {f"{field}{cuts.tag}.{shards.ENDINGS['jsonl']}": one.files_of(field)[at].path for field in fields}
+        moves |= {shards.file_name(field, cuts.tag, "jsonl"): one.files_of(field)[at].path for field in fields}
     return _synced(moves)
 
 
@@ -57,7 +57,7 @@ def _is_same(parts: Sequence[Payload], member: Span) -> bool:
     return b"".join(map(load, parts)) == member.read()
 
 
-def _holds_just(file: File, items: Sequence[EncodedItem], field: str) -> bool:
+def _tar_matches(file: File, items: Sequence[EncodedItem], field: str) -> bool:
     listing = archive.footer_of(file)
     if not file.name.endswith(STAGED) or not listing or len(listing.names) != 2 * len(items):
         return False
@@ -85,6 +85,6 @@ def of_tar_fields(items: Sequence[EncodedItem], storages: Mapping[str, str], wor
     for field in (field for field, storage in storages.items() if storage == "tar"):
         first = next((item.fields[field].parts[0] for item in items if field in item.fields), None)
         file = first.file if isinstance(first, Span) else None
-        if file and _holds_just(file, items, field) and (os.path.dirname(file.name) == work or _is_intact(file)):
+        if file and _tar_matches(file, items, field) and (os.path.dirname(file.name) == work or _is_intact(file)):
             ready[field] = file.name
     return _synced(ready)

@@ -16,7 +16,6 @@ from kaldi_shar.sets.key_rules import repeated_key
 from kaldi_shar.streams.names import is_url
 from kaldi_shar.streams.output import Output
 from kaldi_shar.support import log
-from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.skips import Skips
 
 _MOST_KEYS_HELD = 2_000_000  # A larger set lists its keys from the cuts, which takes longer and no memory.
@@ -27,10 +26,7 @@ def stamp(shard: ShardFile) -> tuple[int, int]:
     file = shard.open()
     if file.read(0, 2) == b"\x1f\x8b":
         return file.size, int.from_bytes(file.read(max(0, file.size - 8), 4), "little")
-    crc = 0
-    for at in range(0, file.size, 1 << 20):
-        crc = crc32(file.read(at, 1 << 20), crc)
-    return file.size, crc
+    return file.size, file.crc()
 
 
 def _saved_index_of(layout: Layout) -> saved_index.SavedIndex | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import posixpath
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from operator import itemgetter
 from typing import Any
@@ -25,10 +25,12 @@ from kaldi_shar.formats.shar.read.entries import (
 from kaldi_shar.model import manifests
 from kaldi_shar.model.cut import checked_manifest
 from kaldi_shar.model.item import Item
+from kaldi_shar.sets.source import NotSaved, picked
 from kaldi_shar.streams.spans import load
-from kaldi_shar.streams.tar.archive import Member
+from kaldi_shar.streams.tar.archive import Member, is_zipped
 from kaldi_shar.support.executor import in_bursts
 
+_LINES_AT_A_TIME, _MOST_COLUMN_BYTES = 32, 1 << 22
 _ITEM_BYTES = 1 << 14  # What an item counts for whose payloads are still in their files.
 
 
@@ -90,25 +92,39 @@ def _from_pair(key: str, field: str, file: ShardFile, data: Member, about: Membe
     return StoredRecord(key, encoding, data[1], file.path, 0, info, extension), manifest
 
 
+def leaves_payloads_unread(files: Iterable[ShardFile]) -> bool:
+    """Whether many items of these files can be held at once. A stream or a zipped tar gives each with its bytes."""
+    return all(file.pin and (file.storage == "jsonl" or not is_zipped(file.open())) for file in files)
+
+
 def _entries_for(keys: Sequence[str], file: ShardFile) -> list[Any]:
-    found = list(islice(entries(file, reads_all=True), len(keys) + 1))
+    """All of a file's entries at once, which takes small ones."""
+    if not leaves_payloads_unread([file]):
+        raise NotSaved
+    found, stream, size = list[Any](), entries(file, reads_all=True), 0
+    while len(found) <= len(keys) and (more := list(islice(stream, _LINES_AT_A_TIME))):
+        found += more
+        size += sum(map(len, map(itemgetter(1), more))) if file.storage == "jsonl" else 0
+        if size > _MOST_COLUMN_BYTES:
+            raise NotSaved
     if len(found) != len(keys):
         raise wrong_count(file, len(found), len(keys))
     return found
 
 
-def json_values(keys: Sequence[str], field: str, file: ShardFile) -> list[object]:
-    """A JSON field's value for each key of the shard. An error here does not say whose fault it is."""
-    items = jsontext.loads(b"[%s]" % b",".join(map(itemgetter(1), _entries_for(keys, file))))
-    if set(map(type, items)) - {dict} or [item.get("cut_id") for item in items] != keys:
+def json_values(keys: Sequence[str], numbers: Sequence[int], field: str, file: ShardFile) -> list[object]:
+    """A JSON field's values in some items of a shard with these keys. An error does not say whose fault it is."""
+    lines = picked(_entries_for(keys, file), numbers)
+    items = jsontext.loads(b"[%s]" % b",".join(map(itemgetter(1), lines)))
+    if set(map(type, items)) - {dict} or [item.get("cut_id") for item in items] != picked(keys, numbers):
         raise _misaligned("another")
     return [item.get(field) for item in items]
 
 
-def payloads(keys: Sequence[str], field: str, file: ShardFile) -> list[Record | None]:
+def payloads(keys: Sequence[str], numbers: Sequence[int], field: str, file: ShardFile) -> list[Record | None]:
     """As `json_values`, for a tar. An array's own header describes it, so its manifest is left unread."""
     records: list[Record | None] = []
-    for key, (data, about) in zip(keys, _entries_for(keys, file), strict=True):
+    for key, (data, about) in zip(picked(keys, numbers), picked(_entries_for(keys, file), numbers), strict=True):
         extension = _endings(key, data, about)[0]
         if extension in ARRAY_ENCODINGS:
             records.append(StoredRecord(key, encoding_of(extension), data[1], file.path, 0, None, extension))
@@ -139,8 +155,9 @@ def read_shard(
     if not files and wanted is None and stop is None:
         return _read_cuts(cuts)
     items = _read_with_fields(cuts, files, wanted, stop)
-    are_unread = all(file.pin and (file.storage == "jsonl" or file.path.endswith(".tar")) for file in files.values())
-    return in_bursts(items, lambda _: _ITEM_BYTES) if wanted is None and are_unread else items
+    return (
+        in_bursts(items, lambda _: _ITEM_BYTES) if wanted is None and leaves_payloads_unread(files.values()) else items
+    )
 
 
 def _read_with_fields(

@@ -4,16 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
 
 from kaldi_shar.formats.shar.layout import ShardFile
 from kaldi_shar.formats.shar.read import rows
 from kaldi_shar.formats.shar.saved_values import SavedValues
 from kaldi_shar.model.manifests import SUPERVISION_FIELDS
-from kaldi_shar.sets.named_values import IMPLICIT
-from kaldi_shar.sets.source import FieldType, NotSaved, SavedColumns, ValueList
+from kaldi_shar.sets.named_values import BUILT_IN_NAMES
+from kaldi_shar.sets.source import FieldType, NotSaved, SavedColumns, ValueList, picked
 
-_T = TypeVar("_T")
 _MOST_MEMBERS = 200  # Objects whose members differ from item to item would make a column of each.
 
 
@@ -36,20 +34,17 @@ class ShardColumns(SavedColumns):
         self._of_fields: dict[str, ValueList] = {}
         self.size = len(numbers)
 
-    def _chosen(self, column: Sequence[_T]) -> Sequence[_T]:
-        return column if self._numbers == range(len(column)) else list(map(column.__getitem__, self._numbers))
-
     @cached_property
     def _keys(self) -> list[str]:
         return self._saved.keys()
 
     def _from_cuts(self, group: str, name: str) -> ValueList:
-        return self._chosen(self._saved.column(group, name))
+        return picked(self._saved.column(group, name), self._numbers)
 
     def _from_field(self, field: str) -> ValueList:
         if field not in self._of_fields:
             file = self._files_of([field]).get(field)
-            values = self._chosen(rows.json_values(self._keys, field, file)) if file else [None] * self.size
+            values = rows.json_values(self._keys, self._numbers, field, file) if file else [None] * self.size
             self._of_fields[field] = values
         return self._of_fields[field]
 
@@ -58,7 +53,7 @@ class ShardColumns(SavedColumns):
             holds = self._schema.get(field)
             if holds == "json" or (holds and opens_payloads) or field in self._corrected:
                 raise NotSaved
-        return self._chosen(self._keys) if name == "key" else self._from_cuts("implied", name)
+        return picked(self._keys, self._numbers) if name == "key" else self._from_cuts("implied", name)
 
     def _own(self, name: str, groups: Iterable[str] = ("cut", "supervision")) -> ValueList:
         if name in self._corrected or self._schema.get(name) == "payload":
@@ -80,7 +75,7 @@ class ShardColumns(SavedColumns):
     def get(self, name: str, is_presence: bool = False) -> ValueList:
         if is_presence and (name in self._saved.payloads or self._schema.get(name) == "payload"):
             raise NotSaved
-        return self.implied(name) if name in IMPLICIT else self._value(name)
+        return self.implied(name) if name in BUILT_IN_NAMES else self._value(name)
 
     def small_values(self) -> dict[str, ValueList]:
         names = [*SUPERVISION_FIELDS, *self._schema, *self._saved.names("cut"), *self._saved.names("supervision")]
@@ -107,7 +102,7 @@ class ShardColumns(SavedColumns):
             if self._schema.get(name) != "payload":
                 found[name] = self._own(name, ["cut"])
             elif file := self._files_of([name]).get(name):
-                found[name] = self._chosen(rows.payloads(self._keys, name, file))
+                found[name] = rows.payloads(self._keys, self._numbers, name, file)
         return _as_they_appear(found)
 
 

@@ -102,7 +102,7 @@ def publish_appended(work: Work, sources: Sequence[str], skip_existing: bool = F
     all_cuts, tags = {file.name: file for file in old.cuts}, []
     for shard, tag in zip(new, growth.new_tags((file.name, file.tag) for file in old.cuts), strict=False):
         tags.append(tag)
-        moves |= {f"{field}{tag}.{shards.ENDINGS[file.storage]}": file.path for field, file in shard.items()}
+        moves |= {shards.file_name(field, tag, file.storage): file.path for field, file in shard.items()}
         lacking = {field: storage for field, storage in storages.items() if field not in shard}
         moves |= _placeholders(made, tag, shard["cuts"], lacking)
         all_cuts[f"cuts{tag}.jsonl.gz"] = shard["cuts"]

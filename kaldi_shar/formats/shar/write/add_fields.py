@@ -27,7 +27,8 @@ from kaldi_shar.formats.kaldi.script_output import ScriptOutput
 from kaldi_shar.formats.shar import layout
 from kaldi_shar.formats.shar.jobs import parts, scripts
 from kaldi_shar.formats.shar.merge import merging
-from kaldi_shar.formats.shar.merge.field_change import Refusal, Request, as_stored, check_same_type, type_in_words
+from kaldi_shar.formats.shar.merge.field_change import Refusal, Request, as_stored, check_same_type
+from kaldi_shar.formats.shar.merge.traits import type_in_words
 from kaldi_shar.formats.shar.read.source import SharSource
 from kaldi_shar.formats.shar.write import publish_fields, shards
 from kaldi_shar.formats.shar.write.sink import SharSink
@@ -259,14 +260,14 @@ class FieldsSink(SharSink):
 
     def part(self, number: int) -> PartWriter:
         """Items that will be copied again need no sync, since that copy gets one."""
-        self._syncs = self._syncs or bool(self._shard_that_starts())
+        self._syncs = self._syncs or bool(self._size_of_matching_shard())
         return super().part(number)
 
     def room_in(self, number: int) -> int:
         """Items that come in the order of the set are staged in its own shards, which merging can then keep."""
-        return self._shard_that_starts() or self.part_size
+        return self._size_of_matching_shard() or self.part_size
 
-    def _shard_that_starts(self) -> int:
+    def _size_of_matching_shard(self) -> int:
         """The size of the set's shard whose first item has just been admitted, or 0."""
         target = self._target and self._latest and self._encoder.merges_into(self._request.fields)
         if not target or self.spec.job or not self.part_size or (position := target.position(self._latest)) is None:

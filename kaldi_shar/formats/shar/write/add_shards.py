@@ -82,7 +82,7 @@ class NumberedShardsSink(SharSink):
     def file_names(self, number: int) -> dict[str, str]:
         """The file of "cuts" and of each field in one of the new shards."""
         storages = {"cuts": "jsonl", **self._fields} if self._has_cuts else self._fields
-        return {field: f"{field}{self._tag(number)}.{shards.ENDINGS[storage]}" for field, storage in storages.items()}
+        return {field: shards.file_name(field, self._tag(number), storage) for field, storage in storages.items()}
 
     def begin(self, source: Source, fields: Fields) -> Encoder:
         return self._encode
@@ -136,10 +136,11 @@ class NumberedShardsSink(SharSink):
         return True
 
     def part(self, number: int) -> PartWriter:
+        """The user may change a cut's values after writing it, so those to save are read from the file later."""
         work = "" if self._is_piped else self._work.path
         cuts = "jsonl.gz" if self._has_cuts else None
         create = shards.staging(work) if work else partial(_create_through, self._folder.removeprefix("pipe:"))
-        shard = _AlignedShard(create, work, self._tag(number), self._fields, cuts, bool(work))
+        shard = _AlignedShard(create, work, self._tag(number), self._fields, cuts, saves_values=False)
         shard.rest = self._rest_of_shard
         return shard
 

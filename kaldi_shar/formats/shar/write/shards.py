@@ -11,7 +11,7 @@ from kaldi_shar.codecs import jsontext
 from kaldi_shar.codecs.record import Encoded
 from kaldi_shar.errors import DataError, KaldiSharError
 from kaldi_shar.formats.shar import saved_values
-from kaldi_shar.formats.shar.layout import STAGED, ShardFile, staged_layout
+from kaldi_shar.formats.shar.layout import ShardFile, staged_layout
 from kaldi_shar.formats.shar.read.entries import entries, parse_cut, parse_key
 from kaldi_shar.model import timing
 from kaldi_shar.model.cut import checked_cut, for_lhotse
@@ -21,22 +21,23 @@ from kaldi_shar.streams.files import File
 from kaldi_shar.streams.output import FileOutput, Output, commit
 from kaldi_shar.streams.spans import Payload
 from kaldi_shar.streams.tar.archive import TarWriter, check_member_key
+from kaldi_shar.streams.transaction import create_staged, staged_path
 from kaldi_shar.streams.zipped_lines import ZippedLines
 from kaldi_shar.support import log
 from kaldi_shar.support.closing import Closing
 
 Create = Callable[[str], Output]
 NewMember = tuple[str, tuple[Payload, ...]]
-ENDINGS = {"tar": "tar", "jsonl": "jsonl.gz"}
-
-
-def _create_staged(path: str, sync: bool, name: str) -> Output:
-    return FileOutput(os.path.join(path, name + STAGED), sync)
+_ENDINGS = {"tar": "tar", "jsonl": "jsonl.gz"}
 
 
 def staging(path: str, sync: bool = True) -> Create:
     """Creates files in a work folder, under the names that publishing looks for. It pickles."""
-    return partial(_create_staged, path, sync)
+    return partial(create_staged, path, sync=sync)
+
+
+def file_name(field: str, tag: str, storage: str) -> str:
+    return f"{field}{tag}.{_ENDINGS[storage]}"
 
 
 def tag_of(number: int) -> str:
@@ -66,7 +67,7 @@ class ShardWriter(Closing):
     """One shard. `fields` maps each field to "tar" or "jsonl", and `create` opens a file by its name.
 
     `cuts` is the ending of the cuts file, or None to write none. That file is finished last. With `saves_values`, it
-    must be a local one, and its saved values follow it.
+    must be a local one, and its saved values follow it. The cuts must then stay as they are until `close`.
     """
 
     def __init__(
@@ -88,7 +89,7 @@ class ShardWriter(Closing):
             for field, storage in fields.items():
                 self._add_field(field, storage)
             if cuts:
-                self._open("cuts", cuts)
+                self._open("cuts", f"cuts{tag}.{cuts}")
         except BaseException:
             self.abort()
             raise
@@ -97,14 +98,14 @@ class ShardWriter(Closing):
     def count(self) -> int:
         return len(self._keys)
 
-    def _open(self, field: str, ending: str) -> Output:
-        self.names[field] = f"{field}{self._tag}.{ending}"
-        output = self._create(self.names[field])
-        self._outputs[field] = ZippedLines(output) if ending.lower().endswith(".gz") else output
+    def _open(self, field: str, name: str) -> Output:
+        self.names[field] = name
+        output = self._create(name)
+        self._outputs[field] = ZippedLines(output) if name.lower().endswith(".gz") else output
         return output
 
     def _add_field(self, field: str, storage: str) -> None:
-        output = self._open(field, ENDINGS[storage])
+        output = self._open(field, file_name(field, self._tag, storage))
         if storage == "tar":
             self._tars[field] = TarWriter(output)
         self._fields.append(field)
@@ -200,8 +201,8 @@ class ShardEditor(Closing):
     def moves(self) -> dict[str, str]:
         """The path of each staged file, by its name."""
         names = (name for writer in self._writers for name in writer.names.values())
-        ready = {f"{field}{self._cuts.tag}.{ENDINGS['tar']}": path for field, path in self._ready.items()}
-        return ready | {name: os.path.join(self._work, name + STAGED) for name in names}
+        ready = {file_name(field, self._cuts.tag, "tar"): path for field, path in self._ready.items()}
+        return ready | {name: staged_path(self._work, name) for name in names}
 
     def close(self) -> None:
         try:
@@ -239,4 +240,4 @@ def fill_gaps(path: str, fields: Mapping[str, str] | None = None) -> None:
                 with ShardWriter(lambda _: FileOutput(unfinished, True), cuts.tag, {field: storage}, None) as writer:
                     for entry in entries(cuts):
                         writer.write(EncodedItem(parse_key(cuts, entry), {}))
-                os.replace(unfinished, os.path.join(path, writer.names[field] + STAGED))
+                os.replace(unfinished, staged_path(path, writer.names[field]))

@@ -55,6 +55,8 @@ def _checked(newcomers: Newcomers, encode: Encoder, item: Item) -> EncodedItem:
 class ShardPart(PartWriter):
     """One shard. `fields` maps each field that is known ahead to its storage, and an item's `notes` map its own."""
 
+    takes_bursts = True
+
     def __init__(
         self,
         create: shards.Create,
