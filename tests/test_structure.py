@@ -74,7 +74,7 @@ def test_every_command_is_installed_linked_and_listed():
     scripts = re.findall(r'^([a-z-]+) = "kaldi_shar.cli.main:main"', (ROOT / "pyproject.toml").read_text(), re.M)
     assert set(scripts) == {path.name for path in (ROOT / "bin").iterdir()} == {"kaldi-shar", *NAMES}
     listing = ours("kaldi-shar", "--help").stdout.decode()
-    assert "Whole corpora:" in listing and all(f"  {name} " in listing for name in NAMES)
+    assert "Find faults and leaks:" in listing and all(f"  {name} " in listing for name in NAMES)
     assert ours("kaldi-shar", "--version").stdout.split()[1].decode() == kaldi_shar.__version__
 
 

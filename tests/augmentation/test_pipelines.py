@@ -101,7 +101,7 @@ def test_k2_collate_gives_the_batch_of_lhotse():
     expected = peer("lhotse.dataset").K2SpeechRecognitionDataset()[cuts]
     samples = list(SampleDataset("shar:speech", ["features", "text"]))
     for found in k2_collate(samples), *DataLoader(samples, 12, num_workers=1, collate_fn=k2_collate):
-        assert type(found) is dict and list(found) == list(expected)
+        assert type(found) is dict and list(found) == [*expected, "__key__"]
         assert list(found["supervisions"]) == list(expected["supervisions"])
         assert found["supervisions"]["text"] == expected["supervisions"]["text"]
         torch.testing.assert_close(found["inputs"], expected["inputs"], rtol=0, atol=0)

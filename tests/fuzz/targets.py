@@ -21,8 +21,9 @@ from kaldi_shar import specifier
 from kaldi_shar.api.tables.records import RecordReader
 from kaldi_shar.codecs import arrays, htk, ints, jsontext, npy, posterior, ranges, scalars, tokens
 from kaldi_shar.codecs.audio import riff, wave
-from kaldi_shar.codecs.audio.decode import wave_layout
+from kaldi_shar.codecs.audio.decode import header_info, wave_layout
 from kaldi_shar.codecs.audio.encode import encode_audio
+from kaldi_shar.codecs.audio.flac import decode_intact
 from kaldi_shar.codecs.audio.samples import Samples
 from kaldi_shar.codecs.record import KALDI_BINARY, VALUE, AudioInfo, Form, StoredRecord
 from kaldi_shar.codecs.runs import Run
@@ -42,6 +43,7 @@ from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar import archive, footer, headers
 from kaldi_shar.support.checksum import crc32
 from kaldi_shar.support.skips import Skips
+from kaldi_shar.tools import info, listing
 
 KALDI_TEXT = Form("kaldi", text=True)
 MATRIX = np.arange(18, dtype=np.float32).reshape(9, 2) / 7
@@ -313,6 +315,38 @@ def seed_shar():
     about, blocks = [["cuts.jsonl", len(line), crc32(line), 1]], [["a", 0, 7, crc32(b'{"a":0}')]]
     rest = (features, recording, {"version": 1, "about": about, "blocks": blocks})
     return [b"\n".join([line, *(json.dumps(part).encode() for part in rest)])]
+
+
+def fuzz_saved_values(data):
+    """The columns of a shard's saved values, one on each line, under the right checksums."""
+    shutil.rmtree("set", ignore_errors=True)
+    Path("set/cuts/kaldi_shar/values").mkdir(parents=True)
+    cuts = b"".join(b'{"id":"%d","duration":1,"custom":{"score":1}}\n' % at for at in range(4))
+    Path("set/cuts.jsonl").write_bytes(cuts)
+    places = [("implied", name) for name in ("key", "listed_duration", "all_speakers")] + [("cut", "score")]
+    columns, blocks = {"implied": {}, "cut": {}, "supervision": {}}, b""
+    for (group, name), block in zip(places, data.split(b"\n"), strict=False):
+        columns[group][name] = [len(blocks), len(block), crc32(block)]
+        blocks += block
+    about = {"version": 1, "cuts": [len(cuts), crc32(cuts)], "count": 4, "consulted": {}, "payloads": []}
+    directory = json.dumps({**about, "columns": columns}).encode()
+    end = struct.pack("<QI8s", len(directory), crc32(directory), b"KSHARVAL")
+    Path("set/cuts/kaldi_shar/values/cuts.jsonl.values").write_bytes(blocks + directory + end)
+    info.as_text(info.describe("shar:set"))
+    list(listing.lines("shar:set", ["score != 2"], ["score"], False, False, ["score"]))
+
+
+def seed_saved_values():
+    return [b'["0","1","2","3"]\n[1.5,null,2.0,1e3]\n[["a"],[],["a","b"],[]]\n[1,"2",{"a":[3]},null]']
+
+
+def fuzz_stored_flac(data):
+    if (declared := header_info(data)) and (samples := decode_intact(data, declared)):
+        assert samples.info == declared
+
+
+def seed_stored_flac():
+    return [encode_audio("a", SAMPLES, "flac").joined()]
 
 
 def fuzz_expression(data):

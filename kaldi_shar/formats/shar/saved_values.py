@@ -19,7 +19,7 @@ from kaldi_shar.formats.shar.layout import STAGED, VALUES, ShardFile
 from kaldi_shar.formats.shar.read.entries import entries, parse_cut
 from kaldi_shar.model import manifests
 from kaldi_shar.model.item import Item
-from kaldi_shar.model.manifests import MAIN_FIELDS, SUPERVISION_FIELDS, CutLine
+from kaldi_shar.model.manifests import MAIN_FIELDS, MOST_SECONDS, SUPERVISION_FIELDS, CutLine
 from kaldi_shar.sets.named_values import IMPLIED, Row
 from kaldi_shar.sets.source import NotSaved
 from kaldi_shar.streams.files import File
@@ -172,6 +172,18 @@ def make(cuts: ShardFile, path: str) -> bool:
     return writer.write(cuts.open(), partial(FileOutput, path, sync=True))
 
 
+def _are_plausible(name: str, values: list[object]) -> bool:
+    """A file may have come with the data, and readers rely on the types of these columns."""
+    if name in ("listed_duration", "seconds"):
+        known = [value for value in values if value is not None] if name == "listed_duration" else values
+        seconds = cast(list[float], known)
+        return set(map(type, known)) <= {int, float} and min(seconds, default=0) >= 0 and sum(seconds) < MOST_SECONDS
+    if name == "all_speakers":
+        lists = cast(list[list[object]], values)
+        return set(map(type, values)) <= {list} and set(map(type, chain.from_iterable(lists))) <= {str}
+    return name != "key" or set(map(type, values)) <= {str}
+
+
 class SavedValues:
     """The columns of one cuts file.
 
@@ -197,12 +209,12 @@ class SavedValues:
             raise NotSaved from None
         if not isinstance(values, list) or len(values) != self.count:
             raise NotSaved
+        if group == "implied" and not _are_plausible(name, values):
+            raise NotSaved
         return values
 
     def keys(self) -> list[str]:
-        if not set(map(type, keys := self.column("implied", "key"))) <= {str}:
-            raise NotSaved
-        return cast(list[str], keys)
+        return cast(list[str], self.column("implied", "key"))
 
 
 def read(cuts: ShardFile) -> SavedValues | None:

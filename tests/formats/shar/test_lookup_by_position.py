@@ -232,7 +232,7 @@ def test_copying_one_huge_shard_does_not_start_again_for_each_part(monkeypatch):
         for key in keys:
             writer[key] = np.ones((1, 2), np.float32)
     passed = []
-    monkeypatch.setattr(rows, "entries", lambda file: (passed.append(1) or entry for entry in entries(file)))
+    monkeypatch.setattr(rows, "entries", lambda file, **_: (passed.append(1) or entry for entry in entries(file)))
     call("shar-copy", "--num-jobs=1", "shar:set/", "shar,shard-size=10:copy/")
     assert ks.RandomAccessMatrixReader("shar:copy/").keys() == keys
     assert 0 < len(passed) < 5 * len(keys)
