@@ -27,12 +27,12 @@ from kaldi_shar.support.progress import progress
 from kaldi_shar.tools.looking import FEW_VALUES, MOST_COLUMNS, aligned, looking_at, quantity_in, records_of, round_edges
 
 _BINS, _BAR = 10, 40
-_SHORT_TEXT = 24
+_SHORT_TEXT, _LONGEST_NUMBER = 24, 1000
 _DTYPES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 
 class _Payload(NamedTuple):
-    """A value that is not JSON, or that lies in a file of its own."""
+    """What is kept of a stored value."""
 
     form: Guess
     size: int
@@ -217,7 +217,9 @@ def _facts(fields: Fields, whole: Row) -> _Facts:
     readable = {field: one for field, one in item.fields.items() if not one.member or _is_readable(field, one)}
     row = Row(item._replace(fields=readable))
     wanted = {*item.fields, *fields} if fields else None
-    values = {name: value for name, value in row.values() if wanted is None or name.partition(".")[0] in wanted}
+    values = {
+        name: _stand_in(value) for name, value in row.values() if wanted is None or name.partition(".")[0] in wanted
+    }
     return _Facts(stored, row.listed_duration(), row.speakers(), values)
 
 
@@ -249,7 +251,7 @@ def _segment_info(item: Item, field: str) -> AudioInfo | None:
 
 
 def _described(item: Item, fields: Fields) -> dict[str, object]:
-    """Each field's JSON value or `_Payload`. A segment has no file of its own, and counts as 16-bit samples."""
+    """Each field as a `_Payload`. A segment has no file of its own, and counts as 16-bit samples."""
     described: dict[str, object] = {}
     with located(item.place):
         for field in item.fields:
@@ -258,10 +260,17 @@ def _described(item: Item, fields: Fields) -> dict[str, object]:
     if described:
         item = item._replace(fields={field: record for field, record in item.fields.items() if field not in described})
     records = records_of(item, fields, whole=True)
-    return described | {field: one.data if one.is_json else _payload(one) for field, one in records.items()}
+    return described | {field: _payload(one) for field, one in records.items()}
+
+
+def _stand_in(value: object) -> object:
+    """As much of a value as its range needs, since a whole run of them is held."""
+    return [] if isinstance(value, list | dict) else value[:_LONGEST_NUMBER] if isinstance(value, str) else value
 
 
 def _payload(record: Record) -> _Payload:
+    if record.is_json:
+        return _Payload(guess(record), len(jsontext.dumps(record.data)))
     return _Payload(guess(record), record.size() if record.encoding == VALUE else len(record.data))
 
 

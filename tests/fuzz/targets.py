@@ -374,6 +374,8 @@ TARGETS = {
     "expression": (fuzz_expression, seed_expression),
     "runs": (fuzz_runs, seed_runs),
     "shar": (fuzz_shar, seed_shar),
+    "saved_values": (fuzz_saved_values, seed_saved_values),
+    "stored_flac": (fuzz_stored_flac, seed_stored_flac),
     "specifier": (fuzz_specifier, seed_specifier),
     "ark": (fuzz_ark, seed_ark),
     "scp": (fuzz_scp, seed_scp),

@@ -318,6 +318,7 @@ def test_large_values_are_not_held_together(monkeypatch):
     with ks.MatrixWriter("ark:one.ark") as writer:
         writer["k7"] = np.ones((500, 80), "f4")
     assert peak_bytes("shar-list", "--where=len(words) > 5", "set") < 15e6
+    assert peak_bytes("shar-info", "set") < 15e6
     call("shar-field", "drop", "set", "words")
     assert peak_bytes("shar-info", "set") < 15e6
     assert peak_bytes("copy-feats", "ark:one.ark", "shar,mode=update:set") < 15e6
