@@ -40,6 +40,7 @@ _LOOKALIKES = {
     "posterior": {"vector", "int vector", "vector of int vectors"},
     "matrix": {"vector"},
 }
+_ARRAY_TYPES = {(2, "f"): "matrix", (1, "f"): "vector", (1, "i"): "int vector", (1, "u"): "int vector"}
 _KINDS: dict[str, Kind[object]] = {"matrix": MATRIX, "vector": VECTOR, "int vector": INT_ARRAY, "audio": WAVE}
 
 
@@ -128,8 +129,7 @@ def common_type(types: Collection[str]) -> str:
 
 def _of_array(encoding: str, shape: tuple[int, ...], dtype: object) -> Guess:
     dtype = dtype if isinstance(dtype, str) else ""
-    names = {(2, "f"): "matrix", (1, "f"): "vector", (1, "i"): "int vector", (1, "u"): "int vector"}
-    return Guess(names.get((len(shape), dtype[1:2]), "array"), encoding, shape, dtype)
+    return Guess(_ARRAY_TYPES.get((len(shape), dtype[1:2]), "array"), encoding, shape, dtype)
 
 
 def of_value(value: Any) -> Guess:
