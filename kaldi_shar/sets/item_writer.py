@@ -38,8 +38,7 @@ class PartFiller:
 
     def write(self, encoded: EncodedItem) -> None:
         if self._part is None:
-            number = len(self._receipts)
-            self._part, self._room = self._sink.part(number), self._sink.room_in(number)
+            self._part, self._room = self._sink.part(len(self._receipts)), self._sink.size_of_next_part()
         self._part.write(encoded)
         self._room -= 1
         if not self._room:

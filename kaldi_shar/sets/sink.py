@@ -187,8 +187,8 @@ class Sink:
         """
         return True
 
-    def room_in(self, number: int) -> int:
-        """As `part_size`, for a part of items that come one by one. It is asked once the first of them is admitted."""
+    def size_of_next_part(self) -> int:
+        """How many items the next part takes when they come one by one. Ask once its first item is admitted."""
         return self.part_size
 
     def part_sizes(self, source: Source) -> list[int]:

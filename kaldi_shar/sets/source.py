@@ -65,6 +65,7 @@ ValueList = Sequence[object]  # A value for each of some items. None stands for 
 
 
 def picked(values: Sequence[_T], places: Sequence[int]) -> Sequence[_T]:
+    """The values at these places, with no copy if the places are the range of all."""
     return values if places == range(len(values)) else list(map(values.__getitem__, places))
 
 

@@ -32,7 +32,7 @@ _DTYPES = {"f": "float", "i": "int", "u": "uint", "c": "complex"}
 
 
 class _Payload(NamedTuple):
-    """What is kept of a stored value."""
+    """The form and the size in bytes of a stored value, without its data."""
 
     form: Guess
     size: int

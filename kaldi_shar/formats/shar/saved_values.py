@@ -85,7 +85,7 @@ class _CutRow(Row):
 
 
 class ValuesWriter:
-    """Is given each cut of a file, as a reader would find it, and then writes their values."""
+    """Collects the cuts of one file and saves their values. Add each cut as a reader of the file would see it."""
 
     def __init__(self) -> None:
         self._cuts: list[CutLine] | None = []

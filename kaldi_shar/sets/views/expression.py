@@ -8,7 +8,6 @@ from __future__ import annotations
 import ast
 import keyword
 import operator
-import re
 import unicodedata
 import warnings
 from collections import defaultdict
@@ -53,7 +52,7 @@ def term_for(name: str) -> str:
 def is_call(text: str) -> bool:
     """Whether a text starts as one of the calls does. Any other name, however odd, may be that of a field."""
     name, bracket, _ = text.partition("(")
-    return bool(bracket) and name in re.findall(r"(\w+)\(", _CALLS)
+    return bool(bracket) and name in ("len", "contains", "matches", "wer", "cer", "field")
 
 
 def sort_order(text: str, option: str) -> tuple[str, bool]:

@@ -30,9 +30,9 @@ def _synced(paths: dict[str, str]) -> dict[str, str]:
 
 
 def of_json_fields(sources: Sequence[str], request: Request, target: SharSource) -> dict[str, str]:
-    """Maps each final name to its staged path. It is empty if any shard needs merging.
+    """The staged JSON files that can join the set as they are, by final name. Empty if any shard needs merging.
 
-    They are ready if the fields are new to the set, and each staged shard has just the keys of one of its own.
+    None does if the fields are new to the set, and each staged shard has exactly the keys of one shard of the set.
     """
     fields, all_cuts = request.fields, target.layout.cuts
     staged = [(one, at) for one in map(layout.staged_layout, sources) for at in range(len(one.cuts))]

@@ -30,7 +30,8 @@ from kaldi_shar.streams.spans import load
 from kaldi_shar.streams.tar.archive import Member, is_zipped
 from kaldi_shar.support.executor import in_bursts
 
-_LINES_AT_A_TIME, _MOST_COLUMN_BYTES = 32, 1 << 22
+_MOST_COLUMN_BYTES = 1 << 22  # A JSON field with more than this in one shard is read item by item.
+_LINES_AT_A_TIME = 32  # How many lines are read between checks of that limit.
 _ITEM_BYTES = 1 << 14  # What an item counts for whose payloads are still in their files.
 
 
@@ -66,7 +67,7 @@ def _from_line(key: str, field: str, file: ShardFile, number: int, line: bytes) 
 
 
 def _endings(key: str, data: Member, about: Member) -> tuple[str, str]:
-    """Those of the names of an item's payload and its manifest, which must start with its key."""
+    """The extensions of an item's two members, payload and manifest. Both must be named after its key."""
     stem, _, extension = data[0].rpartition(".")
     other, _, ending = about[0].rpartition(".")
     if stem != key or other != key:
@@ -98,7 +99,7 @@ def leaves_payloads_unread(files: Iterable[ShardFile]) -> bool:
 
 
 def _entries_for(keys: Sequence[str], file: ShardFile) -> list[Any]:
-    """All of a file's entries at once, which takes small ones."""
+    """All of a file's entries in one list. Raises NotSaved if they would take too much memory."""
     if not leaves_payloads_unread([file]):
         raise NotSaved
     found, stream, size = list[Any](), entries(file, reads_all=True), 0

@@ -259,11 +259,11 @@ class FieldsSink(SharSink):
         return True
 
     def part(self, number: int) -> PartWriter:
-        """Items that will be copied again need no sync, since that copy gets one."""
+        """A part that matches a shard of the set may be kept, so it is synced. Merging copies and syncs the rest."""
         self._syncs = self._syncs or bool(self._size_of_matching_shard())
         return super().part(number)
 
-    def room_in(self, number: int) -> int:
+    def size_of_next_part(self) -> int:
         """Items that come in the order of the set are staged in its own shards, which merging can then keep."""
         return self._size_of_matching_shard() or self.part_size
 

@@ -178,42 +178,47 @@ class ShardEditor(Closing):
     ) -> None:
         self._work, self._cuts, self._has_cuts, self._ready = work, cuts, has_cuts, ready
         to_write = {field: storage for field, storage in fields.items() if field not in ready}
-        self._writers = [ShardWriter(staging(work), cuts.tag, to_write, None)]
+        self._fields_writer = ShardWriter(staging(work), cuts.tag, to_write, None)
+        self._cuts_writer: ShardWriter | None = None
 
     def write(self, item: EncodedItem, old_cut: CutLine | None) -> bool:
         """Returns whether the item's cut has changed."""
-        if (is_changed := item.cut != old_cut) and self._has_cuts and len(self._writers) == 1:
+        if (is_changed := item.cut != old_cut) and self._has_cuts and not self._cuts_writer:
             self._start_cuts()
         _warn_of_surplus(item)
         to_write = {field: value for field, value in item.fields.items() if field not in self._ready}
-        self._writers[0].write(EncodedItem(item.key, to_write, item.cut))
-        for writer in self._writers[1:]:
-            writer.write(EncodedItem(item.key, {}, item.cut))
+        self._fields_writer.write(EncodedItem(item.key, to_write, item.cut))
+        if self._cuts_writer:
+            self._cuts_writer.write(EncodedItem(item.key, {}, item.cut))
         return is_changed
 
     def _start_cuts(self) -> None:
+        """Open a new cuts file, and copy into it the unchanged cuts of the items written so far."""
         cuts = self._cuts
-        self._writers.append(ShardWriter(staging(self._work), cuts.tag, {}, cuts.name.removeprefix(f"cuts{cuts.tag}.")))
-        for line in islice(entries(cuts), self._writers[0].count):
+        self._cuts_writer = ShardWriter(staging(self._work), cuts.tag, {}, cuts.name.removeprefix(f"cuts{cuts.tag}."))
+        for line in islice(entries(cuts), self._fields_writer.count):
             cut = parse_cut(cuts, line)
-            self._writers[1].write(EncodedItem(cut["id"], {}, cut))
+            self._cuts_writer.write(EncodedItem(cut["id"], {}, cut))
+
+    def _writers(self) -> list[ShardWriter]:
+        return [self._fields_writer, self._cuts_writer] if self._cuts_writer else [self._fields_writer]
 
     def moves(self) -> dict[str, str]:
         """The path of each staged file, by its name."""
-        names = (name for writer in self._writers for name in writer.names.values())
+        names = (name for writer in self._writers() for name in writer.names.values())
         ready = {file_name(field, self._cuts.tag, "tar"): path for field, path in self._ready.items()}
         return ready | {name: staged_path(self._work, name) for name in names}
 
     def close(self) -> None:
         try:
-            for writer in self._writers:
+            for writer in self._writers():
                 writer.close()
         except BaseException:
             self.abort()
             raise
 
     def abort(self) -> None:
-        for writer in self._writers:
+        for writer in self._writers():
             writer.abort()
 
 

@@ -131,9 +131,9 @@ class Work(transaction.Transaction):
         self.switch(moves, [*deletes, *(f"{name}.idx" for name in sorted(touched))], spent)
 
     def stage_values(self, cuts: Mapping[str, ShardFile]) -> dict[str, str]:
-        """The moves that give these cuts files, by their names to be, their saved values.
+        """Stage the saved values of each cuts file, and return the staged paths by their final names.
 
-        A file is read only if its writer left none beside it.
+        `cuts` is keyed by final name too. A cuts file is read only if its writer left no values beside it.
         """
 
         def staged(name: str) -> str | None:
